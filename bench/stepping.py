@@ -101,17 +101,17 @@ class Link:
         counters = Path(f"/proc/{self.holder.pid}/net/dev").read_text()
         return int(counters.split("lo:")[1].split()[8])
 
-    def ranks(self, command: Sequence[object], port: int) -> list[list[object]]:
-        """Two of them, with a thread each."""
+    def ranks(self, command: Sequence[object], port: int, count: int = 2) -> list[list[object]]:
+        """With a thread each."""
         shared = [
-            "WORLD_SIZE=2",
+            f"WORLD_SIZE={count}",
             "MASTER_ADDR=127.0.0.1",
             "GLOO_SOCKET_IFNAME=lo",
             "OMP_NUM_THREADS=1",
         ]
         return [
             [*self.enter, "env", *shared, f"MASTER_PORT={port}", f"RANK={rank}", *command]
-            for rank in range(2)
+            for rank in range(count)
         ]
 
 

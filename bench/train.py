@@ -132,13 +132,21 @@ def slow_link(work: Workload, steps: int) -> None:
     with Link() as link:
         peer = run(link, work.peer, 29500, calibrate)
         ours = run(link, work.muster, 29501, keep_in_step)
+        sharded = run(
+            link,
+            lambda metrics: work.muster(metrics, "parallel.shard=vocabulary"),
+            29502,
+            keep_in_step,
+        )
     show(
         "the peer's time spent communicating",
         (100 - 100 * row["busy_seconds"] / row["seconds"] for row in peer[1:]),
         "%",
     )
-    show("speed", ratios(peer, ours))
-    show("bytes sent by a rank", ratios(ours, peer, "bytes"))
+    for name, rows in (("", ours), (" with the vocabulary sharded", sharded)):
+        show("speed" + name, ratios(peer, rows))
+        show("bytes sent by a rank" + name, ratios(rows, peer, "bytes"))
+        show("  that is", (row["bytes"] / 1e6 for row in rows[1:]), " MB")
 
 
 def generation(work: Workload, steps: int) -> None:

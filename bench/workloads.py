@@ -23,10 +23,10 @@ QUESTIONS = str(DATA / "instruct/xquad_10lang.jsonl")
 Command = list[object]
 
 
-def write_weights(folder: Path) -> None:
-    """Random ones in mT5-small's shape, with a head of its own, and their config."""
+def write_weights(folder: Path, shape: dict[str, int] = MT5_SMALL) -> None:
+    """Random ones, with a head of its own, and their config."""
     torch.manual_seed(0)
-    config = MT5Config(**MT5_SMALL, decoder_start_token_id=0)
+    config = MT5Config(**shape, decoder_start_token_id=0)
     weights = MT5ForConditionalGeneration(config).state_dict()
     weights = {name: value for name, value in weights.items() if "embed_tokens" not in name}
     weights["lm_head.weight"] = torch.randn_like(weights["shared.weight"]) * config.d_model**-0.5
@@ -34,11 +34,11 @@ def write_weights(folder: Path) -> None:
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
 
 
-def write_model(folder: Path) -> Path:
+def write_model(folder: Path, shape: dict[str, int] = MT5_SMALL) -> Path:
     """With the tests' stand-in for mT5's tokenizer."""
     sys.path.append(str(ROOT / "tests"))
     importlib.import_module("support.mt5").write_config_and_tokenizer(folder)
-    write_weights(folder)
+    write_weights(folder, shape)
     return folder
 
 

@@ -96,6 +96,25 @@ std::optional<uint64_t> ParseBytes(std::string_view text) {
   return static_cast<uint64_t>(*value);
 }
 
+std::optional<double> ParseLinkRate(std::string_view text) {
+  text = Trim(text);
+  if (text.ends_with("/s")) text.remove_suffix(2);
+  // Gb is bits and GB is bytes.
+  if (text.ends_with('B')) return ParseQuantity(text, {{"kb", 1e3}, {"mb", 1e6}, {"gb", 1e9}});
+  std::string lower = Lower(text);
+  for (const std::string_view unit : {"bits", "bit", "bps", "be", "b"}) {
+    if (!lower.ends_with(unit)) continue;
+    lower.resize(lower.size() - unit.size());
+    break;
+  }
+  return ParseQuantity(lower, {{"k", 1e3 / 8}, {"m", 1e6 / 8}, {"g", 1e9 / 8}});
+}
+
+std::optional<double> ParseSpeed(std::string_view text) {
+  return ParseQuantity(text,
+                       {{"gflops", 1e9}, {"gflop/s", 1e9}, {"tflops", 1e12}, {"tflop/s", 1e12}});
+}
+
 std::optional<Interval> ParseInterval(std::string_view text) {
   const std::string lower = Lower(Trim(text));
   std::string_view singular = lower;
@@ -132,6 +151,10 @@ std::string FormatBytes(uint64_t bytes) {
   size_t unit = 0;
   for (; value >= 999.5 && unit + 1 < kNames.size(); ++unit) value /= 1000;
   return std::format("{:.{}f} {}", value, unit > 0 && value < 10 ? 1 : 0, kNames.at(unit));
+}
+
+std::string FormatLinkRate(double bytes_a_second) {
+  return std::format("{:.3g} Gbit/s", bytes_a_second * 8e-9);
 }
 
 int64_t UnixMilliseconds() {

@@ -15,6 +15,8 @@ std::optional<double> ParseNumber(std::string_view text);     // 3e-4
 std::optional<int64_t> ParseCount(std::string_view text);     // 200, 10_000, 1e6, 10M, 1.5k
 std::optional<Seconds> ParseDuration(std::string_view text);  // 90s, 5m, 1h30m, 2 minutes
 std::optional<uint64_t> ParseBytes(std::string_view text);    // 500MB, 20GiB
+std::optional<double> ParseLinkRate(std::string_view text);   // 10Gbit, 100MB/s; in bytes a second
+std::optional<double> ParseSpeed(std::string_view text);      // 5TFLOPS
 
 // How often something happens during training.
 struct Interval {
@@ -24,8 +26,9 @@ struct Interval {
 };
 std::optional<Interval> ParseInterval(std::string_view text);  // 5m, 200 steps, 1 epoch
 
-std::string FormatDuration(Seconds duration);  // 0.4s, 12s, 3m05s, 2h10m
-std::string FormatBytes(uint64_t bytes);       // 308 MB
+std::string FormatDuration(Seconds duration);       // 0.4s, 12s, 3m05s, 2h10m
+std::string FormatBytes(uint64_t bytes);            // 308 MB
+std::string FormatLinkRate(double bytes_a_second);  // 9.41 Gbit/s
 
 int64_t UnixMilliseconds();
 

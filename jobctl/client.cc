@@ -112,9 +112,7 @@ v1::Job Client::Pause(int64_t id) const {
   return channel_->Call(&Stub::Pause, For<v1::JobRequest>(id));
 }
 
-v1::Job Client::Resume(int64_t id, const std::vector<std::string>& overrides) const {
-  auto request = For<v1::ResumeRequest>(id);
-  request.mutable_overrides()->Assign(overrides.begin(), overrides.end());
+v1::Job Client::Resume(const v1::ResumeRequest& request) const {
   return channel_->Call(&Stub::Resume, request);
 }
 

@@ -27,7 +27,7 @@ class Client {
   v1::Job Job(int64_t id) const;
   v1::Job Cancel(int64_t id) const;
   v1::Job Pause(int64_t id) const;
-  v1::Job Resume(int64_t id, const std::vector<std::string>& overrides) const;
+  v1::Job Resume(const v1::ResumeRequest& request) const;
   v1::Job Delete(int64_t id, bool checkpoints_only) const;
   v1::NodeList Nodes() const;
   v1::Node Drain(const std::string& node, bool drained) const;

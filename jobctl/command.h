@@ -51,6 +51,7 @@ class Command {
 void AddUp(CLI::App& app, Arguments& arguments);
 void AddDown(CLI::App& app, Arguments& arguments);
 void AddSubmit(CLI::App& app, Arguments& arguments);
+void AddPlan(CLI::App& app, Arguments& arguments);
 void AddList(CLI::App& app, Arguments& arguments);
 void AddStatus(CLI::App& app, Arguments& arguments);
 void AddEvents(CLI::App& app, Arguments& arguments);

@@ -16,10 +16,6 @@ using enum Finding::Level;
 constexpr uint64_t kLowDisk = 15'000'000'000;  // mT5-small's three checkpoints, and one on its way.
 constexpr double kSlowLink = 100e6;            // Bytes a second: under what 1 Gbit/s gives.
 
-std::string Rate(double bytes_per_second) {
-  return std::format("{:.3g} Gbit/s", bytes_per_second * 8e-9);
-}
-
 class Doctor {
  public:
   explicit Doctor(const Examination& examination) : examination_(examination) {
@@ -174,14 +170,14 @@ class Doctor {
       if (rate < kSlowLink)
         Say(kWarning,
             std::format("{} to {} carries {}, so a step of mT5-small would spend {} sending; check "
-                        "the cable and --interface, or trim the vocabulary",
-                        from, to, Rate(rate),
+                        "the cable and --interface, or shard the vocabulary",
+                        from, to, FormatLinkRate(rate),
                         FormatDuration(Seconds(0.69e9 / std::max(rate, 1.0)))));
     }
     if (rates.empty()) return "";
     const auto [slowest, fastest] = std::ranges::minmax(rates);
-    return std::format("{} from {} to {}", Count(std::ssize(rates), "link"), Rate(slowest),
-                       Rate(fastest));
+    return std::format("{} from {} to {}", Count(std::ssize(rates), "link"),
+                       FormatLinkRate(slowest), FormatLinkRate(fastest));
   }
 
   std::string Mirrors() {

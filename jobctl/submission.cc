@@ -9,10 +9,11 @@
 namespace muster {
 
 int64_t SubmitJob(const Client& client, const v1::JobSpec& spec, const LocalInputs& local,
-                  const std::string& submission_id) {
+                  const std::string& submission_id, const std::string& plan) {
   client.Nodes();  // Uploads sit out an outage, so first find out whether anyone is there at all.
   v1::SubmitRequest request;
   request.set_spec(SpecToJson(spec).dump());
+  request.set_plan(plan);
   ProgressLine line;
   const auto upload = [&](const std::vector<NamedPath>& paths, auto* files) {
     for (const NamedPath& path : paths) {

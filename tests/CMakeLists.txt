@@ -26,7 +26,8 @@ set_target_properties(fake_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1)
 muster_test(unit data SOURCES data_test.cc documents_test.cc formats_test.cc layouts_test.cc
   LINKS muster_data)
 muster_test(unit trainer
-  SOURCES kernels_test.cc model_test.cc new_rows_test.cc tensor_files_test.cc warnings_test.cc
+  SOURCES kernels_test.cc model_test.cc new_rows_test.cc plan_test.cc regroup_test.cc
+          tensor_files_test.cc warnings_test.cc
   LINKS muster_loop)
 muster_test(simulation core
   SOURCES chaos_test.cc fake_disk.cc fake_training.cc fake_worker.cc sharing_test.cc

@@ -49,7 +49,9 @@ HubModel FetchHubModel(const v1::JobSpec::Model& model, const HubOptions& option
       [&] { return select([&](const std::string& name) { return repository.Cached(name); }); },
       [&] {
         return select([&](const std::string& name) {
-          return repository.Fetch(name, /*required=*/name == "config.json");
+          const auto path = repository.Fetch(name, /*required=*/name == "config.json");
+          if (path && name == "config.json") options.check_config(*path);
+          return path;
         });
       });
   fetched.commit = repository.commit();

@@ -19,6 +19,8 @@ struct HubOptions {
   // Doubles after each failure. Five in a row that bring no new bytes are final.
   std::chrono::milliseconds first_retry{500};
   std::function<void(const std::string&)> progress = [](const std::string&) {};
+  // Shown a model's config.json before its weights are downloaded. May throw kInvalid.
+  std::function<void(const fs::path&)> check_config = [](const fs::path&) {};
   std::stop_token stop;
 
   // From HF_ENDPOINT, HF_HUB_CACHE, HF_HOME, HF_HUB_OFFLINE and HubToken().

@@ -66,6 +66,16 @@ void CheckAdaptation(const JobFile& job) {
           "data.text", "makes documents, and this job needs inputs; use data.source");
 }
 
+void CheckLayout(const JobFile& job) {
+  const v1::JobSpec::Parallel& keys = job.spec.parallel();
+  Require(job,
+          !keys.auto_() || !(keys.has_shard() || keys.has_tensor() || keys.has_pipeline() ||
+                             keys.has_host_optimizer()),
+          "parallel.auto", "picks the section's other keys; remove it, or them");
+  Require(job, keys.tensor() * keys.pipeline() <= 1024, "parallel.pipeline",
+          "and parallel.tensor together need more than 1024 ranks; lower one");
+}
+
 }  // namespace
 
 bool Applies(std::string_view key, const v1::JobSpec& spec) {
@@ -86,6 +96,7 @@ void CheckCombinations(const JobFile& job) {
             IsCommand(spec) ? "means nothing to a command; remove it"
                             : "is for commands; add `kind: command`, or remove it");
   }
+  CheckLayout(job);
   const auto& ranks = spec.resources().ranks();
   require(ranks.min() <= ranks.max(), "resources.ranks.min",
           std::format("is {}, above max, which is {}; lower one or raise the other", ranks.min(),

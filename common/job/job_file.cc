@@ -11,6 +11,7 @@
 #include "common/job/combinations.h"
 #include "common/job/settings.h"
 #include "common/job/sources.h"
+#include "common/plan/layout_keys.h"
 #include "common/text.h"
 #include "common/units.h"
 
@@ -155,6 +156,13 @@ class Parser {
                                           train.GetDescriptor()->FindFieldByName(LastName(other)));
       }
     }
+    // A layout replaces `auto`, and the other way round.
+    if (key == "parallel" || key == "parallel.auto" ||
+        (key.starts_with("parallel.") && job_.spec.parallel().auto_())) {
+      job_.spec.clear_parallel();
+      std::erase_if(job_.origins,
+                    [](const auto& each) { return each.first.starts_with("parallel"); });
+    }
     try {
       // A setting's text is taken as it is, so that a template needs no YAML quoting.
       const Setting* setting = FindSetting(key);
@@ -169,7 +177,8 @@ class Parser {
   JobFile Finish() {
     v1::JobSpec& spec = job_.spec;
     for (const Setting& setting : Settings()) {
-      if (!Given(setting.key) && !setting.default_value.empty())
+      const bool planned = spec.parallel().auto_() && setting.key.starts_with("parallel.");
+      if (!Given(setting.key) && !setting.default_value.empty() && !planned)
         setting.Set(spec, setting.default_value);
     }
     if (!Given("name")) spec.set_name(Printable(job_.path.stem().string().substr(0, 60)));
@@ -177,6 +186,8 @@ class Parser {
       if (std::ranges::none_of(keys, [&](const std::string& key) { return Given(key); }))
         FindSetting(keys[0])->Set(spec, fallback);
     }
+    if (!Given("resources.ranks.min"))
+      spec.mutable_resources()->mutable_ranks()->set_min(LayoutOf(spec).team_size());
     if (!Given("resources.ranks.max"))
       spec.mutable_resources()->mutable_ranks()->set_max(spec.resources().ranks().min());
     if (!Given("data.validation")) spec.mutable_data()->set_validation(Trains(spec) ? "0.1" : "0");
@@ -241,6 +252,12 @@ class Parser {
       Assign(*setting, key, value, where);
     } else if (key == "resources.ranks" && value.IsScalar()) {
       for (const char* end : {".min", ".max"}) Assign(*FindSetting(key + end), key, value, where);
+    } else if (key == "parallel" && value.IsScalar()) {
+      if (Lower(value.Scalar()) != "auto") {
+        FailInvalid("{}: parallel must be auto, or keys such as {{shard: all}}; got {}", where,
+                    Quoted(value.Scalar()));
+      }
+      Assign(*FindSetting("parallel.auto"), key, YAML::Node("true"), where);
     } else if (value.IsMap()) {
       ReadSection(key, value, override);
     } else if (!value.IsNull()) {
@@ -329,6 +346,7 @@ Json SpecToJson(const v1::JobSpec& spec) {
     if (const auto fraction = ParseNumber(value.is_string() ? value.get<std::string>() : ""))
       value = *fraction;
   }
+  if (spec.parallel().auto_()) json["parallel"] = "auto";
   const auto& ranks = spec.resources().ranks();
   if (ranks.min() == ranks.max()) json["resources"]["ranks"] = ranks.min();
   return json;

@@ -27,6 +27,12 @@ JobFile ParseJob(const std::string& text, const fs::path& path,
                  std::span<const std::string> overrides = {});
 JobFile LoadJobFile(const fs::path& path, std::span<const std::string> overrides = {});
 
+// Whether a KEY=VALUE is one that may change a job that exists.
+inline bool IsRevisable(std::string_view override) {
+  return override.starts_with("resources.") || override.starts_with("parallel.") ||
+         override.starts_with("parallel=");
+}
+
 // validation.every, or what stands in for it. Never a time.
 Interval ValidationInterval(const v1::JobSpec& spec);
 

@@ -2,6 +2,7 @@
 #include "common/error.h"
 #include "common/job/settings.h"
 #include "common/job/text_template.h"
+#include "common/plan/parallelism.h"
 #include "common/text.h"
 #include "common/units.h"
 
@@ -265,8 +266,10 @@ std::vector<Setting> Declare() {
        .default_value = "none",
        .help = "`nfc` composes both sides' accents before scoring.",
        .choices = {"none", "nfc"}},
-      {"resources.ranks.min", "1", "With fewer slots the job waits. `ranks: N` sets both.", 1,
-       1024},
+      {"resources.ranks.min", "",
+       "With fewer slots the job waits. `ranks: N` sets both. Defaults to `parallel`'s `tensor` × "
+       "`pipeline`, which is 1.",
+       1, 1024},
       {"resources.ranks.max", "", "The job grows to this many. Defaults to `min`.", 1, 1024},
       {"resources.priority", "0", "A higher one goes first, and makes lower ones save and wait.",
        -100, 100},
@@ -276,6 +279,15 @@ std::vector<Setting> Declare() {
       {.key = "resources.labels",
        .help = "Only workers with all of these `--label`s get its ranks.",
        .list = true},
+      {.key = "parallel.shard",
+       .default_value = "none",
+       .help =
+           "What ranks divide, and no longer each hold whole. Each choice adds to the one before.",
+       .choices = {kShardingNames.begin(), kShardingNames.end()}},
+      {"parallel.tensor", "1", "Ranks that share each layer's heads and inner features.", 1, 1024},
+      {"parallel.pipeline", "1", "Ranks that each take a run of the layers.", 1, 1024},
+      {"parallel.host_optimizer", "false", "Keeps AdamW's state in host memory, and off the GPU."},
+      {"parallel.auto", "", "Takes the layout that `jobctl plan` picks. Also `parallel: auto`."},
       {.key = "checkpoint.every",
        .default_value = "5m",
        .help = "A time, `200 steps`, `10M tokens` or `1 epoch`.",

@@ -11,7 +11,7 @@
 
 namespace muster {
 
-inline constexpr int kCheckpointFormat = 1;
+inline constexpr int kCheckpointFormat = 2;
 inline constexpr const char* kPredictionsFile = "predictions.jsonl";
 inline constexpr const char* kScoresFile = "scores.json";
 inline constexpr const char* kTraceFile = "trace.json";

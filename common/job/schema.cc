@@ -61,6 +61,8 @@ Json JobFileSchema() {
   }
   Json& ranks = schema["properties"]["resources"]["properties"]["ranks"];
   ranks = {{"anyOf", Json::array({SchemaOfSetting(*FindSetting("resources.ranks.min")), ranks})}};
+  Json& parallel = schema["properties"]["parallel"];
+  parallel = {{"anyOf", Json::array({{{"const", "auto"}}, parallel})}};
   return schema;
 }
 

@@ -45,9 +45,9 @@ inline bool KeepsItsBase(const v1::JobSpec& spec) {
 inline int64_t SplitSeed(const v1::JobSpec& spec) {
   return spec.data().has_split_seed() ? spec.data().split_seed() : spec.train().seed();
 }
-// The keys and sections of a job that have no effect on its weights.
-inline constexpr std::array kIncidentalKeys = {"name", "resources", "checkpoint", "recovery",
-                                               "profile"};
+// The keys and sections of a job that change its weights by no more than rounding.
+inline constexpr std::array kIncidentalKeys = {"name",       "resources", "parallel",
+                                               "checkpoint", "recovery",  "profile"};
 
 // "train", "validation" or "test".
 std::string NameOf(Part part);

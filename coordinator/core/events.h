@@ -44,6 +44,7 @@ struct SubmitJob {
   v1::JobInputs inputs;
   std::string submission_id;
   std::string hub_token;
+  std::string plan;  // As in SubmitRequest.
 };
 // News of a job's inputs from the Hub: all that were missing, an error, or otherwise progress.
 struct HubFetch {
@@ -60,7 +61,8 @@ struct PauseJob {
 };
 struct ResumeJob {
   int64_t job = 0;
-  std::optional<v1::JobSpec::Resources> resources;
+  std::optional<v1::JobSpec> revised;  // Only its resources and layout count.
+  std::string plan;
 };
 struct DeleteJob {
   int64_t job = 0;

@@ -15,10 +15,11 @@ void Require(bool allowed, const JobEntry& job, std::string_view rule) {
          rule);
 }
 
-// Resources and the mirror can be revised, and files from the Hub or another job come later, so
-// neither tells two submits apart.
+// Resources, the layout and the mirror can be revised, and files from the Hub or another job come
+// later, so none tells two submits apart.
 std::string Identity(v1::JobSpec spec, v1::JobInputs inputs) {
   spec.clear_resources();
+  spec.clear_parallel();
   spec.mutable_checkpoint()->clear_mirror();
   inputs.clear_model();
   inputs.clear_model_commit();
@@ -68,6 +69,7 @@ void Handle(Turn& turn, const SubmitJob& submit) {
     turn.effects.rows.hub_tokens[id] = submit.hub_token;
   }
   turn.Note(job, "submitted", std::format("queued as {}", Quoted(submit.spec.name())));
+  if (!submit.plan.empty()) turn.Note(job, "planned", submit.plan);
 }
 
 void Handle(Turn& turn, const CancelJob& cancel) {
@@ -90,10 +92,16 @@ void Handle(Turn& turn, const ResumeJob& resume) {
   Require(!job.Active() && job.record.state() != v1::SUCCEEDED, job,
           "only a paused, failed or cancelled job can be resumed");
   v1::Job& record = turn.Change(job);
-  if (resume.resources) {
-    turn.Note(job, "revised", DescribeResources(*resume.resources));
-    *record.mutable_spec()->mutable_resources() = *resume.resources;
+  if (resume.revised) {
+    std::string change = DescribeResources(resume.revised->resources());
+    if (const Parallelism layout = LayoutOf(*resume.revised); layout != job.layout()) {
+      change += "; parallel " + DescribeLayout(layout);
+      SetLayout(*record.mutable_spec(), layout);
+    }
+    turn.Note(job, "revised", change);
+    *record.mutable_spec()->mutable_resources() = resume.revised->resources();
   }
+  if (!resume.plan.empty()) turn.Note(job, "planned", resume.plan);
   if (record.state() != v1::PAUSED) record.set_restarts_forgiven(record.restarts());
   if (record.generation() > 0) {
     record.set_generation(record.generation() + 1);

@@ -25,6 +25,30 @@ void RecordPlatform(v1::Job& record, const v1::Platform& platform) {
   if (!known) *record.add_platforms() = platform;
 }
 
+// By launch. Those with state choose first, so that every part of it keeps a place.
+std::map<int64_t, int> GiveRanks(const v1::Job& record, const MemberFilter& which, int size,
+                                 int team) {
+  std::set<int> vacant;
+  for (int rank = 0; rank < size; ++rank) vacant.insert(rank);
+  std::map<int64_t, int> ranks;
+  const auto give = [&](const std::function<bool(const v1::Member&, int)>& suits) {
+    for (const v1::Member& member : record.members()) {
+      if (!which(member) || ranks.contains(member.launch())) continue;
+      const auto rank = std::ranges::find_if(vacant, [&](int each) { return suits(member, each); });
+      if (rank != vacant.end()) ranks[member.launch()] = vacant.extract(rank).value();
+    }
+  };
+  give([](const v1::Member& member, int rank) {
+    return member.has_state() && member.rank() == rank;
+  });
+  give([&](const v1::Member& member, int rank) {
+    return team > 1 && member.has_state() && member.rank() % team == rank % team;
+  });
+  give([](const v1::Member& member, int rank) { return member.rank() == rank; });
+  give([](const v1::Member&, int) { return true; });
+  return ranks;
+}
+
 }  // namespace
 
 void Dissolve(Turn& turn, JobEntry& job) {
@@ -78,18 +102,19 @@ void FormGroup(Turn& turn, JobEntry& job, const MemberFilter& which) {
   Check(!job.HasGroup());
   v1::Job& record = turn.Change(job);
   auto& members = *record.mutable_members();
-  const auto size = static_cast<int>(std::ranges::count_if(members, which));
-  std::set<int> vacant;
-  for (int rank = 0; rank < size; ++rank) vacant.insert(rank);
-  std::vector<v1::Member*> newcomers;
+  const auto size = static_cast<int>(job.RanksIn(std::ranges::count_if(members, which)));
+  const int team = job.layout().team_size();
+  const std::map<int64_t, int> ranks = GiveRanks(record, which, size, team);
   for (v1::Member& member : members) {
-    if (!which(member)) {
-      member.set_rank(-1);
-    } else if (vacant.erase(member.rank()) == 0) {
-      newcomers.push_back(&member);
-    }
+    const auto given = ranks.find(member.launch());
+    const int rank = given == ranks.end() ? -1 : given->second;
+    if (rank >= 0 && member.rank() >= 0 && rank % team != member.rank() % team)
+      member.set_has_state(false);
+    member.set_rank(rank);
   }
-  for (v1::Member* member : newcomers) member->set_rank(vacant.extract(vacant.begin()).value());
+  // Its state would grow stale, and yet be counted on.
+  DropMembers(turn, job,
+              [](const v1::Member& member) { return member.rank() < 0 && member.has_state(); });
   std::sort(members.begin(), members.end(), [](const v1::Member& a, const v1::Member& b) {
     return std::tuple(a.rank() < 0, a.rank(), a.launch()) <
            std::tuple(b.rank() < 0, b.rank(), b.launch());
@@ -101,6 +126,7 @@ void FormGroup(Turn& turn, JobEntry& job, const MemberFilter& which) {
     RecordPlatform(record, members[rank].platform());
   }
   record.set_world_size(size);
+  record.set_last_world_size(size);
   record.set_generation(std::max<int64_t>(record.generation(), 1));
   if (record.start_time() == 0) record.set_start_time(turn.now.wall);
   job.last_activity = turn.now.steady;

@@ -1,14 +1,11 @@
 // The only changes that are ever made to a job's set of processes.
 #pragma once
 
-#include <functional>
 #include <string>
 
 #include "coordinator/core/state.h"
 
 namespace muster::core {
-
-using MemberFilter = std::function<bool(const v1::Member&)>;
 
 // Ends the generation, if it has a group. The members stay, and wait for the next.
 void Dissolve(Turn& turn, JobEntry& job);
@@ -16,7 +13,8 @@ void Dissolve(Turn& turn, JobEntry& job);
 void DropMembers(Turn& turn, JobEntry& job, const MemberFilter& which);
 // Starts a process with no rank yet.
 void AddMember(Turn& turn, JobEntry& job, const NodeEntry& node, int slot, bool from_storage);
-// Makes these members the generation's group, and the others spares. Each keeps its rank if it can.
+// Makes these members the generation's group, in whole teams, and the others spares. Each keeps its
+// rank if it can, or else its place in a team. One that has state and gets no rank is dropped.
 void FormGroup(Turn& turn, JobEntry& job, const MemberFilter& which);
 // Drops every member, and forgets the steps after the last checkpoint.
 void RollBack(Turn& turn, JobEntry& job);

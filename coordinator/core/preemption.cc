@@ -23,7 +23,8 @@ bool Shrink(Turn& turn, JobEntry& job, std::span<const Slot> slots) {
   const auto staying = std::ranges::count_if(job.record.members(), [&](const v1::Member& member) {
     return member.has_state() && !leaves(member);
   });
-  if (!job.Live() || staying < job.record.spec().resources().ranks().min()) return false;
+  if (!job.Live() || staying < job.record.spec().resources().ranks().min() || !job.HasState(leaves))
+    return false;
   DropMembers(turn, job, leaves);
   return true;
 }

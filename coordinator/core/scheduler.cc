@@ -26,9 +26,7 @@ void LeaveDrainedNodes(Turn& turn, JobEntry& job) {
   const auto& members = job.record.members();
   const auto leaver = std::ranges::find_if(members, must_leave);
   if (leaver == members.end()) return;
-  const bool state_stays = std::ranges::any_of(
-      members, [&](const v1::Member& member) { return member.has_state() && !must_leave(member); });
-  if (job.Live() && state_stays) {
+  if (job.Live() && job.HasState(must_leave)) {
     turn.Note(job, "moved", Describe(*leaver) + " leaves its drained node");
     DropMembers(turn, job, must_leave);
   } else {
@@ -92,15 +90,15 @@ class Placer {
     if (record.state() != v1::RUNNING || record.world_size() == RanksOf(job).max() ||
         (record.step() == record.total_steps() && !TestedPart(record.spec())))
       return;
-    if (std::ranges::count_if(record.members(), IsReady(job)) > record.world_size()) {
+    if (job.RanksIn(std::ranges::count_if(record.members(), IsReady(job))) > record.world_size()) {
       Dissolve(turn_, job);
       Place(job);
       return;
     }
     if (turn_.now.steady < job.no_launch_before) return;
     const std::vector<Slot> free = finder_.FreeFor(job, reserved_);
-    if (free.empty()) return;
-    if (job.Live()) {
+    if (job.RanksIn(record.members_size() + std::ssize(free)) <= record.members_size()) return;
+    if (job.Live() && job.layout().shard == Sharding::kNone) {
       Launch(job, free, RanksOf(job).max());  // Spares load while the group trains on.
     } else {
       SaveAndRelease(turn_, job, "to grow");
@@ -161,6 +159,7 @@ class Placer {
 
   void Launch(JobEntry& job, const std::vector<Slot>& slots, int64_t up_to) {
     const bool from_storage = job.record.members().empty();
+    up_to = std::min(up_to, job.RanksIn(job.record.members_size() + std::ssize(slots)));
     for (const Slot& slot : slots) {
       if (job.record.members_size() >= up_to) break;
       AddMember(turn_, job, *slot.node, slot.index, from_storage);

@@ -8,8 +8,16 @@
 
 namespace muster::core {
 
-bool JobEntry::HasState() const {
-  return std::ranges::any_of(record.members(), &v1::Member::has_state);
+bool JobEntry::HasState(const MemberFilter& leaving) const {
+  const int parts = layout().shard == Sharding::kNone ? layout().team_size()
+                                                      : std::max(record.last_world_size(), 1);
+  std::set<int> held;
+  for (const v1::Member& member : record.members()) {
+    // A spare has no known part, unless there is only one.
+    if (member.has_state() && member.rank() % parts >= 0 && !(leaving && leaving(member)))
+      held.insert(member.rank() % parts);
+  }
+  return std::ssize(held) >= parts;
 }
 
 int64_t JobEntry::CheckpointStep() const { return CheckpointStepOf(record); }

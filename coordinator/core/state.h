@@ -3,12 +3,14 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
 #include <string>
 
 #include "common/error.h"
+#include "common/plan/layout_keys.h"
 #include "coordinator/core/events.h"
 #include "coordinator/core/index.h"
 
@@ -32,6 +34,8 @@ struct Settings {
   size_t deaths_for_quarantine = 3;
 };
 
+using MemberFilter = std::function<bool(const v1::Member&)>;
+
 struct JobEntry {
   v1::Job record;
   std::map<int64_t, v1::Progress> progress;  // By launch; absent until the worker reports it.
@@ -47,7 +51,11 @@ struct JobEntry {
   bool Active() const { return IsActive(record); }
   int64_t priority() const { return record.spec().resources().priority(); }
   bool HasGroup() const { return record.world_size() > 0; }
-  bool HasState() const;
+  Parallelism layout() const { return LayoutOf(record.spec()); }
+  // The most ranks that this many slots can take, in whole teams.
+  int64_t RanksIn(int64_t slots) const { return slots - slots % layout().team_size(); }
+  // Whether its members hold a whole copy of the state, even without those that are `leaving`.
+  bool HasState(const MemberFilter& leaving = nullptr) const;
   bool Live() const { return record.spec().recovery().mode() == "live"; }
   int64_t CheckpointStep() const;
   v1::Member* FindMember(const std::string& node, int64_t launch);

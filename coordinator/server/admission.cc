@@ -5,6 +5,7 @@
 #include "common/job/job_file.h"
 #include "common/job/local_inputs.h"
 #include "common/job/records.h"
+#include "common/plan/layout_keys.h"
 #include "common/text.h"
 
 namespace muster {
@@ -48,11 +49,37 @@ void CheckRecord(const v1::Job& job) {
   }
 }
 
+void CheckSettledLayout(const v1::JobSpec& spec) {
+  if (spec.parallel().auto_())
+    FailInvalid(
+        "parallel: auto is for `jobctl submit` and `jobctl resume` to settle; name a layout");
+  RequireWholeTeams(spec);
+}
+
+std::string PlanNote(const std::string& plan) { return Printable(plan.substr(0, 2000)); }
+
+// Each override's key must be under `resources` or `parallel`, or else be `also`.
+v1::JobSpec Revise(const v1::JobSpec& spec,
+                   const google::protobuf::RepeatedPtrField<std::string>& overrides,
+                   const std::string& also = "") {
+  for (const std::string& override : overrides) {
+    if (!IsRevisable(override) && (also.empty() || !override.starts_with(also + "=")))
+      FailInvalid("--set {}: only keys under resources and parallel{} can change; submit a new job",
+                  override, also.empty() ? "" : ", and " + also + ",");
+  }
+  v1::JobSpec revised = ParseJob(SpecToJson(spec).dump(), "job",
+                                 std::vector<std::string>(overrides.begin(), overrides.end()))
+                            .spec;
+  CheckSettledLayout(revised);
+  return revised;
+}
+
 }  // namespace
 
 core::SubmitJob AdmitSubmission(const v1::SubmitRequest& request, const std::string& mirror) {
   core::SubmitJob submit{ParseJob(request.spec(), "job").spec, request.inputs(),
-                         request.submission_id(), request.hub_token()};
+                         request.submission_id(), request.hub_token(), PlanNote(request.plan())};
+  CheckSettledLayout(submit.spec);
   if (submit.submission_id.size() > 200) FailInvalid("a submission id is at most 200 bytes");
   if (!submit.inputs.ancestors().empty())
     FailInvalid("only the coordinator fills in a job's ancestors");
@@ -81,17 +108,10 @@ core::RestoreJob AdmitRestore(const v1::RestoreRequest& request, const std::stri
   return restore;
 }
 
-v1::JobSpec Revise(const v1::JobSpec& spec,
-                   const google::protobuf::RepeatedPtrField<std::string>& overrides,
-                   const std::string& also) {
-  for (const std::string& override : overrides) {
-    if (!override.starts_with("resources.") && (also.empty() || !override.starts_with(also + "=")))
-      FailInvalid("--set {}: only keys under resources{} can change; submit a new job", override,
-                  also.empty() ? "" : " and " + also);
-  }
-  return ParseJob(SpecToJson(spec).dump(), "job",
-                  std::vector<std::string>(overrides.begin(), overrides.end()))
-      .spec;
+core::ResumeJob AdmitResume(const v1::ResumeRequest& request, const v1::JobSpec& spec) {
+  core::ResumeJob resume{.job = request.job(), .plan = PlanNote(request.plan())};
+  if (!request.overrides().empty()) resume.revised = Revise(spec, request.overrides());
+  return resume;
 }
 
 }  // namespace muster

@@ -12,10 +12,7 @@ namespace muster {
 core::SubmitJob AdmitSubmission(const v1::SubmitRequest& request, const std::string& mirror);
 core::RestoreJob AdmitRestore(const v1::RestoreRequest& request, const std::string& mirror,
                               const BlobStore& blobs);
-
-// Each override's key must be under `resources`, or else be `also`.
-v1::JobSpec Revise(const v1::JobSpec& spec,
-                   const google::protobuf::RepeatedPtrField<std::string>& overrides,
-                   const std::string& also = "");
+// `spec` is the job's as it stands.
+core::ResumeJob AdmitResume(const v1::ResumeRequest& request, const v1::JobSpec& spec);
 
 }  // namespace muster

@@ -73,10 +73,7 @@ grpc::Status ApiService::Pause(Context* context, const v1::JobRequest* request, 
 
 grpc::Status ApiService::Resume(Context* context, const v1::ResumeRequest* request, v1::Job* job) {
   return operators_.Serve(*context, [&] {
-    core::ResumeJob resume{request->job()};
-    if (!request->overrides().empty())
-      resume.resources = Revise(JobOf(request->job()).spec(), request->overrides()).resources();
-    engine_.Apply(resume);
+    engine_.Apply(AdmitResume(*request, JobOf(request->job()).spec()));
     *job = JobOf(request->job());
   });
 }

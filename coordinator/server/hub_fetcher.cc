@@ -6,6 +6,7 @@
 
 #include "common/hub/datasets.h"
 #include "common/job/records.h"
+#include "common/plan/planner.h"
 #include "common/text.h"
 #include "common/waiting.h"
 
@@ -24,14 +25,14 @@ v1::JobInputs FetchInputs(const v1::Job& job, const HubOptions& options, const B
       *files.Add() = MakeFile(path.name, blobs.Import(path.path), path.aligned);
     }
   };
-  for (const Part part : kParts) {
-    if (IsOnHub(PathsOf(job.spec(), part)))
-      store(FetchHubData(job.spec(), part, options), FilesOf(fetched, part));
-  }
   if (job.inputs().model().empty() && !ParseJobSource(job.spec().model().from())) {
     const HubModel model = FetchHubModel(job.spec().model(), options);
     fetched.set_model_commit(Printable(model.commit));
     store(model.files, *fetched.mutable_model());
+  }
+  for (const Part part : kParts) {
+    if (IsOnHub(PathsOf(job.spec(), part)))
+      store(FetchHubData(job.spec(), part, options), FilesOf(fetched, part));
   }
   return fetched;
 }
@@ -53,6 +54,12 @@ void Fetch(Engine& engine, const BlobStore& blobs, const v1::Job& job,
         options.token = std::move(token);
     });
     options.stop = stop;
+    options.check_config = [&](const fs::path& config) {
+      std::vector<v1::Node> nodes;
+      engine.Read([&](const core::Cluster& cluster, Database&) { nodes = cluster.Nodes(); });
+      if (const std::string why = WhyItCannotFit(job.spec(), config, nodes); !why.empty())
+        FailInvalid("{}", why);
+    };
     options.progress = [&, next = Clock::time_point()](const std::string& text) mutable {
       if (Clock::now() < next) return;
       next = Clock::now() + 500ms;

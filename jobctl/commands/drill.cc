@@ -8,6 +8,7 @@
 #include "jobctl/follow.h"
 #include "jobctl/job_view.h"
 #include "jobctl/output.h"
+#include "jobctl/planning.h"
 #include "jobctl/submission.h"
 
 namespace muster {
@@ -110,6 +111,10 @@ void Drill(const DrillOptions& options, const Arguments& given) {
         "this machine has fewer GPUs than the job has ranks; lower them with --set "
         "resources.ranks=N");
   }
+
+  const std::string plan =
+      SettleLayout([&] { return Client(cluster.get().ClientConfig()); }, job, local);
+  if (!plan.empty()) std::cerr << plan << '\n';
 
   std::cerr << std::format("a clean run, on {} in {}\n", Count(workers, "worker"),
                            cluster.get().folder().string());

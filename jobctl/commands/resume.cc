@@ -2,6 +2,7 @@
 
 #include "jobctl/command.h"
 #include "jobctl/follow.h"
+#include "jobctl/planning.h"
 
 namespace muster {
 
@@ -10,8 +11,13 @@ void AddResume(CLI::App& app, Arguments& arguments) {
                   "Queue a paused, failed or cancelled job again, from its last checkpoint");
   command.TakesJob().TakesOverrides().TakesWait().Runs([](const Arguments& given) {
     const Client client = given.Connect();
-    std::cerr << std::format("job {} goes on after step {}\n", given.job,
-                             client.Resume(given.job, given.overrides).step());
+    v1::ResumeRequest request;
+    request.set_job(given.job);
+    request.mutable_overrides()->Assign(given.overrides.begin(), given.overrides.end());
+    SettleLayout(client, request);
+    const int64_t step = client.Resume(request).step();
+    if (!request.plan().empty()) std::cerr << request.plan() << '\n';
+    std::cerr << std::format("job {} goes on after step {}\n", given.job, step);
     if (given.wait || given.follow) AwaitJob(client, given.job, std::nullopt, given.follow);
   });
 }

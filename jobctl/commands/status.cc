@@ -1,5 +1,6 @@
 
 #include "common/job/sources.h"
+#include "common/plan/layout_keys.h"
 #include "common/text.h"
 #include "jobctl/command.h"
 #include "jobctl/job_view.h"
@@ -16,6 +17,8 @@ Table StatusTable(const v1::Job& job) {
                 {"submitted", LocalTime(job.submit_time())},
                 {"step", StepsOf(job)}};
   if (job.latest().step() > 0) rows.push_back({"loss", std::format("{:.4f}", job.latest().loss())});
+  if (const Parallelism layout = LayoutOf(job.spec()); layout != Parallelism())
+    rows.push_back({"parallel", DescribeLayout(layout)});
   rows.push_back({"generation", std::to_string(job.generation())});
   rows.push_back(
       {"restarts", std::format("{} of {}", job.restarts(),

@@ -1,8 +1,10 @@
 #include <iostream>
 
+#include "common/plan/layout_keys.h"
 #include "jobctl/command.h"
 #include "jobctl/follow.h"
 #include "jobctl/output.h"
+#include "jobctl/planning.h"
 #include "jobctl/submission.h"
 #include "jobctl/sweep.h"
 
@@ -17,21 +19,28 @@ struct SubmitOptions {
 };
 
 void Submit(const SubmitOptions& options, const Arguments& given) {
-  const std::vector<JobFile> jobs = ExpandSweeps(options.file, given.overrides, options.sweeps);
+  std::vector<JobFile> jobs = ExpandSweeps(options.file, given.overrides, options.sweeps);
   // Every job is checked before any is queued.
   std::vector<LocalInputs> inputs(jobs.size());
   std::ranges::transform(jobs, inputs.begin(), FindLocalInputs);
+  for (const JobFile& job : jobs) RequireWholeTeams(job.spec);
   if (options.dry_run) {
     for (const JobFile& job : jobs)
       std::cout << (jobs.size() > 1 ? "---\n" : "") << FormatYaml(SpecToJson(job.spec));
     return;
   }
   const Client client = given.Connect();
+  std::vector<std::string> plans;
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    plans.push_back(SettleLayout([&] { return given.Connect(); }, jobs[i], inputs[i]));
+    if (!plans.back().empty() && !given.follow) std::cerr << plans.back() << '\n';
+  }
   std::vector<int64_t> ids;
   for (size_t i = 0; i < jobs.size(); ++i) {
     const bool numbered = !options.sweeps.empty() && !options.submission_id.empty();
     ids.push_back(SubmitJob(client, jobs[i].spec, inputs[i],
-                            options.submission_id + (numbered ? std::format("/{}", i + 1) : "")));
+                            options.submission_id + (numbered ? std::format("/{}", i + 1) : ""),
+                            plans[i]));
     std::cout << ids.back() << '\n' << std::flush;
   }
   if (!given.wait && !given.follow) return;

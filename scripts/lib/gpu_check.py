@@ -146,7 +146,7 @@ def main() -> None:
         return
     say("kernels and training, against the CPU")
     run(program, devices[0], "kernels")
-    say(f"collectives with {len(devices)} ranks: sums, an abort and a new group")
+    say(f"collectives with {len(devices)} ranks: sums, layouts, an abort and a new group")
     check_group(program, devices)
     if not options.cpu and not options.no_benchmark:
         say("mT5-small, 16 examples a step")

@@ -1,5 +1,7 @@
 """Models by Hub name, against a stand-in for the Hub."""
 
+import json
+
 import pytest
 from huggingface_hub import hf_hub_download
 
@@ -109,3 +111,13 @@ def test_the_cluster_fetches_with_the_submitters_token_and_then_forgets_it(hub, 
         assert all(headers["Authorization"] is None for headers in hub.downloads)
         files = [path for path in cluster.folder.rglob("*") if path.is_file()]
         assert [path for path in files if hub.token.encode() in path.read_bytes()] == []
+
+
+def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_fetched(hub, tiny, tmp_path):
+    config = {**json.loads(hub.files["config.json"]), "d_model": 131072, "d_ff": 1048576}
+    hub.files["config.json"] = json.dumps(config).encode()
+    with Cluster(tmp_path / "cluster", hub.env) as cluster:
+        cluster.add_workers("a")
+        job = cluster.submit(tiny.file, *FROM_HUB)
+        assert "this job can't fit" in cluster.await_state(job, "FAILED")["reason"]
+    assert hub.downloads == []

@@ -51,9 +51,9 @@ def test_a_checkpoint_from_a_newer_release_is_refused_and_kept(tiny, tmp_path):
     train(tiny.file, tmp_path / "out", "checkpoint.every=15 steps")
     (tmp_path / "out/result.json").unlink()
     [manifest] = manifests(tmp_path / "out")
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format_version": 2}))
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format_version": 99}))
     result = run("muster-trainer", "run", tiny.file, "--output", tmp_path / "out", check=False)
-    assert "has format 2" in result.stderr
+    assert "has format 99" in result.stderr
     assert manifest.exists()
 
 

@@ -7,8 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "common/plan/parallelism.h"
 #include "worker/trainer/kernels/backend.h"
 #include "worker/trainer/kernels/multiply.h"
+#include "worker/trainer/parallel/group.h"
 
 namespace muster {
 
@@ -26,12 +28,15 @@ struct Setup {
   Precision precision = Precision::kFp32;
   bool pure = false;  // Weights, gradients and the optimiser are in bfloat16.
   bool llama = false;
+  Parallelism layout;
 };
 
 // Three steps, and generation, against the CPU's. `host_kernels` stands in for a device if not
 // null.
 void CheckTraining(at::Device device, const KernelBackend* host_kernels,
                    const std::vector<Setup>& setups);
+// The same in each kind of layout, as one of these ranks, against one rank on the CPU.
+void CheckLayouts(const GroupOptions& world);
 // As one of `ranks` processes, the last of which then freezes.
 void CheckGroup(at::Device device, int rank, int ranks, int port);
 // Trains the shape of mT5-small, or of Llama 3.2 1B, on a file of token ids, and prints a line of

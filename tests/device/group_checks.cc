@@ -22,8 +22,7 @@ GroupOptions Generation(at::Device device, int rank, int ranks, int port) {
 void ExpectSums(Group& group, const std::string& what) {
   for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
     const at::Tensor x = at::full({1 << 20}, group.rank() + 1, at::device(group.device())).to(type);
-    group.StartSum(x);
-    group.FinishSums();
+    group.Sum(x);
     Expect(c10::str(what, ", in ", type),
            x.to(at::kFloat).eq(group.size() * (group.size() + 1) / 2).all().item<bool>());
   }
@@ -52,6 +51,7 @@ void CheckGroup(at::Device device, int rank, int ranks, int port) {
   options.interrupted = [&] { return std::chrono::steady_clock::now() > deadline; };
   Group first(options);
   ExpectSums(first, "a sum over all ranks");
+  CheckLayouts(options);
   if (rank == ranks - 1) {
     std::this_thread::sleep_for(500ms);  // The others may still be reading its last message.
     raise(SIGSTOP);
@@ -59,8 +59,7 @@ void CheckGroup(at::Device device, int rank, int ranks, int port) {
   deadline = std::chrono::steady_clock::now() + 2s;
   bool interrupted = false;
   try {
-    first.StartSum(at::ones({1 << 20}, at::device(device)));
-    first.FinishSums();
+    first.Sum(at::ones({1 << 20}, at::device(device)));
   } catch (const Interrupted&) {
     interrupted = true;
     first.Abandon();

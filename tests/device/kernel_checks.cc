@@ -4,12 +4,12 @@
 
 #include "tests/device/checks.h"
 #include "worker/trainer/kernels/activation.h"
-#include "worker/trainer/kernels/adafactor.h"
 #include "worker/trainer/kernels/adamw.h"
 #include "worker/trainer/kernels/attention.h"
 #include "worker/trainer/kernels/dispatch.h"
 #include "worker/trainer/kernels/norm.h"
 #include "worker/trainer/kernels/tokens.h"
+#include "worker/trainer/optim/optimizer.h"
 
 namespace muster {
 namespace {
@@ -233,19 +233,22 @@ class KernelChecks {
 
   // Each of its two forms is the other's twin.
   void Adafactor(const std::vector<int64_t>& shape) const {
-    const auto run = [&](auto update, at::Device device) {
+    const auto run = [&](const AdafactorKernels& kernels, at::Device device) {
       at::manual_seed(2);
-      const auto zeros = [&](at::IntArrayRef size) { return at::zeros(size, at::device(device)); };
-      const AdafactorTensors tensors{at::randn(shape).to(device), zeros(shape),
-                                     zeros({shape.front()}),
-                                     shape.size() > 1 ? zeros({shape.back()}) : at::Tensor()};
+      Parameters parameters;
+      const Parameters::Handle handle = parameters.Declare({"weight", shape});
+      parameters.Allocate(device);
+      handle.Weight().copy_(at::randn(shape));
+      const auto optimizer = MakeAdafactor(parameters, &kernels);
       for (int64_t step = 1; step <= 3; ++step) {
-        tensors.gradient.add_(at::randn(shape).mul(step).to(device))[step].zero_();
-        update(tensors, {step, 0.1, 0.2, 0.5});
+        handle.Gradient().add_(at::randn(shape).mul(step).to(device))[step].zero_();
+        const Update update{step, [](ParameterGroup) { return 0.1; }, 0.2, 0.5};
+        optimizer->Prepare(update, std::nullopt);
+        optimizer->Step(update);
       }
-      return tensors.weight;
+      return handle.Weight();
     };
-    ExpectClose("Adafactor", run(AdafactorUpdatePortable, device_), run(AdafactorUpdate, at::kCPU));
+    ExpectClose("Adafactor", run(PortableAdafactor(), device_), run(HostAdafactor(), at::kCPU));
   }
 
  private:

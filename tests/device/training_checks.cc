@@ -1,5 +1,6 @@
 #include <ATen/ATen.h>
 #include <c10/core/InferenceMode.h>
+#include <c10/util/ScopeExit.h>
 
 #include <chrono>
 #include <fstream>
@@ -16,8 +17,8 @@
 #include "worker/trainer/model/llama/llama.h"
 #include "worker/trainer/model/t5/t5.h"
 #include "worker/trainer/optim/optimizer.h"
-#include "worker/trainer/parallel/data_parallel.h"
 #include "worker/trainer/parallel/device.h"
+#include "worker/trainer/parallel/gradient_sum.h"
 
 namespace muster {
 namespace {
@@ -25,31 +26,38 @@ namespace {
 using Texts =
     std::vector<std::vector<int32_t>>;  // A source, its target, the next source, and so on.
 
-// While it lives, anything that makes the host wait for a GPU throws.
-struct NoWaiting {
+// If it `applies`, anything in `work` that makes the host wait for a GPU throws.
+auto WithNoWaiting([[maybe_unused]] bool applies, const auto& work) {
 #ifdef MUSTER_CUDA
-  NoWaiting() { c10::cuda::warning_state().set_sync_debug_mode(c10::cuda::SyncDebugMode::L_ERROR); }
-  ~NoWaiting() {
-    c10::cuda::warning_state().set_sync_debug_mode(c10::cuda::SyncDebugMode::L_DISABLED);
-  }
+  using c10::cuda::SyncDebugMode;
+  if (applies) c10::cuda::warning_state().set_sync_debug_mode(SyncDebugMode::L_ERROR);
+  const auto end = c10::make_scope_exit(
+      [] { c10::cuda::warning_state().set_sync_debug_mode(SyncDebugMode::L_DISABLED); });
 #endif
-};
+  return work();
+}
 
 auto Build(const T5Config& config, const Operations& dense) { return BuildT5(config, dense); }
 auto Build(const LlamaConfig& config, const Operations& dense) { return BuildLlama(config, dense); }
 
-// The trainer's step, on one rank, with no job around it.
+// The trainer's step, with no job around it.
 class Trainee {
  public:
   template <typename Config>
-  Trainee(const Config& config, at::Device device, Setup setup)
-      : model_(Build(config, DenseOperations(setup.precision))),
-        group_({.device = device}),
+  Trainee(const Config& config, const GroupOptions& world, Setup setup)
+      : division_(std::make_shared<Division>(Seat{setup.layout, world.rank, world.size})),
+        model_(Build(config, *division_->MakeOperations(setup.precision))),
         loss_scale_(setup.precision == Precision::kFp16 ? 256 : 1) {
-    model_->parameters.Allocate(device, true, setup.pure ? at::kBFloat16 : at::kFloat);
+    std::vector<int64_t> cuts(setup.layout.segments + 1);
+    for (int i = 0; i < setup.layout.segments; ++i)
+      cuts[i + 1] = model_->AllStages().Part(i, setup.layout.segments).end;
+    division_->Divide(*model_, cuts);
+    model_->parameters.Allocate(world.device, true, setup.pure ? at::kBFloat16 : at::kFloat);
     model_->parameters.InitializeRandomly(1);
     optimizer_ = MakeAdamW(model_->parameters,
-                           {.rounding = setup.pure ? Rounding::kCompensated : Rounding::kNearest});
+                           {.rounding = setup.pure ? Rounding::kCompensated : Rounding::kNearest},
+                           setup.layout.host_optimizer);
+    division_->Connect(world);
   }
 
   const Model& model() const { return *model_; }
@@ -65,46 +73,65 @@ class Trainee {
     }
     std::ranges::sort(used);
     used.erase(std::ranges::unique(used).begin(), used.end());
-    const at::Tensor used_rows = Upload(used, group_.device());
-    GradientSum sum(group_, *model_, used_rows, at::kFloat);
-    const at::Tensor loss = used_rows.new_zeros({}, at::kDouble);
-    for (size_t next = 0; next < texts.size();) {
-      [[maybe_unused]] const NoWaiting no_waiting;
-      loss.add_(model_->LossAndGradients(NextBatch(texts, next), {loss_scale_ / targets}));
-    }
+    const Seat& seat = division_->seat();
+    GradientSum sum(*division_, *model_, used, at::kFloat);
+    const std::vector<Batch> batches = OwnBatches(texts);
+    const auto alone = seat.ranks == 1 && !seat.layout.host_optimizer;
+    const at::Tensor loss = WithNoWaiting(alone, [&] {
+      return RunBatches(*model_, seat, batches, {loss_scale_ / targets},
+                        [&](int64_t stage, bool last) { sum.Advance(stage, last); });
+    });
     sum.Finish();
-    const double norm = std::sqrt(sum.ShareOfSquaredNorm()) / loss_scale_;
-    const double mean_loss = loss.item<double>() / targets;
-    [[maybe_unused]] const NoWaiting no_waiting;
-    optimizer_->Step({step_, [&](ParameterGroup) { return rate; }, 0,
-                      ClippingFactor(norm, 1) / loss_scale_, used_rows});
-    return {mean_loss, norm};
+    std::array<double, 2> totals{};
+    for (const auto& row : division_->mesh().world().AllGather(
+             {seat.Leads() ? loss.item<double>() : 0, sum.ShareOfSquaredNorm()}))
+      totals = {totals[0] + row[0], totals[1] + row[1]};
+    const double norm = std::sqrt(totals[1]) / loss_scale_;
+    WithNoWaiting(alone, [&] {
+      optimizer_->Step({step_, [&](ParameterGroup) { return rate; }, 0,
+                        ClippingFactor(norm, 1) / loss_scale_, sum.used_rows()});
+    });
+    division_->NoteUpdate();
+    return {totals[0] / targets, norm};
   }
 
  private:
-  // Of at most train.micro_batch_tokens' default.
-  Batch NextBatch(const Texts& texts, size_t& next) const {
-    std::vector<TokenizedExample> examples;
-    for (size_t tokens = 0; next < texts.size(); next += 2) {
-      tokens += texts[next].size() + texts[next + 1].size();
-      if (tokens > 4096) break;
-      examples.push_back({texts[next], texts[next + 1], step_ * texts.size() + next});
+  // Teams take examples in turn, up to train.micro_batch_tokens' default at once.
+  std::vector<Batch> OwnBatches(const Texts& texts) const {
+    const Seat& seat = division_->seat();
+    std::vector<std::vector<TokenizedExample>> lists;
+    size_t room = 0;
+    for (size_t next = size_t{2} * seat.team(); next < texts.size();
+         next += size_t{2} * seat.teams()) {
+      const size_t tokens = texts[next].size() + texts[next + 1].size();
+      if (tokens > room) {
+        lists.emplace_back();
+        room = 4096;
+      }
+      room -= tokens;
+      lists.back().push_back({texts[next], texts[next + 1], step_ * texts.size() + next});
     }
-    return model_->Pack(examples, model_->decoder_start ? 0.1 : 0);
+    lists.resize(division_->Passes(std::ssize(lists)));
+    std::vector<Batch> batches;
+    batches.reserve(lists.size());
+    for (const auto& list : lists)
+      batches.push_back(model_->Pack(list, model_->decoder_start ? 0.1 : 0));
+    return batches;
   }
 
+  std::shared_ptr<Division> division_;
   std::unique_ptr<Model> model_;
   std::unique_ptr<Optimizer> optimizer_;
-  Group group_;
   double loss_scale_;
   int64_t step_ = 0;
 };
 
 struct Outcome {
   at::Tensor metrics, logits, weights;
+  std::shared_ptr<Route> route;  // Its groups stay open, since a peer may still be reading.
 };
 
-Outcome TrainAndGenerate(at::Device device, Setup setup) {
+Outcome TrainAndGenerate(const GroupOptions& world, Setup setup) {
   const Texts texts = {{5, 9, 5, 3, 20, 31, 8, 1}, {7, 1}, {1}, {4, 4, 8, 30, 1}};
   const T5Config t5{.vocabulary = 40,
                     .width = 24,
@@ -122,14 +149,18 @@ Outcome TrainAndGenerate(at::Device device, Setup setup) {
                           .layers = 1,
                           .window = 5,
                           .initial_deviation = 0.2};
-  Trainee trainee = setup.llama ? Trainee(llama, device, setup) : Trainee(t5, device, setup);
+  Trainee trainee = setup.llama ? Trainee(llama, world, setup) : Trainee(t5, world, setup);
   std::vector<at::Tensor> metrics(3);
   for (at::Tensor& row : metrics) row = at::tensor(at::ArrayRef(trainee.Step(texts, 1e-3)));
   Decoder decoder(trainee.model(), Texts{texts[0], texts[2]});
   decoder.Next(std::vector<Decoder::Row>{{0, 0, 0}, {1, 1, 0}});
-  return {at::stack(metrics),
-          decoder.Next(std::vector<Decoder::Row>{{0, 0, 7}, {1, 1, 4}, {1, 1, 9}}),
-          trainee.model().parameters.weights()};
+  const at::Tensor hidden =
+      decoder.Next(std::vector<Decoder::Row>{{0, 0, 7}, {1, 1, 4}, {1, 1, 9}});
+  const Model& model = trainee.model();
+  const at::Tensor logits =
+      model.HasHead() ? model.vocabulary.head->Logits(hidden).cpu() : at::empty({3, 40});
+  return {at::stack(metrics), model.route->FromHead(logits), model.parameters.weights(),
+          model.route};
 }
 
 }  // namespace
@@ -139,9 +170,9 @@ void CheckTraining(at::Device device, const KernelBackend* host_kernels,
   const c10::InferenceMode no_autograd;
   for (const Setup setup : setups) {
     ChooseHostKernels(nullptr);
-    const Outcome expected = TrainAndGenerate(at::kCPU, setup);
+    const Outcome expected = TrainAndGenerate({}, setup);
     ChooseHostKernels(host_kernels);
-    const Outcome actual = TrainAndGenerate(device, setup);
+    const Outcome actual = TrainAndGenerate({.device = device}, setup);
     const auto kind = static_cast<size_t>(setup.precision);
     const double tolerance = std::array{1e-4, 5e-2, 1e-2}[kind];
     ExpectClose(c10::str(setup.llama ? "Llama" : "T5", "'s losses and gradient norms in ",
@@ -149,7 +180,33 @@ void CheckTraining(at::Device device, const KernelBackend* host_kernels,
                 actual.metrics, expected.metrics, tolerance);
     ExpectClose("  logits in generation", actual.logits, expected.logits, tolerance);
     Expect("  a second run gives the same bits",
-           TrainAndGenerate(device, setup).weights.equal(actual.weights));
+           TrainAndGenerate({.device = device}, setup).weights.equal(actual.weights));
+  }
+}
+
+void CheckLayouts(const GroupOptions& world) {
+  const c10::InferenceMode no_autograd;
+  const int pair = world.size % 2 == 0 ? 2 : 1;
+  const std::vector<std::pair<const char*, Parallelism>> layouts = {
+      {"a sharded vocabulary", {Sharding::kVocabulary}},
+      {"a sharded optimiser in host memory",
+       {.shard = Sharding::kOptimizer, .host_optimizer = true}},
+      {"all sharded", {Sharding::kAll}},
+      {"two lanes", {.lanes = pair}},
+      {"a pipeline", {.segments = world.size <= 4 ? world.size : pair}}};
+  static std::shared_ptr<Route> earlier;
+  for (const bool llama : {false, true}) {
+    const Outcome expected = TrainAndGenerate({}, {.llama = llama});
+    for (const auto& [name, layout] : layouts) {
+      if (!layout.Splits()) continue;
+      GroupOptions options = world;
+      options.name = c10::str(name, llama);
+      const Outcome actual = TrainAndGenerate(options, {.llama = llama, .layout = layout});
+      ExpectClose(c10::str(llama ? "Llama" : "T5", "'s losses and gradient norms with ", name),
+                  actual.metrics, expected.metrics, 1e-4);
+      ExpectClose("  logits in generation", actual.logits, expected.logits, 1e-4);
+      earlier = actual.route;
+    }
   }
 }
 
@@ -171,7 +228,8 @@ void TimeSteps(at::Device device, const std::string& file, Setup setup) {
                           .feed_forward_width = 8192,
                           .layers = 16,
                           .tied_head = true};
-  Trainee trainee = setup.llama ? Trainee(llama, device, setup) : Trainee(t5, device, setup);
+  Trainee trainee = setup.llama ? Trainee(llama, {.device = device}, setup)
+                                : Trainee(t5, {.device = device}, setup);
   // A line for each text, and an empty one after each step.
   std::ifstream lines(file);
   Texts texts;

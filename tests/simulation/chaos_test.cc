@@ -17,13 +17,16 @@ constexpr int kNodes = 4;
 std::string NodeName(uint64_t number) { return "n" + std::to_string(number % kNodes); }
 
 int64_t SubmitAnyJob(World& world) {
-  const uint64_t min = 1 + world.random() % 3;
-  const uint64_t max = min + world.random() % 2;
+  const uint64_t team = world.Chance(0.3) ? 2 : 1;
+  const uint64_t min = team * (1 + world.random() % (3 / team));
+  const uint64_t max = min + team * (world.random() % 2);
   return world.Submit({std::format("resources.ranks={{min: {}, max: {}}}", min, max),
                        world.Chance(0.7) ? "recovery.mode=live" : "recovery.mode=checkpoint",
                        std::format("checkpoint.replicas={}", 1 + world.random() % 3),
                        std::format("train.steps={}", 20 + world.random() % 100),
                        std::format("resources.priority={}", world.random() % 3),
+                       std::format("parallel.tensor={}", team),
+                       world.Chance(0.2) ? "parallel.shard=all" : "parallel.shard=none",
                        "recovery.max_restarts=1000"});
 }
 

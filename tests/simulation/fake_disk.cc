@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#include "common/plan/layout_keys.h"
+
 namespace muster::simulation {
 
 void Require(bool holds, const char* what) {
@@ -56,6 +58,7 @@ void FakeDisk::CheckJob(const v1::Job& job) {
   }
   if (job.world_size() == 0) return;
   const auto& wanted = job.spec().resources().ranks();
+  Require(job.world_size() % LayoutOf(job.spec()).team_size() == 0, "ranks make whole teams");
   Require(job.world_size() <= wanted.max() && (job.saving() || job.world_size() >= wanted.min()),
           "a group is of an allowed size");
   std::vector<int64_t> launches;

@@ -25,9 +25,17 @@ void Meet(const std::vector<Rank>& ranks) {
     if (trainer->placement().rendezvous_size() < std::ssize(ranks)) return;
     if (trainer->progress.has_state()) highest = std::max(highest, trainer->step);
   }
+  // One that is a step behind has all that it needs to finish that step.
+  const auto is_held = [&](const Rank& wanted) {
+    return std::ranges::any_of(ranks, [&](const Rank& rank) {
+      return rank.trainer->progress.has_state() && rank.trainer->step >= highest - 1 &&
+             rank.trainer->seat.value().HoldsTheSameAs(wanted.trainer->seat.value());
+    });
+  };
+  const bool whole = std::ranges::all_of(ranks, is_held);
   for (const Rank& rank : ranks) {
     FakeTrainer& trainer = *rank.trainer;
-    if (highest < 0) {
+    if (!whole) {
       rank.worker->End(trainer, v1::Failure::STATE_LOST);
       continue;
     }

@@ -221,5 +221,43 @@ TEST_F(Story, AnElasticJobGrowsWithoutSpendingARestart) {
   }
 }
 
+TEST_F(Story, ALostShardSendsTheJobBackToItsCheckpointForOneRestart) {
+  const int64_t job = Begin(3, {"resources.ranks=2", "parallel.shard=vocabulary"});
+  KillWorker("n2");
+  ExpectSuccess(job, 1);
+  EXPECT_THAT(Events(job, "rollback"), ElementsAre(HasSubstr("the checkpoint of step 20")));
+  EXPECT_EQ(Events(job, "failure").size(), 1);
+}
+
+TEST_F(Story, TeamsShrinkAndGrowWholeAndKeepEveryPartOfTheState) {
+  const int64_t job = Begin(4, {"resources.ranks={min: 2, max: 4}", "parallel.pipeline=2"});
+  KillWorker("n1");
+  Pass(10s);
+  EXPECT_THAT(NodesOf(job), ElementsAre("n3", "n2"));
+  StartWorker("n5");
+  EXPECT_TRUE(RunUntil([&] { return Job(job).world_size() == 4; }));
+  ExpectSuccess(job, 1);
+  EXPECT_THAT(Events(job, "rollback"), IsEmpty());
+}
+
+TEST_F(Story, BothCopiesOfOnePartAreTheLossOfTheState) {
+  const int64_t job = Begin(6, {"resources.ranks=4", "parallel.tensor=2"});
+  EndRank(job, 0);
+  EndRank(job, 2);
+  ASSERT_TRUE(RunUntil(job, v1::SUCCEEDED));
+  EXPECT_EQ(Events(job, "rollback").size(), 1);
+}
+
+TEST_F(Story, AShardedJobSavesBeforeItMovesOrGrows) {
+  const int64_t job = Begin(2, {"resources.ranks={min: 2, max: 3}", "parallel.shard=all"});
+  StartWorker("n3");
+  EXPECT_TRUE(RunUntil([&] { return Job(job).world_size() == 3; }));
+  Pass(3s);
+  Apply(core::DrainNode{"n1"});
+  ExpectSuccess(job, 0);
+  EXPECT_EQ(Events(job, "released").size(), 2);
+  EXPECT_THAT(Events(job, "rollback"), IsEmpty());
+}
+
 }  // namespace
 }  // namespace muster::simulation

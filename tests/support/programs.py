@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import socket
 import subprocess
 import sys
 import time
@@ -89,3 +91,45 @@ def flip_byte(path):
         byte = file.read(1)[0]
         file.seek(-1, os.SEEK_CUR)
         file.write(bytes([byte ^ 1]))
+
+
+def peak_memory(pid):
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return 1024 * int(found[1]) if found else 0
+
+
+def train_on_ranks(job, output, *overrides, ranks):
+    """As under srun, which starts sooner than torchrun. Each rank's log is beside the output."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    shared = {
+        "WORLD_SIZE": str(ranks),
+        "LOCAL_WORLD_SIZE": str(ranks),
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "GLOO_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": "1",
+    }
+    command = [BIN / "muster-trainer", "run", job, "--output", output, *set_flags(overrides)]
+    logs = [Path(f"{output}-{rank}.log") for rank in range(ranks)]
+    processes, peaks = [], []
+    try:
+        for rank, log in enumerate(logs):
+            with log.open("w") as file:
+                env = {**os.environ, **shared, "RANK": str(rank)}
+                processes.append(subprocess.Popen(command, env=env, stdout=file, stderr=file))
+
+        def ended():
+            peaks.extend(peak_memory(each.pid) for each in processes if each.poll() is None)
+            codes = {each.poll() for each in processes}
+            return codes == {0} or any(codes)
+
+        wait_until(ended, "the ranks have ended", timeout=300)
+        assert not any(each.poll() for each in processes), "\n".join(map(Path.read_text, logs))
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    trained = Trained(output)
+    trained.peak_memory = max(peaks)
+    return trained

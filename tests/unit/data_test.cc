@@ -164,7 +164,7 @@ TEST_F(Data, EachEpochHasEveryTrainingExampleOnceForAnyNumberOfRanks) {
         for (int rank = 0; rank < ranks; ++rank) {
           for (const MicroBatch& batch :
                ShareOf(dataset.examples, plan.ExamplesOf(step + epoch * plan.total_steps() / 2),
-                       rank, ranks, limit)) {
+                       {{}, rank, ranks}, limit)) {
             int64_t tokens = 0;
             for (const ExampleId id : batch) tokens += dataset.examples.Tokens(id);
             EXPECT_TRUE(tokens <= limit || batch.size() == 1);

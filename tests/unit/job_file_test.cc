@@ -35,8 +35,36 @@ TEST(JobFile, FillsInEveryDefault) {
     "generation": {"beams": 1, "length_penalty": 1, "temperature": 0, "top_k": 0, "top_p": 1,
                    "batch_size": 16},
     "scores": {"normalize": "none"},
-    "resources": {"ranks": 1, "priority": 0}, "checkpoint": {"every": "5m", "keep": 2, "replicas": 2},
+    "resources": {"ranks": 1, "priority": 0},
+    "parallel": {"shard": "none", "tensor": 1, "pipeline": 1, "host_optimizer": false},
+    "checkpoint": {"every": "5m", "keep": 2, "replicas": 2},
     "recovery": {"mode": "live", "max_restarts": 10}})"));
+}
+
+TEST(JobFile, ALayoutAndAutoReplaceEachOther) {
+  const v1::JobSpec named =
+      Parse(kMinimal + "parallel: auto", {"parallel.tensor=2", "parallel.pipeline=3"});
+  EXPECT_FALSE(named.parallel().auto_());
+  EXPECT_EQ(named.resources().ranks().min(), 6);
+  const Json automatic = SpecToJson(Parse(kMinimal + "parallel: {tensor: 2}", {"parallel=auto"}));
+  EXPECT_EQ(automatic["parallel"], "auto");
+  EXPECT_EQ(SpecToJson(Parse(automatic.dump())), automatic);
+  EXPECT_EQ(
+      Parse(kMinimal + "parallel: {tensor: 2}", {"parallel={shard: all}"}).parallel().tensor(), 1);
+}
+
+TEST(JobFile, ASpecThatWasStoredWithNoLayoutStillReads) {
+  v1::JobSpec stored = Parse(kMinimal);
+  stored.clear_parallel();
+  EXPECT_EQ(SpecToJson(Parse(SpecToJson(stored).dump())), SpecToJson(Parse(kMinimal)));
+}
+
+TEST(Units, ALinkIsInBitsUnlessItSaysBytes) {
+  for (const char* text :
+       {"10Gbit", "10 Gbit/s", "10gbps", "10GbE", "10Gb", "10G", "1.25GB/s", "10000Mbit"})
+    EXPECT_EQ(ParseLinkRate(text), 1.25e9) << text;
+  for (const char* text : {"10", "Gbit", "fast", "10 bit bit"})
+    EXPECT_FALSE(ParseLinkRate(text)) << text;
 }
 
 TEST(JobFile, AMistakeGetsItsLineAndTheWayOut) {
@@ -49,6 +77,8 @@ TEST(JobFile, AMistakeGetsItsLineAndTheWayOut) {
       {"train: {activation_checkpointing: 2}", "must be true or false"},
       {"profile: {steps: 12-10}", "job.yaml:3: profile.steps must be a step or a range"},
       {"profile: {steps: 1-21}", "a range of at most 20"},
+      {"parallel: {shard: optimiser}", "did you mean optimizer?"},
+      {"parallel: {tensor: 64, pipeline: 32}", "need more than 1024 ranks"},
       {"resource: {ranks: 2}", R"(did you mean "resources"?)"},
       {"train: {batch_size: 0}", "job.yaml:3: train.batch_size must be a whole number from 1"},
       {"train: {batch_size: 1.5}", "must be a whole number"},

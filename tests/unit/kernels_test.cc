@@ -6,12 +6,12 @@
 
 #include <random>
 
-#include "worker/trainer/kernels/adafactor.h"
 #include "worker/trainer/kernels/dropout.h"
 #include "worker/trainer/kernels/hash.h"
 #include "worker/trainer/kernels/memory.h"
 #include "worker/trainer/kernels/reductions.h"
 #include "worker/trainer/optim/loss_scale.h"
+#include "worker/trainer/optim/optimizer.h"
 
 namespace muster {
 namespace {
@@ -40,10 +40,15 @@ TEST(Adafactor, IgnoresTheNumberOfThreads) {
   const auto run = [](int threads) {
     at::set_num_threads(threads);
     at::manual_seed(0);
-    const AdafactorTensors tensors{at::randn({2001, 50}), at::randn({2001, 50}), at::zeros({2001}),
-                                   at::zeros({50})};
-    AdafactorUpdate(tensors, {.learning_rate = 0.01});
-    return tensors.weight;
+    Parameters parameters;
+    parameters.Declare({"matrix", {2001, 50}});
+    parameters.Allocate(at::kCPU);
+    parameters.gradients().normal_();
+    const auto optimizer = MakeAdafactor(parameters);
+    const Update update{.learning_rate = [](ParameterGroup) { return 0.01; }};
+    optimizer->Prepare(update, std::nullopt);
+    optimizer->Step(update);
+    return parameters.weights();
   };
   EXPECT_TRUE(run(1).equal(run(3)));
 }

@@ -78,15 +78,18 @@ TEST_P(T5, NeitherPackingNorChunksOfLogitsChangeTheResult) {
 
 TEST_P(T5, NoGradientChangesOnceItIsAnnouncedAsComplete) {
   const auto model = Build(/*logits_at_once=*/30);
-  const std::vector<Extent> order = model->GradientOrder();
   const at::Tensor& gradients = model->parameters.gradients();
-  std::vector<at::Tensor> announced;
-  model->LossAndGradients(Pack(kExamples), {.on_gradients = [&] {
-                            announced.push_back(order.at(announced.size()).In(gradients).clone());
-                          }});
-  ASSERT_EQ(announced.size(), order.size());
-  for (size_t i = 0; i < order.size(); ++i)
-    EXPECT_TRUE(announced[i].equal(order[i].In(gradients))) << i;
+  std::vector<std::pair<const ParameterInfo*, at::Tensor>> announced;
+  const auto note = [&](int64_t stage) {
+    for (const ParameterInfo& info : model->parameters.infos()) {
+      if (stage == (info.group == ParameterGroup::kHead ? model->AllStages().end : info.stage))
+        announced.emplace_back(&info, info.In(gradients).clone());
+    }
+  };
+  model->LossAndGradients(Pack(kExamples), {.on_gradients = note});
+  ASSERT_EQ(announced.size(), model->parameters.infos().size() - 1);  // All but the embedding.
+  for (const auto& [info, then] : announced)
+    EXPECT_TRUE(then.equal(info->In(gradients))) << info->name;
 }
 
 INSTANTIATE_TEST_SUITE_P(OriginalOrNot, T5, testing::Bool());

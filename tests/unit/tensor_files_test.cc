@@ -78,15 +78,19 @@ TEST(Safetensors, SurvivesCorruption) {
 TEST(Checkpoint, AnyNumberOfRanksSavesTheWholeState) {
   const Scratch scratch;
   const BlobStore store(scratch / "blobs");
-  const std::vector<ParameterInfo> parameters = {{.name = "matrix", .shape = {7, 3}},
-                                                 {.name = "short", .shape = {2}, .offset = 21}};
-  const std::vector<StateBuffer> state = {{"weights", at::arange(23, at::kFloat), parameters},
-                                          {"mean", at::arange(23, at::kFloat).neg(), parameters}};
+  std::vector<ParameterInfo> parameters = {{.name = "matrix", .shape = {7, 3}},
+                                           {.name = "short", .shape = {2}, .offset = 21}};
+  for (ParameterInfo& info : parameters) info.held = info.Whole();
+  const std::vector<StateBuffer> state = {
+      {"weights", at::arange(23, at::kFloat), parameters},
+      {"mean", at::arange(23, at::kFloat).neg(), parameters, /*everywhere=*/true}};
   Snapshot snapshot({Json::object()});
   for (const int ranks : {1, 2, 3, 9}) {
     v1::Manifest manifest;
     for (int rank = 0; rank < ranks; ++rank) {
-      snapshot.Take(state, {}, rank, ranks);
+      snapshot.Take(state, {}, rank, ranks, [&](const ParameterInfo& info, int of) {
+        return Box{info.held.rows, info.held.columns.Part(of, ranks)};
+      });
       v1::CheckpointPart part;
       snapshot.Write(store, part);
       *manifest.mutable_index() = part.index();

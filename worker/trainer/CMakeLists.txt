@@ -14,6 +14,6 @@ add_library(muster_source_hash STATIC ${source_hash})
 add_dependencies(generated muster_source_hash)
 
 muster_program(muster-trainer PCH torch
-  SOURCES main.cc commands/for_worker.cc commands/generate.cc commands/inspect.cc commands/run.cc
-          commands/score.cc
+  SOURCES main.cc commands/for_worker.cc commands/generate.cc commands/inspect.cc
+          commands/planning.cc commands/run.cc commands/score.cc
   LINKS muster_command muster_hub muster_loop muster_source_hash muster_trainer_host)

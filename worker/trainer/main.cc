@@ -10,6 +10,7 @@ int main(int argc, char** argv) {
     muster::AddInspectCommand(app);
     muster::AddGenerateCommand(app);
     muster::AddScoreCommand(app);
+    muster::AddLengthsCommand(app);
     muster::AddDevicesCommand(app);
     muster::AddRankCommand(app);
   });

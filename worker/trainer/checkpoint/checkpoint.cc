@@ -14,18 +14,21 @@ std::string StoredName(const StateBuffer& buffer, const ParameterInfo& info) {
   return buffer.name + "/" + info.name;
 }
 
-// Copies a tensor's slices into place, and returns how many elements they held.
+// Copies what the buffer holds of a tensor's slices, and returns how many elements that was.
 int64_t LoadSlices(const Json& slices, const std::string& name,
-                   const std::vector<TensorMap>& shards, const at::Tensor& whole) {
+                   const std::vector<TensorMap>& shards, const ParameterInfo& info,
+                   const at::Tensor& flat) {
   int64_t loaded = 0;
   for (const Json& slice : slices) {
-    at::Tensor box = whole;
-    for (int64_t axis = 0; axis < whole.dim(); ++axis) {
-      box = box.narrow(axis, slice.at("start").at(axis).get<int64_t>(),
-                       slice.at("size").at(axis).get<int64_t>());
-    }
-    box.copy_(shards.at(slice.at("shard")).at(name).view(box.sizes()));
-    loaded += box.numel();
+    const std::vector<int64_t> start = slice.at("start");
+    const std::vector<int64_t> size = slice.at("size");
+    Box stored{{start.at(0), start.at(0) + size.at(0)}, {0, 1}};
+    if (info.shape.size() > 1) stored.columns = {start.at(1), start.at(1) + size.at(1)};
+    const Box wanted = stored.Within(info.held);
+    if (wanted.size() == 0) continue;
+    CopyStored(wanted.In(shards.at(slice.at("shard")).at(name).view(size), stored),
+               info.In(flat, wanted));
+    loaded += wanted.size();
   }
   return loaded;
 }
@@ -39,7 +42,7 @@ Snapshot::Snapshot(const ModelDescription& model)
 }
 
 void Snapshot::Take(std::span<const StateBuffer> state, const Findings& findings, int rank,
-                    int ranks) {
+                    int ranks, const std::function<Box(const ParameterInfo&, int)>& share_of) {
   TensorMap previous = std::exchange(slices_, {});
   Json tensors = Json::array();
   for (const StateBuffer& buffer : state) {
@@ -47,19 +50,21 @@ void Snapshot::Take(std::span<const StateBuffer> state, const Findings& findings
       const std::string name = StoredName(buffer, info);
       Json slices = Json::array();
       for (int shard = 0; shard < ranks; ++shard) {
-        std::vector<int64_t> start(info.shape.size());
-        std::vector<int64_t> size = info.shape;
-        start[0] = info.shape[0] * shard / ranks;
-        size[0] = info.shape[0] * (shard + 1) / ranks - start[0];
-        if (size[0] == 0) continue;
+        const Box box = buffer.everywhere
+                            ? Box{info.held.rows.Part(shard, ranks), info.held.columns}
+                            : share_of(info, shard);
+        if (box.size() == 0) continue;
+        std::vector start = {box.rows.begin, box.columns.begin};
+        std::vector size = {box.rows.size(), box.columns.size()};
+        start.resize(info.shape.size());
+        size.resize(info.shape.size());
         slices.push_back({{"shard", shard}, {"start", start}, {"size", size}});
         if (shard != rank) continue;
         at::Tensor copy = std::move(previous[name]);
         if (!copy.defined() || copy.sizes() != size)
           copy =
               at::empty(size, at::dtype(buffer.flat.dtype()).pinned_memory(buffer.flat.is_cuda()));
-        slices_[name] =
-            copy.copy_(info.In(buffer.flat).narrow(0, start[0], size[0]), /*non_blocking=*/true);
+        slices_[name] = copy.copy_(info.In(buffer.flat, box), /*non_blocking=*/true);
       }
       tensors.push_back({{"name", name},
                          {"type", StoredTypeOf(buffer.flat)},
@@ -101,8 +106,8 @@ Findings LoadCheckpoint(const v1::Manifest& manifest, const BlobStore& store,
       for (const ParameterInfo& info : buffer.layout) {
         const std::string name = StoredName(buffer, info);
         if (!entries.contains(name) || entries[name].at("shape") != Json(info.shape) ||
-            LoadSlices(entries[name].at("slices"), name, shards, info.In(buffer.flat)) !=
-                info.size()) {
+            LoadSlices(entries[name].at("slices"), name, shards, info, buffer.flat) !=
+                info.held.size()) {
           FailInvalid("{} is missing, or has another shape", name);
         }
       }

@@ -1,4 +1,4 @@
-// Checkpoints in the format of docs/formats.md. Any number of ranks loads what any number saved.
+// Checkpoints in the format of docs/formats.md. Any layout loads what any other saved.
 #pragma once
 
 #include <span>
@@ -32,7 +32,9 @@ class Snapshot {
   explicit Snapshot(const ModelDescription& model);
 
   // From a GPU, the copies are only queued: wait for the device before Write.
-  void Take(std::span<const StateBuffer> state, const Findings& findings, int rank, int ranks);
+  // `share_of` gives each rank's share of a parameter.
+  void Take(std::span<const StateBuffer> state, const Findings& findings, int rank, int ranks,
+            const std::function<Box(const ParameterInfo&, int)>& share_of);
   // Fills in the part's format version, rank, index and shard.
   void Write(const BlobStore& store, v1::CheckpointPart& part) const;
 
@@ -43,8 +45,8 @@ class Snapshot {
   int rank_ = 0;
 };
 
-// The blobs must have been verified. Throws kInvalid for a newer format, and kDamaged for a
-// checkpoint that doesn't hold this state.
+// Fills in what the buffers hold. The blobs must have been verified. Throws kInvalid for a newer
+// format, and kDamaged for a checkpoint that doesn't hold this state.
 Findings LoadCheckpoint(const v1::Manifest& manifest, const BlobStore& store,
                         std::span<const StateBuffer> state);
 

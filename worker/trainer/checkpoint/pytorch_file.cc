@@ -2,6 +2,7 @@
 
 #include <zip.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "common/error.h"
@@ -21,7 +22,8 @@ using Records = std::map<std::string, TensorRecord>;
 
 struct Storage {
   std::string_view bytes;
-  std::shared_ptr<const void> owner;
+  std::shared_ptr<const MappedFile> file;  // That has them, or else
+  std::shared_ptr<std::string> unpacked;
 };
 
 std::vector<int64_t> Integers(const Pickle& pickle, const Pickle::Value& tuple) {
@@ -78,7 +80,7 @@ TensorMap Assemble(const Records& records, const std::map<std::string, Storage>&
   for (const auto& [name, record] : records) {
     const auto found = storages.find(record.storage);
     if (found == storages.end()) FailInvalid("the data of {} is missing", Quoted(name));
-    tensors[name] = ViewStoredTensor(record.layout, found->second.bytes, found->second.owner);
+    tensors[name] = ViewStoredTensor(record.layout, found->second.bytes, found->second.file);
   }
   return tensors;
 }
@@ -112,12 +114,12 @@ TensorMap ReadLegacy(const std::shared_ptr<MappedFile>& file) {
 // One folder, of any name, with data.pkl and a file in data/ for each storage.
 class Archive {
  public:
-  explicit Archive(const fs::path& path)
-      : zip_(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard),
-        file_size_(fs::file_size(path)) {
+  Archive(const fs::path& path, std::shared_ptr<const MappedFile> file)
+      : zip_(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard), file_(std::move(file)) {
     const char* first = zip_ ? zip_get_name(zip_.get(), 0, ZIP_FL_ENC_RAW) : nullptr;
     if (first == nullptr) FailInvalid("its zip archive is damaged or cut short");
     folder_ = std::string(first).substr(0, std::string_view(first).find('/') + 1);
+    LocateEntries();
   }
 
   bool Has(const std::string& name) const {
@@ -128,29 +130,55 @@ class Archive {
     zip_stat_t entry{};
     // PyTorch doesn't compress, so an entry far larger than the file is not its work.
     if (zip_stat(zip_.get(), (folder_ + name).c_str(), ZIP_FL_ENC_RAW, &entry) != 0 ||
-        entry.size / 16 > file_size_) {
+        entry.size / 16 > file_->bytes().size()) {
       FailInvalid("its zip archive has no usable {}", Quoted(name));
     }
     const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
         zip_fopen_index(zip_.get(), entry.index, 0), zip_fclose);
-    const auto bytes = std::make_shared<std::string>(entry.size, '\0');
-    char extra = 0;
-    // Reading past the end is what checks the CRC, which PyTorch may leave at zero.
-    if (!file || zip_fread(file.get(), bytes->data(), entry.size) != std::ssize(*bytes) ||
-        (entry.crc != 0 && zip_fread(file.get(), &extra, 1) != 0)) {
-      FailInvalid("{} in its zip archive is damaged", Quoted(name));
+    // One that is in the file as it is gets read only for its CRC, which PyTorch may leave at zero.
+    const bool mapped = entry.index < in_file_.size();
+    const auto bytes = std::make_shared<std::string>(
+        mapped ? std::min<size_t>(entry.size, 1 << 20) : entry.size, '\0');
+    bool sound = file != nullptr;
+    for (size_t left = entry.size; sound && left > 0; left -= std::min(left, bytes->size())) {
+      const auto size = static_cast<int64_t>(std::min(left, bytes->size()));
+      sound = zip_fread(file.get(), bytes->data(), size) == size;
     }
-    return {*bytes, bytes};
+    // Reading past the end is what checks it.
+    if (char extra = 0; !sound || (entry.crc != 0 && zip_fread(file.get(), &extra, 1) != 0))
+      FailInvalid("{} in its zip archive is damaged", Quoted(name));
+    return mapped ? Storage{in_file_[entry.index], file_} : Storage{*bytes, nullptr, bytes};
   }
 
  private:
+  // libzip doesn't say where an entry's bytes are. PyTorch writes them in order and uncompressed,
+  // each after a header of 30 bytes, its name and some padding, and before up to 24 bytes more.
+  void LocateEntries() {
+    std::string_view left = file_->bytes();
+    for (zip_stat_t entry{};
+         zip_stat_index(zip_.get(), in_file_.size(), ZIP_FL_ENC_RAW, &entry) == 0;) {
+      left.remove_prefix(std::min(left.substr(0, 28).rfind("PK\3\4"), left.size()));
+      if (left.size() < 30 || entry.comp_method != ZIP_CM_STORE) break;
+      std::array<uint16_t, 2> lengths{};
+      std::memcpy(lengths.data(), left.data() + 26, sizeof lengths);
+      const size_t start = size_t{30} + lengths[0] + lengths[1];
+      if (start > left.size() || entry.size > left.size() - start ||
+          left.substr(30, lengths[0]) != entry.name)
+        break;
+      in_file_.push_back(left.substr(start, entry.size));
+      left.remove_prefix(start + entry.size);
+    }
+    file_->ReleasePages();
+  }
+
   std::unique_ptr<zip_t, void (*)(zip_t*)> zip_;
-  uint64_t file_size_;
+  std::shared_ptr<const MappedFile> file_;
+  std::vector<std::string_view> in_file_;  // The first entries, as far as they could be located.
   std::string folder_;
 };
 
-TensorMap ReadZip(const fs::path& path) {
-  const Archive archive(path);
+TensorMap ReadZip(const fs::path& path, const std::shared_ptr<const MappedFile>& file) {
+  const Archive archive(path, file);
   if (archive.Has("byteorder") && archive.Read("byteorder").bytes != "little") {
     FailInvalid("it was written on a big-endian machine");
   }
@@ -168,7 +196,7 @@ TensorMap ReadZip(const fs::path& path) {
 
 TensorMap ReadPytorchFile(const fs::path& path) {
   const auto file = std::make_shared<MappedFile>(path);
-  return file->bytes().starts_with("PK\3\4") ? ReadZip(path) : ReadLegacy(file);
+  return file->bytes().starts_with("PK\3\4") ? ReadZip(path, file) : ReadLegacy(file);
 }
 
 }  // namespace muster

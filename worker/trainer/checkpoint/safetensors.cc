@@ -21,9 +21,7 @@ const char* StoredTypeOf(const at::Tensor& tensor) {
   return tensor.scalar_type() == at::kFloat ? "F32" : "BF16";
 }
 
-void WriteSafetensors(
-    const TensorMap& tensors, const std::function<void(std::string_view)>& sink,
-    const std::function<at::Tensor(const std::string&, const at::Tensor&)>& change) {
+void WriteSafetensors(const TensorMap& tensors, const std::function<void(std::string_view)>& sink) {
   const std::string_view type = tensors.empty() ? "F32" : StoredTypeOf(tensors.begin()->second);
   std::map<std::string, std::vector<int64_t>> shapes;
   for (const auto& [name, tensor] : tensors) {
@@ -31,12 +29,13 @@ void WriteSafetensors(
     shapes[name] = tensor.sizes().vec();
   }
   sink(SafetensorsHeader(shapes, type));
-  for (const auto& [name, tensor] : tensors) {
-    const at::Tensor written = change ? change(name, tensor) : tensor;
-    for (const at::Tensor& piece : written.view(-1).split(int64_t{1} << 20)) {
-      const at::Tensor on_host = piece.cpu();
-      sink({static_cast<const char*>(on_host.const_data_ptr()), on_host.nbytes()});
-    }
+  for (const auto& [name, tensor] : tensors) WriteElements(tensor, sink);
+}
+
+void WriteElements(const at::Tensor& tensor, const std::function<void(std::string_view)>& sink) {
+  for (const at::Tensor& piece : tensor.view(-1).split(int64_t{1} << 20)) {
+    const at::Tensor on_host = piece.cpu();
+    sink({static_cast<const char*>(on_host.const_data_ptr()), on_host.nbytes()});
   }
 }
 

@@ -15,9 +15,8 @@ TensorMap ReadSafetensors(const fs::path& path);
 const char* StoredTypeOf(const at::Tensor& tensor);
 
 // Takes contiguous tensors on any device, all fp32 or all bfloat16. Equal tensors give equal bytes.
-// `change` gives what to write in a tensor's place, of the same shape and type.
-void WriteSafetensors(
-    const TensorMap& tensors, const std::function<void(std::string_view)>& sink,
-    const std::function<at::Tensor(const std::string&, const at::Tensor&)>& change = nullptr);
+void WriteSafetensors(const TensorMap& tensors, const std::function<void(std::string_view)>& sink);
+// Only the elements, as they follow such a file's header.
+void WriteElements(const at::Tensor& tensor, const std::function<void(std::string_view)>& sink);
 
 }  // namespace muster

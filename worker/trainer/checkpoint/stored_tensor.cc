@@ -4,16 +4,22 @@
 #include <ATen/ops/from_blob.h>
 
 #include <array>
-#include <cstring>
 #include <tuple>
 
 #include "common/error.h"
 #include "common/text.h"
 
 namespace muster {
+namespace {
+
+using SharedFile = std::shared_ptr<const MappedFile>;
+
+void LetGoOfFile(void* file) { delete static_cast<SharedFile*>(file); }
+
+}  // namespace
 
 at::Tensor ViewStoredTensor(const StoredTensor& stored, std::string_view bytes,
-                            const std::shared_ptr<const void>& owner) {
+                            const SharedFile& file) {
   const auto require = [](bool holds) {
     if (!holds) FailInvalid("a tensor's shape doesn't fit its data");
   };
@@ -36,12 +42,28 @@ at::Tensor ViewStoredTensor(const StoredTensor& stored, std::string_view bytes,
 
   // Readers map files copy-on-write, so a write would be harmless.
   void* data = const_cast<char*>(bytes.data());
-  at::Tensor storage = at::from_blob(data, {capacity}, [owner](void*) {}, at::dtype(stored.type));
-  if (reinterpret_cast<uintptr_t>(data) % element != 0) {
-    storage = at::empty({capacity}, at::dtype(stored.type));
-    std::memcpy(storage.data_ptr(), data, capacity * element);
+  const at::Tensor storage = at::for_blob(data, {capacity})
+                                 .context(new SharedFile(file), LetGoOfFile)
+                                 .options(at::dtype(stored.type))
+                                 .make_tensor();
+  return (file ? storage : storage.clone()).as_strided(stored.shape, strides, stored.offset);
+}
+
+void VisitStoredRows(const at::Tensor& stored,
+                     const std::function<void(int64_t first, const at::Tensor& rows)>& visit) {
+  if (stored.numel() == 0) return;
+  const auto* file = stored.storage().data_ptr().cast_context<SharedFile>(LetGoOfFile);
+  const int64_t at_once = 1 + (int64_t{1} << 22) / std::max<int64_t>(stored.stride(0), 1);
+  for (int64_t first = 0; first < stored.size(0); first += at_once) {
+    visit(first, stored.slice(0, first, first + at_once));
+    if (file != nullptr) (*file)->ReleasePages();
   }
-  return storage.as_strided(stored.shape, strides, stored.offset);
+}
+
+void CopyStored(const at::Tensor& stored, const at::Tensor& to) {
+  VisitStoredRows(stored, [&](int64_t first, const at::Tensor& rows) {
+    to.narrow(0, first, rows.size(0)).copy_(rows);
+  });
 }
 
 at::ScalarType ScalarTypeNamed(std::string_view name) {

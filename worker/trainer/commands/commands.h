@@ -15,6 +15,8 @@ void AddRunCommand(CLI::App& app);
 void AddInspectCommand(CLI::App& app);
 void AddGenerateCommand(CLI::App& app);
 void AddScoreCommand(CLI::App& app);
+// For jobctl.
+void AddLengthsCommand(CLI::App& app);
 // The two that muster-worker calls.
 void AddDevicesCommand(CLI::App& app);
 void AddRankCommand(CLI::App& app);

@@ -58,7 +58,9 @@ void Generate(const GenerateOptions& options) {
   const auto prompting = architecture.decoder_only
                              ? std::make_unique<Prompting>(tokenizer, job.spec.data().chat_format())
                              : nullptr;
-  const std::unique_ptr<Model> model = AllocateModel(job.spec, architecture, device);
+  const std::unique_ptr<Model> model =
+      AllocateModel(PlannedJob::Of(job.spec, pretrained.Config()), architecture,
+                    *std::make_shared<Division>(), device);
   LoadWeights(job.spec, pretrained, /*only_fixed=*/false, model->parameters);
   const SearchOptions search =
       SearchOptionsOf(job.spec, prompting ? prompting->end_token() : tokenizer.end_id());

@@ -7,10 +7,12 @@
 #include "common/hub/hub.h"
 #include "common/job/local_inputs.h"
 #include "common/job/records.h"
+#include "common/plan/layout_keys.h"
 #include "common/process.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "worker/trainer/commands/commands.h"
+#include "worker/trainer/commands/planning.h"
 #include "worker/trainer/host/folder_host.h"
 #include "worker/trainer/loop/train.h"
 #include "worker/trainer/parallel/device.h"
@@ -59,7 +61,7 @@ void Run(const RunOptions& options) {
   const std::string model_commit = FetchMissingInputs(file.spec, inputs);
   LocalJob job{file.spec, inputs.model, inputs.data,
                UserShardStore(fs::path(options.output) / ".data")};
-  const v1::Job description = RecordOf(job, model_commit, threads);
+  v1::Job description = RecordOf(job, model_commit, threads);
   OutputFolder folder(options.output);
   folder.RequireSameJob(description);
   if (!fs::exists(folder.ResultPath())) {
@@ -68,6 +70,15 @@ void Run(const RunOptions& options) {
                    Count(launcher.ranks, "rank"));
     }
     job.checkpoint = folder.LatestCheckpoint();
+    if (job.spec.parallel().auto_()) {
+      if (const auto recorded = folder.LayoutUsedBy(launcher.ranks)) {
+        SetLayout(job.spec, *recorded);
+      } else {
+        PickLayout(job, launcher, device);
+      }
+      *description.mutable_spec() = job.spec;
+    }
+    RequireWholeTeams(LayoutOf(job.spec), launcher.ranks, "the launcher started");
     if (launcher.rank == 0)
       folder.Begin(description, job.checkpoint ? job.checkpoint->manifest.loop().step() : 0);
     FolderHost host(folder, launcher, job.spec.checkpoint().keep());

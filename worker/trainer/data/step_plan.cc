@@ -124,25 +124,60 @@ int64_t StepPlan::StepsToReach(int64_t tokens) {
 }
 
 std::vector<MicroBatch> ShareOf(const ExampleStore& store, std::span<const ExampleId> examples,
-                                int rank, int ranks, int64_t token_limit) {
+                                const Seat& seat, int64_t token_limit) {
   std::vector<ExampleId> longest_first(examples.begin(), examples.end());
   std::ranges::sort(longest_first, {},
                     [&](ExampleId id) { return std::pair(-store.Tokens(id), id); });
-  std::vector<int64_t> loads(ranks);
+  std::vector<int64_t> tokens(examples.size());
+  std::ranges::transform(longest_first, tokens.begin(),
+                         [&](ExampleId id) { return store.Tokens(id); });
+  const Shares shares = ShareOut(tokens, seat, token_limit);
   std::vector<MicroBatch> batches;
-  int64_t room = 0;
-  for (const ExampleId id : longest_first) {
-    const auto lightest = std::ranges::min_element(loads);
-    *lightest += store.Tokens(id);
-    if (lightest - loads.begin() != rank) continue;
-    if (store.Tokens(id) > room) {
-      batches.emplace_back();
-      room = token_limit;
-    }
-    batches.back().push_back(id);
-    room -= store.Tokens(id);
+  for (const std::vector<size_t>& places : shares[seat.team()]) {
+    MicroBatch& batch = batches.emplace_back();
+    for (const size_t place : places) batch.push_back(longest_first[place]);
   }
   return batches;
+}
+
+Workload MeasureWorkload(const v1::JobSpec& spec, const Dataset& dataset, StepPlan& plan,
+                         bool count_job_rows) {
+  const ExampleStore& store = dataset.examples;
+  const auto count_rows = [&](std::span<const ExampleId> examples) {
+    std::vector<bool> used;
+    for (size_t i = 0; i < examples.size(); ++i) {
+      for (const auto tokens : {store.Source(examples[i]), store.Target(examples[i])}) {
+        for (const int32_t token : tokens) {
+          if (token >= std::ssize(used)) used.resize(token + 1);
+          used[token] = true;
+        }
+      }
+      if (i % 100'000 == 0) store.ReleasePages();
+    }
+    return std::ranges::count(used, true);
+  };
+  Workload workload{.measured = true};
+  std::vector<ExampleId> seen;
+  const auto add_step = [&](const std::vector<ExampleId>& examples) {
+    std::vector<Workload::Example>& step = workload.steps.emplace_back();
+    for (const ExampleId id : examples)
+      step.push_back({store.Record(id).source_tokens, store.Record(id).target_tokens});
+    if (workload.steps.size() == 1) workload.step_rows = count_rows(examples);
+    seen.insert(seen.end(), examples.begin(), examples.end());
+  };
+  for (int64_t step = 1; step <= std::min<int64_t>(plan.total_steps(), 16) && seen.size() < 10'000;
+       ++step)
+    add_step(plan.ExamplesOf(step));
+  if (!Trains(spec)) {
+    std::vector<ExampleId> tested = TestedExamples(spec, dataset);
+    tested.resize(std::min<size_t>(tested.size(), spec.generation().batch_size()));
+    add_step(tested);
+  }
+  const bool sampled =
+      plan.total_steps() <= std::ssize(workload.steps) && !spec.model().trim_vocabulary();
+  workload.job_rows =
+      !count_job_rows ? workload.step_rows : count_rows(sampled ? seen : dataset.parts.train);
+  return workload;
 }
 
 }  // namespace muster

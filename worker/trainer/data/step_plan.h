@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "common/plan/workload.h"
 #include "worker/trainer/data/dataset.h"
 
 namespace muster {
@@ -46,9 +47,13 @@ class StepPlan {
 
 using MicroBatch = std::vector<ExampleId>;
 
-// One rank's work. Examples are shared out so that the ranks' token counts are close, then packed
-// up to `token_limit`. A rank may get nothing.
+// The work of a seat's team, as ShareOut gives it. That may be nothing.
 std::vector<MicroBatch> ShareOf(const ExampleStore& store, std::span<const ExampleId> examples,
-                                int rank, int ranks, int64_t token_limit);
+                                const Seat& seat, int64_t token_limit);
+
+// From the job's first steps; or, if it doesn't train, its first test examples. Counting `job_rows`
+// reads all the data, and without that it is `step_rows`.
+Workload MeasureWorkload(const v1::JobSpec& spec, const Dataset& dataset, StepPlan& plan,
+                         bool count_job_rows);
 
 }  // namespace muster

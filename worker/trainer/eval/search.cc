@@ -1,5 +1,7 @@
 #include "worker/trainer/eval/search.h"
 
+#include <ATen/ops/zeros.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -37,16 +39,21 @@ int64_t Sample(const at::Tensor& logits_v, const SearchOptions& options, uint64_
   return tokens.defined() ? tokens[place].item<int64_t>() : place;
 }
 
-Choices Choose(const at::Tensor& logits_rv, std::span<const Decoder::Row> rows,
+Choices Choose(const Model& model, const at::Tensor& hidden_rd, std::span<const Decoder::Row> rows,
                const SearchOptions& options, std::span<const uint64_t> keys, uint64_t position) {
   // Twice the beams, so that enough go on even if every beam's best choice is to end.
-  if (options.beams > 1)
-    return LikeliestTokens(logits_rv, std::min(2 * options.beams, logits_rv.size(1)));
-  const at::Tensor tokens = LikeliestTokens(logits_rv, 1).tokens;
-  for (int64_t row = 0; options.temperature > 0 && row < std::ssize(rows); ++row)
-    tokens.data_ptr<int64_t>()[row] =
-        Sample(logits_rv[row], options, HashWords({keys[rows[row].example], position}));
-  return {tokens.new_zeros(tokens.sizes(), at::kFloat), tokens};
+  const int64_t count = options.beams > 1 ? std::min(2 * options.beams, model.vocabulary.size) : 1;
+  Choices choices{at::zeros({std::ssize(rows), count}),
+                  at::zeros({std::ssize(rows), count}, at::kLong)};
+  if (model.HasHead() && options.temperature == 0) {
+    choices = model.vocabulary.head->Likeliest(hidden_rd, count);
+  } else if (model.HasHead()) {
+    const at::Tensor logits_rv = model.vocabulary.head->Logits(hidden_rd);
+    for (int64_t row = 0; !keys.empty() && row < std::ssize(rows); ++row)
+      choices.tokens.data_ptr<int64_t>()[row] =
+          Sample(logits_rv[row], options, HashWords({keys[rows[row].example], position}));
+  }
+  return {model.route->FromHead(choices.log_probabilities), model.route->FromHead(choices.tokens)};
 }
 
 // Extends the running hypotheses, which are the rows from `first_row` on.
@@ -104,13 +111,15 @@ std::vector<Decoder::Row> RowsOf(const std::vector<Inquiry>& inquiries) {
 std::vector<Tokens> Search(const Model& model, std::span<const Tokens> sources,
                            const SearchOptions& options, std::span<const uint64_t> keys,
                            const std::function<void()>& on_token) {
-  Decoder decoder(model, sources);
+  const std::array filler = {Tokens{0}};
+  Decoder decoder(model, sources.empty() ? filler : sources);
   std::vector<Inquiry> inquiries(sources.size());
   for (uint64_t position = 0;; ++position) {
-    const std::vector<Decoder::Row> rows = RowsOf(inquiries);
-    if (rows.empty()) break;
+    std::vector<Decoder::Row> rows = RowsOf(inquiries);
+    if (model.route->Passes(rows.empty() ? 0 : 1) == 0) break;
+    if (rows.empty()) rows.emplace_back();  // A filler, while others go on.
     on_token();
-    const Choices choices = Choose(decoder.Next(rows), rows, options, keys, position);
+    const Choices choices = Choose(model, decoder.Next(rows), rows, options, keys, position);
     int64_t first_row = 0;
     for (Inquiry& inquiry : inquiries) {
       const int64_t own_rows = std::ssize(inquiry.running);

@@ -12,6 +12,7 @@
 #include "common/job/model_card.h"
 #include "common/job/records.h"
 #include "common/job/tensorboard.h"
+#include "common/plan/layout_keys.h"
 
 namespace muster {
 namespace {
@@ -101,6 +102,17 @@ std::optional<SavedCheckpoint> OutputFolder::LatestCheckpoint() const {
     }
   }
   return std::nullopt;
+}
+
+std::optional<Parallelism> OutputFolder::LayoutUsedBy(int ranks) const {
+  const std::vector<fs::path> folders = CheckpointsNewestFirst();
+  const auto newest = std::ranges::find_if(folders, IsComplete);
+  if (newest == folders.end() || !newest->string().ends_with(std::format("-ranks-{}", ranks)))
+    return std::nullopt;
+  Json recorded = ReadJsonObject({"job.json", path_ / "job.json"});
+  recorded.erase("inputs");
+  const Parallelism layout = LayoutOf(ParseJob(recorded.dump(), "job.json").spec);
+  return ranks % layout.team_size() == 0 ? std::optional(layout) : std::nullopt;
 }
 
 BlobStore OutputFolder::CheckpointStore(int64_t step, int ranks) const {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "common/plan/parallelism.h"
 #include "proto/cluster.pb.h"
 #include "worker/trainer/loop/host.h"
 
@@ -19,6 +20,8 @@ class OutputFolder {
   void RequireSameJob(const v1::Job& job) const;
   // The newest checkpoint whose blobs match their hashes.
   std::optional<SavedCheckpoint> LatestCheckpoint() const;
+  // The layout of the job's last run, if this many ranks have saved in it.
+  std::optional<Parallelism> LayoutUsedBy(int ranks) const;
   BlobStore CheckpointStore(int64_t step, int ranks) const;
   // The rank that adds the last part writes the manifest, and prunes to `keep` and the best.
   void AddPart(const v1::CheckpointPart& part, int ranks, int64_t keep) const;

@@ -1,10 +1,11 @@
 #include "worker/trainer/kernels/adafactor.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/tensor.h>
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <numeric>
 #include <span>
 #include <vector>
@@ -14,12 +15,6 @@
 
 namespace muster {
 namespace {
-
-constexpr double kAddedToSquares = 1e-30;
-
-// The newest square's share in a running mean.
-double GainAt(const AdafactorStep& step) { return std::pow(step.step, -0.8); }
-double DecayAt(const AdafactorStep& step) { return 1 - step.learning_rate * step.weight_decay; }
 
 // The sum of (x × factor)². Adds each term to `terms` too, unless that is null.
 MUSTER_VECTORIZE double WeightedSquares(const float* __restrict x, const float* __restrict factor,
@@ -48,113 +43,108 @@ MUSTER_VECTORIZE void ApplyToRow(float* __restrict weight, float* __restrict gra
   }
 }
 
-// A vector is taken as one row, so that only its columns have means.
-class HostUpdate {
+class HostKernels final : public AdafactorKernels {
  public:
-  HostUpdate(const AdafactorTensors& tensors, const AdafactorStep& step)
-      : tensors_(tensors),
-        step_(step),
-        width_(tensors.weight.size(-1)),
-        rows_(tensors.weight.numel() / width_),
-        row_squares_(rows_),
-        row_factors_(rows_, 1),
-        column_factors_(width_, 1) {}
-
-  void Run() {
-    FindFactors();
-    std::vector<double> squares(rows_);
-    ForRows([&](int64_t row, float* gradient) {
-      if (row_squares_[row] == 0) return;
-      squares[row] = WeightedSquares(gradient, column_factors_.data(), nullptr, width_) *
-                     row_factors_[row] * row_factors_[row];
+  void SumSquares(const at::Tensor& gradient_rc, std::span<double> rows,
+                  std::span<double> columns) const override {
+    const int64_t width = gradient_rc.size(1);
+    const std::vector<float> ones(width, 1);
+    std::vector<double> by_block((rows.size() + kBlock - 1) / kBlock * width);
+    ForRows(gradient_rc, [&](int64_t row, float* gradient) {
+      rows[row] = WeightedSquares(gradient, ones.data(), &by_block[row / kBlock * width], width);
     });
-    const double root_mean_square = std::sqrt(Sum(squares) / static_cast<double>(rows_ * width_));
-    const double rate = step_.learning_rate / std::max(1.0, root_mean_square);
-    const auto decay = static_cast<float>(DecayAt(step_));
-    float* weight = Data(tensors_.weight);
-    ForRows([&](int64_t row, float* gradient) {
-      if (row_squares_[row] == 0 && decay == 1) return;
-      ApplyToRow(weight + row * width_, gradient, column_factors_.data(),
-                 static_cast<float>(rate * row_factors_[row]), decay, width_);
+    std::ranges::fill(columns, 0);
+    for (int64_t i = 0; i < std::ssize(by_block); ++i) columns[i % width] += by_block[i];
+  }
+
+  double SquaredUpdate(const at::Tensor& gradient_rc, UpdateFactors factors) const override {
+    std::vector<double> squares(factors.rows.size());
+    ForRows(gradient_rc, [&](int64_t row, float* gradient) {
+      if (const double factor = factors.rows[row]; factor != 0) {
+        squares[row] =
+            factor * factor *
+            WeightedSquares(gradient, factors.columns.data(), nullptr, gradient_rc.size(1));
+      }
+    });
+    return std::accumulate(squares.begin(), squares.end(), 0.0);
+  }
+
+  void Apply(const at::Tensor& weight_rc, const at::Tensor& gradient_rc, UpdateFactors factors,
+             double rate, double decay) const override {
+    const int64_t width = gradient_rc.size(1);
+    float* weight = Data(weight_rc);
+    ForRows(gradient_rc, [&](int64_t row, float* gradient) {
+      if (factors.rows[row] == 0 && decay == 1) return;
+      ApplyToRow(weight + row * width, gradient, factors.columns.data(),
+                 static_cast<float>(rate * factors.rows[row]), static_cast<float>(decay), width);
     });
   }
 
  private:
   static constexpr int64_t kBlock = 256;  // Rows that one thread sums in order.
 
-  static double Sum(const auto& values) {
-    return std::accumulate(values.begin(), values.end(), 0.0);
-  }
-
-  void ForRows(const auto& body) const {
-    float* gradient = Data(tensors_.gradient);
-    at::parallel_for(0, (rows_ + kBlock - 1) / kBlock, 1, [&](int64_t begin, int64_t end) {
+  static void ForRows(const at::Tensor& gradient_rc, const auto& body) {
+    float* gradient = Data(gradient_rc);
+    const int64_t rows = gradient_rc.size(0);
+    const int64_t width = gradient_rc.size(1);
+    at::parallel_for(0, (rows + kBlock - 1) / kBlock, 1, [&](int64_t begin, int64_t end) {
       const FlushDenormals flush;
-      for (int64_t row = begin * kBlock; row < std::min(end * kBlock, rows_); ++row)
-        body(row, gradient + row * width_);
+      for (int64_t row = begin * kBlock; row < std::min(end * kBlock, rows); ++row)
+        body(row, gradient + row * width);
     });
   }
+};
 
-  void FindFactors() {
-    std::vector<double> by_block((rows_ + kBlock - 1) / kBlock * width_);
-    ForRows([&](int64_t row, float* gradient) {
-      row_squares_[row] = WeightedSquares(gradient, column_factors_.data(),
-                                          &by_block[row / kBlock * width_], width_);
-    });
-    for (int64_t i = width_; i < std::ssize(by_block); ++i) by_block[i % width_] += by_block[i];
-    const double gain = GainAt(step_);
-    const double scale = step_.gradient_scale;
-    const auto blend = [&](float& mean, double sum, int64_t count) {
-      const double square = sum * scale * scale / static_cast<double>(count) + kAddedToSquares;
-      return mean = static_cast<float>(mean * (1 - gain) + square * gain);
-    };
-    float* columns = Data(tensors_.columns.defined() ? tensors_.columns : tensors_.rows);
-    for (int64_t i = 0; i < width_; ++i)
-      column_factors_[i] =
-          static_cast<float>(scale / std::sqrt(blend(columns[i], by_block[i], rows_)));
-    if (!tensors_.columns.defined()) return;
-    const std::span<float> rows(Data(tensors_.rows), rows_);
-    for (int64_t i = 0; i < rows_; ++i) blend(rows[i], row_squares_[i], width_);
-    const double mean = Sum(rows) / static_cast<double>(rows_);
-    for (int64_t i = 0; i < rows_; ++i) row_factors_[i] = std::sqrt(mean / rows[i]);
+class PortableKernels final : public AdafactorKernels {
+ public:
+  void SumSquares(const at::Tensor& gradient_rc, std::span<double> rows,
+                  std::span<double> columns) const override {
+    for (const auto& [axis, sums] : {std::pair(1, rows), std::pair(0, columns)}) {
+      const at::Tensor found = gradient_rc.norm(2, axis).cpu().to(at::kDouble).square_();
+      std::copy_n(Data<double>(found), sums.size(), sums.begin());
+    }
   }
 
-  const AdafactorTensors& tensors_;
-  const AdafactorStep& step_;
-  int64_t width_;
-  int64_t rows_;
-  std::vector<double> row_squares_;
-  std::vector<double> row_factors_;
-  std::vector<float> column_factors_;
+  double SquaredUpdate(const at::Tensor& gradient_rc, UpdateFactors factors) const override {
+    const at::Tensor columns = On(gradient_rc, factors.columns);
+    // In pieces, so that little memory is needed beside the state.
+    std::vector<at::Tensor> norms;
+    for (const at::Tensor& piece : gradient_rc.split(1 + (int64_t{1} << 22) / gradient_rc.size(1)))
+      norms.push_back(piece.mul(columns).norm(2, 1));
+    return at::cat(norms)
+        .mul_(On(gradient_rc, factors.rows))
+        .to(at::kDouble)
+        .square_()
+        .sum()
+        .item<double>();
+  }
+
+  void Apply(const at::Tensor& weight_rc, const at::Tensor& gradient_rc, UpdateFactors factors,
+             double rate, double decay) const override {
+    gradient_rc.mul_(On(gradient_rc, factors.columns))
+        .mul_(On(gradient_rc, factors.rows).unsqueeze(1));
+    weight_rc.mul_(decay).sub_(gradient_rc, rate);
+    gradient_rc.zero_();
+  }
+
+ private:
+  template <typename T>
+  static at::Tensor On(const at::Tensor& neighbour, std::span<const T> values) {
+    return Upload(at::tensor(at::ArrayRef<T>(values.data(), values.size())).to(at::kFloat),
+                  neighbour.device());
+  }
 };
 
 }  // namespace
 
-void AdafactorUpdate(const AdafactorTensors& tensors, const AdafactorStep& step) {
-  if (!tensors.weight.is_cpu()) return AdafactorUpdatePortable(tensors, step);
-  HostUpdate(tensors, step).Run();
+const AdafactorKernels& HostAdafactor() {
+  static const HostKernels kKernels;
+  return kKernels;
 }
 
-void AdafactorUpdatePortable(const AdafactorTensors& tensors, const AdafactorStep& step) {
-  // The gradient becomes the update in place, so that no memory is needed beside the state.
-  const at::Tensor& update = tensors.gradient.mul_(step.gradient_scale);
-  const auto blend = [&](const at::Tensor& mean, const at::Tensor& square) {
-    return mean.mul_(1 - GainAt(step)).add_(square.add_(kAddedToSquares), GainAt(step));
-  };
-  if (tensors.columns.defined()) {
-    const auto mean_square = [&](int64_t axis) {
-      return update.norm(2, axis).square_().div_(update.size(axis));
-    };
-    blend(tensors.rows, mean_square(1));
-    blend(tensors.columns, mean_square(0));
-    update.mul_(tensors.columns.rsqrt())
-        .mul_(tensors.rows.div(tensors.rows.mean()).rsqrt_().unsqueeze(1));
-  } else {
-    update.mul_(blend(tensors.rows, update.square()).rsqrt());
-  }
-  const at::Tensor excess = update.norm().div_(std::sqrt(update.numel())).clamp_min_(1);
-  tensors.weight.mul_(DecayAt(step)).addcdiv_(update, excess, -step.learning_rate);
-  update.zero_();
+const AdafactorKernels& PortableAdafactor() {
+  static const PortableKernels kKernels;
+  return kKernels;
 }
 
 }  // namespace muster

@@ -1,32 +1,35 @@
-// Adafactor as Transformers' Trainer sets it up: a given learning rate, no scaling by the size of
-// the weights, and no momentum.
+// Adafactor's passes over a gradient, which is a contiguous fp32 matrix of r rows and c columns.
+// Everything else is in host memory.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 
-#include <cstdint>
+#include <span>
 
 namespace muster {
 
-struct AdafactorStep {
-  int64_t step = 1;  // From 1.
-  double learning_rate = 0;
-  double weight_decay = 0;
-  double gradient_scale = 1;  // The clipping factor.
+// An element's update is its gradient times its row's factor and its column's. A row whose factor
+// is 0 has no gradient.
+struct UpdateFactors {
+  std::span<const double> rows;
+  std::span<const float> columns;
 };
 
-// Running means of the squared gradient: for a matrix by row and by column, and for a vector by
-// element, in `rows`.
-struct AdafactorTensors {
-  at::Tensor weight;
-  at::Tensor gradient;
-  at::Tensor rows;
-  at::Tensor columns;
+class AdafactorKernels {
+ public:
+  virtual ~AdafactorKernels() = default;
+  // Sets each row's sum of squares, and each column's.
+  virtual void SumSquares(const at::Tensor& gradient_rc, std::span<double> rows,
+                          std::span<double> columns) const = 0;
+  virtual double SquaredUpdate(const at::Tensor& gradient_rc, UpdateFactors factors) const = 0;
+  // weight = weight × decay - update × rate. Also zeroes the gradient.
+  virtual void Apply(const at::Tensor& weight_rc, const at::Tensor& gradient_rc,
+                     UpdateFactors factors, double rate, double decay) const = 0;
 };
 
-// Also zeroes the gradient. Every CPU gives the same bits, with any number of threads.
-void AdafactorUpdate(const AdafactorTensors& tensors, const AdafactorStep& step);
+// Every CPU gives the same bits, with any number of threads.
+const AdafactorKernels& HostAdafactor();
 // The same from tensor operations alone, for any device.
-void AdafactorUpdatePortable(const AdafactorTensors& tensors, const AdafactorStep& step);
+const AdafactorKernels& PortableAdafactor();
 
 }  // namespace muster

@@ -40,6 +40,8 @@ struct DropoutArgs {
   uint64_t site = 0;
   uint32_t threshold = 0;  // With 0 everything is kept, and the pointers may be null.
   float scale = 1;
+  int64_t first = 0;  // The first head or column, if the tensor is a part of a wider one,
+  int64_t whole = 0;  // and then the columns of that.
 
   constexpr Mask At(int64_t sequence, int64_t index) const {
     if (threshold == 0) return {};
@@ -48,7 +50,8 @@ struct DropoutArgs {
   }
   constexpr Mask OfRow(int64_t row, int64_t width) const {
     if (threshold == 0) return {};
-    return At(sequence_t[row], (row - offsets[sequence_t[row]]) * width);
+    return At(sequence_t[row],
+              (row - offsets[sequence_t[row]]) * (whole > 0 ? whole : width) + first);
   }
 };
 
@@ -113,6 +116,10 @@ struct AttentionArgs {
   // Where, in a row of a bias, a query's run of keys starts.
   constexpr int64_t BiasOf(int64_t row, int64_t query) const {
     return row * bias_width() + most_keys - 1 - query;
+  }
+  constexpr Mask MaskOf(const AttentionPair& pair, int64_t query) const {
+    return dropout.At(pair.sequence,
+                      ((dropout.first + pair.head) * pair.queries + query) * pair.keys);
   }
   constexpr AttentionPair Pair(int64_t index) const {
     const int64_t i = index / heads;

@@ -27,7 +27,9 @@ DropoutArgs Dropout::Args() const {
           stage,
           site,
           static_cast<uint32_t>(rate * 0x1p32),
-          static_cast<float>(1 / (1 - rate))};
+          static_cast<float>(1 / (1 - rate)),
+          first,
+          whole};
 }
 
 }  // namespace muster

@@ -18,6 +18,8 @@ struct Dropout {
   const Packing* rows = nullptr;
   uint64_t stage = 0;  // With `site`, unique in the model.
   uint64_t site = 0;
+  int64_t first = 0;  // These two are as in DropoutArgs.
+  int64_t whole = 0;
 
   // May return x itself.
   at::Tensor Of(const at::Tensor& x) const;

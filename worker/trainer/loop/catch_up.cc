@@ -6,59 +6,117 @@
 
 #include "common/error.h"
 #include "worker/trainer/kernels/reductions.h"
-#include "worker/trainer/parallel/data_parallel.h"
+#include "worker/trainer/parallel/whole_state.h"
 
 namespace muster {
 namespace {
 
+// A rank's row. A step comes first, then its validation, then its findings, so rows compare as
+// states do.
+enum Standing : uint8_t { kStep, kValidated, kPredictions, kTrace, kFirstWeights, kPrepared };
+
 // Each rank computes a swapped vocabulary's first rows itself, and processors round differently.
-double FirstWeightsOf(const Replica& replica) {
-  if (!replica.swap || !replica.has_state || replica.loop.step() > 0) return 0;
-  return static_cast<double>(Fingerprint(replica.model->parameters.weights()) >> 11);
+bool HasOwnFirstRows(const Replica& replica) { return replica.swap && replica.loop.step() == 0; }
+
+std::vector<double> StandingOf(const Replica& replica) {
+  const bool compared =
+      replica.has_state && HasOwnFirstRows(replica) && !replica.seat().InLockstep();
+  return {
+      replica.has_state ? static_cast<double>(replica.loop.step()) : -1,
+      replica.loop.has_unvalidated() ? 0.0 : 1.0,
+      static_cast<double>(replica.findings.predictions.batches_size()),
+      static_cast<double>(replica.findings.trace.size()),
+      compared ? static_cast<double>(Fingerprint(replica.model->parameters.weights()) >> 11) : 0,
+      replica.has_state && replica.prepared ? 1.0 : 0.0};
+}
+
+// For each rank, one that holds its part at `step`, or can finish that step alone: itself, if its
+// own will do. Empty if a part is lost.
+std::vector<int> FindSuppliers(const RankTable& table, const Seat& seat, double step) {
+  const auto holds = [&](int rank) {
+    return table[rank][kStep] == step || table[rank][kStep] + table[rank][kPrepared] == step;
+  };
+  const int parts = seat.InLockstep() ? seat.ranks : seat.layout.team_size();
+  std::vector<int> suppliers;
+  for (int rank = 0; rank < seat.ranks; ++rank) {
+    int first = rank % parts;
+    while (first < seat.ranks && !holds(first)) first += parts;
+    if (first >= seat.ranks) return {};
+    const bool alike = step > 0 || table[rank][kFirstWeights] == table[first][kFirstWeights];
+    suppliers.push_back(holds(rank) && alike ? rank : first);
+  }
+  return suppliers;
+}
+
+void TakeLoop(Replica& replica, Group& group, int from, bool lacks_buffers) {
+  const auto from_there = [&](auto message) {
+    Check(message.ParseFromString(
+        group.AllGatherBytes(group.rank() == from ? message.SerializeAsString() : "")[from]));
+    return message;
+  };
+  const v1::LoopState loop = from_there(replica.loop);
+  Findings findings{from_there(replica.findings.predictions),
+                    group.AllGatherBytes(group.rank() == from ? replica.findings.trace : "")[from]};
+  // A rank that lacks no buffers is whole again before any more can fail.
+  if (lacks_buffers) {
+    replica.has_state = false;
+  } else if (replica.loop.step() < loop.step()) {
+    replica.ApplyUpdate();
+    spdlog::info("finished step {}, as rank {} had", loop.step(), from);
+  }
+  replica.AdoptLoop(loop);
+  replica.findings = std::move(findings);
+  if (!lacks_buffers) replica.KeepWeightsIfBest();
+}
+
+void TakeBuffers(Replica& replica, const std::vector<int>& suppliers, const Pulse& pulse) {
+  const Seat& seat = replica.seat();
+  for (int team = 0; team < seat.teams(); ++team) {
+    const int rank = seat.RankAt(team, seat.segment(), seat.lane());
+    if (suppliers[rank] == rank) continue;
+    std::vector<at::Tensor> buffers;
+    for (const StateBuffer& buffer : replica.State()) buffers.push_back(buffer.flat);
+    SupplyState(replica.division->mesh().peers(), buffers,
+                suppliers[rank] / seat.layout.team_size(), !replica.has_state, pulse);
+    break;
+  }
+  if (replica.has_state) return;
+  replica.AdoptBuffers();
+  replica.has_state = true;
+  spdlog::info("took the state of step {} from rank {}", replica.loop.step(), suppliers[seat.rank]);
+}
+
+void MatchEmbeddingCopies(const Replica& replica, const Pulse& pulse) {
+  Group& holders = replica.division->mesh().embedding();
+  const Parameters& parameters = replica.model->parameters;
+  for (const ParameterInfo& info : parameters.infos()) {
+    if (info.group == ParameterGroup::kEmbedding && holders.size() > 1)
+      SupplyState(holders, std::array{info.Place().In(parameters.weights())}, 0, holders.rank() > 0,
+                  pulse);
+  }
 }
 
 }  // namespace
 
 bool CatchUp(Replica& replica, Group& group, const Pulse& pulse) {
-  // A step comes first, then its validation, then its findings, so rows compare as states do.
-  const RankTable table = group.AllGather(
-      {replica.has_state ? static_cast<double>(replica.loop.step()) : -1,
-       replica.loop.has_unvalidated() ? 0.0 : 1.0,
-       static_cast<double>(replica.findings.predictions.batches_size()),
-       static_cast<double>(replica.findings.trace.size()), FirstWeightsOf(replica)});
-  const auto latest = std::ranges::max_element(table);
-  const double step = latest->front();
-  if (step < 0) return false;
-  if (std::ranges::min(table) == *latest) return true;
-
-  const auto supplier = static_cast<int>(latest - table.begin());
-  const auto from_supplier = [&](auto message) {
-    Check(message.ParseFromString(group.AllGatherBytes(
-        group.rank() == supplier ? message.SerializeAsString() : "")[supplier]));
-    return message;
+  const RankTable table = group.AllGather(StandingOf(replica));
+  const auto progress = [](const std::vector<double>& row) {
+    return std::vector(row.begin(), row.begin() + kFirstWeights);
   };
-  const v1::LoopState loop = from_supplier(replica.loop);
-  Findings findings{
-      from_supplier(replica.findings.predictions),
-      group.AllGatherBytes(group.rank() == supplier ? replica.findings.trace : "")[supplier]};
-  const auto lacks = [&](const std::vector<double>& row) {
-    return row.front() < step || row.back() != latest->back();
-  };
-  const bool lacks_buffers = lacks(table[group.rank()]);
-  if (lacks_buffers) replica.has_state = false;
-  // A rank that lacks only a validation or findings is whole again before any more can fail.
-  replica.AdoptLoop(loop);
-  replica.findings = std::move(findings);
-  if (!lacks_buffers) replica.KeepWeightsIfBest();
-  if (std::ranges::none_of(table, lacks)) return true;
+  const auto latest = std::ranges::max_element(table, {}, progress);
+  const double step = (*latest)[kStep];
+  const std::vector<int> suppliers = FindSuppliers(table, replica.seat(), step);
+  if (step < 0 || suppliers.empty()) return false;
 
-  std::vector<at::Tensor> buffers;
-  for (const StateBuffer& buffer : replica.State()) buffers.push_back(buffer.flat);
-  SupplyState(group, buffers, supplier, lacks_buffers, pulse);
-  if (!lacks_buffers) return true;
-  replica.AdoptBuffers();
-  replica.has_state = true;
-  spdlog::info("took the state of step {} from rank {}", replica.loop.step(), supplier);
+  const bool lacks_buffers = suppliers[group.rank()] != group.rank();
+  if (progress(std::ranges::min(table, {}, progress)) != progress(*latest)) {
+    TakeLoop(replica, group, static_cast<int>(latest - table.begin()), lacks_buffers);
+  } else if (lacks_buffers) {
+    replica.has_state = false;
+  }
+  if (std::exchange(replica.prepared, std::nullopt)) replica.model->parameters.ReplaceGradients();
+  TakeBuffers(replica, suppliers, pulse);
+  if (HasOwnFirstRows(replica)) MatchEmbeddingCopies(replica, pulse);
   return true;
 }
 

@@ -4,7 +4,7 @@
 
 namespace muster {
 
-// Brings every rank to the latest state that any holds. Returns false if none holds one.
+// Brings every rank to the latest state that any holds. Returns false if a part of that is lost.
 bool CatchUp(Replica& replica, Group& group, const Pulse& pulse);
 
 }  // namespace muster

@@ -1,13 +1,13 @@
 #include "worker/trainer/loop/model_setup.h"
 
-#include <sys/sysinfo.h>
+#include <ATen/Parallel.h>
 
 #include <set>
 
 #include "common/error.h"
 #include "common/job/sources.h"
+#include "common/plan/planner.h"
 #include "common/text.h"
-#include "common/units.h"
 #include "worker/trainer/kernels/hash.h"
 #include "worker/trainer/parallel/device.h"
 #include "worker/trainer/pretrained/export.h"
@@ -17,10 +17,8 @@ namespace {
 
 std::unique_ptr<Model> BuildWithLora(const Architecture& architecture, const Operations& dense,
                                      const LoraOptions& options) {
-  std::set<std::string> known;
-  const auto with_all = architecture.build(LoraOperations(dense, {.rank = 1}));
-  for (const ParameterInfo& info : with_all->parameters.infos())
-    known.insert(ModuleOf(info.name.substr(0, info.name.rfind('.'))));
+  const std::set<std::string> known =
+      AdaptedModules(architecture.build(LoraOperations(dense, {.rank = 1}))->parameters);
   for (const std::string& name : options.modules) {
     if (known.contains(name)) continue;
     FailInvalid("model.lora.modules has {}, and this model doesn't; it has {}", Quoted(name),
@@ -32,21 +30,6 @@ std::unique_ptr<Model> BuildWithLora(const Architecture& architecture, const Ope
 Rounding RoundingOf(const v1::JobSpec::Train& train) {
   if (train.precision() != "bf16" || train.rounding() == "nearest") return Rounding::kNearest;
   return train.rounding() == "stochastic" ? Rounding::kStochastic : Rounding::kCompensated;
-}
-
-// Linux would grant the memory, and kill the process later with no word of why.
-void RequireMemory(const v1::JobSpec& spec, const Parameters& parameters, at::ScalarType type) {
-  int copies = 1;
-  if (Trains(spec)) copies = spec.train().optimizer() == "adafactor" ? 2 : 4;
-  if (Trains(spec) && RoundingOf(spec.train()) == Rounding::kCompensated) ++copies;
-  const uint64_t needed =
-      (parameters.size() * copies + parameters.fixed_size()) * at::elementSize(type);
-  struct sysinfo machine{};
-  if (sysinfo(&machine) != 0 || needed <= machine.totalram + machine.totalswap) return;
-  FailInvalid(
-      "this model takes at least {}, and this machine has {}; choose a smaller model, model.lora "
-      "or train.precision: bf16",
-      FormatBytes(needed), FormatBytes(machine.totalram));
 }
 
 }  // namespace
@@ -61,14 +44,37 @@ Precision PrecisionOf(const v1::JobSpec& spec, at::Device device) {
   return Precision::kBf16;
 }
 
-std::unique_ptr<Model> AllocateModel(const v1::JobSpec& spec, const Architecture& architecture,
-                                     at::Device device) {
-  const DenseOperations dense(PrecisionOf(spec, device));
+PlannedJob DescribeForPlan(const v1::JobSpec& spec, const Pretrained& pretrained,
+                           const Workload& workload) {
+  PlannedJob job{spec, ModelShape::FromConfig(pretrained.Config()), workload};
+  job.shape.tied_head = pretrained.architecture().tied_head;
+  return job;
+}
+
+Hardware OwnHardware(at::Device device, int ranks) {
+  return {
+      .ranks = ranks,
+      .gpu = !device.is_cpu(),
+      .memory = static_cast<double>(DeviceMemoryBytes(device)),
+      .speed = device.is_cpu() ? kAssumedThreadSpeed * at::get_num_threads() : kAssumedGpuSpeed};
+}
+
+std::unique_ptr<Model> AllocateModel(const PlannedJob& job, const Architecture& architecture,
+                                     Division& division, at::Device device) {
+  const v1::JobSpec& spec = job.spec;
+  // Linux would grant the memory, and kill the process later with no word of why.
+  const std::string why = WhyItCannotFit(job, OwnHardware(device, division.seat().ranks));
+  if (!why.empty()) FailInvalid("{}", why);
+  if (division.seat().vocabulary_parts() > architecture.vocabulary)
+    FailInvalid(
+        "the vocabulary has fewer tokens than there are ranks to shard it; use fewer ranks");
+  const auto operations = division.MakeOperations(PrecisionOf(spec, device));
   const std::optional<LoraOptions> lora = LoraOptionsOf(spec);
-  auto model = lora ? BuildWithLora(architecture, dense, *lora) : architecture.build(dense);
-  const at::ScalarType type = spec.train().precision() == "bf16" ? at::kBFloat16 : at::kFloat;
-  if (device.is_cpu()) RequireMemory(spec, model->parameters, type);
-  model->parameters.Allocate(device, /*with_gradients=*/Trains(spec), type);
+  auto model =
+      lora ? BuildWithLora(architecture, *operations, *lora) : architecture.build(*operations);
+  division.Divide(*model, CutPipeline(job.shape, job.workload, division.seat().layout.segments));
+  model->parameters.Allocate(device, /*with_gradients=*/Trains(spec),
+                             spec.train().precision() == "bf16" ? at::kBFloat16 : at::kFloat);
   return model;
 }
 
@@ -87,11 +93,13 @@ void LoadWeights(const v1::JobSpec& spec, const Pretrained& pretrained, bool onl
 std::unique_ptr<Optimizer> MakeOptimizer(const v1::JobSpec& spec, const Parameters& parameters) {
   const v1::JobSpec::Train& train = spec.train();
   if (train.optimizer() == "adafactor") return MakeAdafactor(parameters);
-  return MakeAdamW(parameters, {.beta1 = train.beta1(),
-                                .beta2 = train.beta2(),
-                                .epsilon = train.epsilon(),
-                                .rounding = RoundingOf(train),
-                                .rounding_key = RandomKey(train.seed(), RandomUse::kRounding)});
+  return MakeAdamW(parameters,
+                   {.beta1 = train.beta1(),
+                    .beta2 = train.beta2(),
+                    .epsilon = train.epsilon(),
+                    .rounding = RoundingOf(train),
+                    .rounding_key = RandomKey(train.seed(), RandomUse::kRounding)},
+                   spec.parallel().host_optimizer());
 }
 
 }  // namespace muster

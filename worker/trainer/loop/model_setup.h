@@ -3,8 +3,10 @@
 
 #include <memory>
 
+#include "common/plan/estimate.h"
 #include "proto/job.pb.h"
 #include "worker/trainer/optim/optimizer.h"
+#include "worker/trainer/parallel/division.h"
 #include "worker/trainer/pretrained/pretrained.h"
 
 namespace muster {
@@ -12,9 +14,15 @@ namespace muster {
 // Of matrix products.
 Precision PrecisionOf(const v1::JobSpec& spec, at::Device device);
 
-// All its weights are zero.
-std::unique_ptr<Model> AllocateModel(const v1::JobSpec& spec, const Architecture& architecture,
-                                     at::Device device);
+// Of the model as it now is, whatever was done to its vocabulary.
+PlannedJob DescribeForPlan(const v1::JobSpec& spec, const Pretrained& pretrained,
+                           const Workload& workload);
+// Of a rank that knows only its own device.
+Hardware OwnHardware(at::Device device, int ranks);
+
+// What the division's seat holds, with all its weights zero. Refuses what can't fit.
+std::unique_ptr<Model> AllocateModel(const PlannedJob& job, const Architecture& architecture,
+                                     Division& division, at::Device device);
 // Gives the fixed weights their values, and the others too if training starts here.
 void LoadWeights(const v1::JobSpec& spec, const Pretrained& pretrained, bool only_fixed,
                  const Parameters& parameters);

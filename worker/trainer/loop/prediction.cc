@@ -116,18 +116,24 @@ v1::Predictions::Batch Predictor::Predict(const std::vector<int>& places,
 
 SaveVote Predictor::RunRound(Group& group, SaveVote vote, const Pulse& pulse) {
   const int done = replica_.findings.predictions.batches_size();
-  const int count = std::min(group.size(), static_cast<int>(batches_.size()) - done);
-  const std::string own =
-      group.rank() < count ? Predict(batches_[done + group.rank()], pulse).SerializeAsString() : "";
+  const Seat& seat = replica_.seat();
+  const int count = std::min(seat.teams(), static_cast<int>(batches_.size()) - done);
+  std::string own;
+  if (seat.team() < count) {
+    own = Predict(batches_[done + seat.team()], pulse).SerializeAsString();
+  } else if (seat.InLockstep()) {
+    Predict({}, pulse);
+  }
+  if (!seat.Leads()) own.clear();
   const RankTable votes = group.AllGather({vote.due ? 1.0 : 0.0, vote.busy ? 1.0 : 0.0});
   const std::vector<std::string> gathered = group.AllGatherBytes(own);
   auto& batches = *replica_.findings.predictions.mutable_batches();
   double slowest = 0;
-  for (int rank = 0; rank < count; ++rank) {
-    Check(batches.Add()->ParseFromString(gathered[rank]));
+  for (int team = 0; team < count; ++team) {
+    Check(batches.Add()->ParseFromString(gathered[seat.LeadOf(team)]));
     slowest = std::max(slowest, batches.rbegin()->seconds());
   }
-  for (int rank = 0; rank < count; ++rank) batches[done + rank].set_wall_seconds(slowest / count);
+  for (int team = 0; team < count; ++team) batches[done + team].set_wall_seconds(slowest / count);
   return {Total(votes, 0) > 0, Total(votes, 1) > 0};
 }
 

@@ -10,6 +10,7 @@
 
 #include "common/error.h"
 #include "common/job/model_files.h"
+#include "common/plan/layout_keys.h"
 #include "common/text.h"
 #include "worker/trainer/adapt/swap.h"
 #include "worker/trainer/kernels/hash.h"
@@ -69,6 +70,28 @@ std::vector<int64_t> TrimIfAsked(const LocalJob& job, const Dataset& dataset,
   return kept;
 }
 
+void LogSizes(const Replica& replica) {
+  const Parameters& parameters = replica.model->parameters;
+  double all = 0;
+  double trained = 0;
+  parameters.ForEach([&](const ParameterInfo& info, const at::Tensor&) {
+    all += static_cast<double>(info.size()) / 1e6;
+    if (!parameters.IsFixed(info)) trained += static_cast<double>(info.size()) / 1e6;
+  });
+  const Dataset& dataset = replica.dataset;
+  spdlog::info("{:.1f}M parameters on {}; {} training, {} validation and {} test examples; {}", all,
+               replica.device.str(), Trains(replica.spec) ? dataset.parts.train.size() : 0,
+               dataset.parts.validation.size(), TestedExamples(replica.spec, dataset).size(),
+               Count(replica.plan.total_steps(), "step"));
+  if (trained < all) spdlog::info("{:.2f}M of them train", trained);
+  if (replica.seat().HoldsAll()) return;
+  const Extent stages = replica.division->Stages();
+  spdlog::info("with parallel: {}, this rank holds {:.1f}M of them, and runs stages {} to {} of {}",
+               DescribeLayout(replica.seat().layout),
+               static_cast<double>(parameters.size() + parameters.fixed_size()) / 1e6,
+               stages.begin + 1, stages.end, replica.model->stages.size());
+}
+
 }  // namespace
 
 Replica::Replica(const LocalJob& job, at::Device device)
@@ -84,23 +107,37 @@ Replica::Replica(const LocalJob& job, at::Device device)
       warnings(CheckFitness(spec, dataset, pretrained.architecture(), tokenizer)),
       plan(dataset, spec),
       kept_ids(TrimIfAsked(job, dataset, tokenizer, pretrained)),
-      model(AllocateModel(spec, pretrained.architecture(), device)),
       has_state(job.from_storage) {
-  const Parameters& parameters = model->parameters;
-  spdlog::info("{:.1f}M parameters on {}; {} training, {} validation and {} test examples; {}",
-               static_cast<double>(parameters.size() + parameters.fixed_size()) / 1e6, device.str(),
-               Trains(spec) ? dataset.parts.train.size() : 0, dataset.parts.validation.size(),
-               TestedExamples(spec, dataset).size(), Count(plan.total_steps(), "step"));
-  if (parameters.fixed_size() > 0)
-    spdlog::info("{:.2f}M of them train", static_cast<double>(parameters.size()) / 1e6);
+  if (pretrained.architecture().decoder_only) {
+    prompting.emplace(tokenizer, spec.data().chat_format());
+  } else if (!tokenizer.Sentinels().empty()) {
+    corruption.emplace(tokenizer);
+  }
   for (const auto& [reason, count] : dataset.dropped)
     spdlog::info("left out {}: {}", Count(count, "example"), reason);
-  if (!model->decoder_start) prompting.emplace(tokenizer, spec.data().chat_format());
-  if (model->decoder_start && !tokenizer.Sentinels().empty()) corruption.emplace(tokenizer);
+  if (!LayoutOf(spec).Splits()) TakeSeat(job, {LayoutOf(spec)});
+}
+
+void Replica::TakeSeat(const LocalJob& job, const Seat& seat) {
+  const bool first = model == nullptr;
+  if (!first) has_state = false;
+  prepared.reset();
+  best_weights.reset();
+  optimizer.reset();
+  model.reset();
+  division = std::make_shared<Division>(seat);
+  const PlannedJob planned = DescribeForPlan(
+      spec, pretrained, MeasureWorkload(spec, dataset, plan, /*count_job_rows=*/false));
+  model = AllocateModel(planned, pretrained.architecture(), *division, device);
+  LogSizes(*this);
+  const Parameters& parameters = model->parameters;
   if (Trains(spec)) optimizer = MakeOptimizer(spec, parameters);
-  LoadWeights(spec, pretrained, /*only_fixed=*/!StartsFromModel(job), parameters);
-  pretrained.ReleaseWeights();
-  if (!job.checkpoint) return;
+  LoadWeights(spec, pretrained, /*only_fixed=*/Trains(spec) && !(first && StartsFromModel(job)),
+              parameters);
+  // Another seat would need its own part of the weights that aren't state.
+  if (seat.layout.team_size() == 1 || (Trains(spec) && parameters.fixed_infos().empty()))
+    pretrained.ReleaseWeights();
+  if (!first || !job.checkpoint) return;
   AdoptLoop(job.checkpoint->manifest.loop());
   findings = LoadCheckpoint(job.checkpoint->manifest, job.checkpoint->store, State());
   AdoptBuffers();
@@ -174,6 +211,17 @@ bool Replica::StepsAreDone() const {
   return loop.step() == plan.total_steps() ||
          (spec.validation().has_patience() &&
           loop.validations_since_best() >= spec.validation().patience());
+}
+
+void Replica::ApplyUpdate() {
+  optimizer->Step(std::exchange(prepared, std::nullopt).value());
+  division->NoteUpdate();
+}
+
+void Replica::Abandon() {
+  if (!model) return;
+  division->Abandon();
+  if (!prepared) model->parameters.ReplaceGradients();
 }
 
 std::vector<StateBuffer> Replica::State() const {

@@ -16,10 +16,16 @@ namespace muster {
 
 // Everything that a rank holds between steps.
 struct Replica {
-  // Reads the data and the model, and loads the state if the job starts from storage.
+  // Reads the data. Unless the job divides its model, it also takes a seat.
   Replica(const LocalJob& job, at::Device device);
   Replica(const Replica&) = delete;
   Replica& operator=(const Replica&) = delete;
+
+  const Seat& seat() const { return division->seat(); }
+  bool IsSeatedFor(const Seat& other) const { return model && seat().HoldsTheSameAs(other); }
+  // Builds the seat's part of the model. The first time, it loads the state if the job starts from
+  // storage; after that the state is to come from peers.
+  void TakeSeat(const LocalJob& job, const Seat& seat);
 
   // The model's id for each of the tokenizer's, and back. They differ if the vocabulary is trimmed.
   std::vector<int32_t> ModelIds(std::span<const int32_t> tokens) const;
@@ -28,12 +34,17 @@ struct Replica {
   Batch Pack(const MicroBatch& examples, int64_t step) const;
   // The UTF-8 bytes that the example's loss is on. Not a number if it hides spans.
   double TargetBytes(ExampleId id) const;
-  ModelExporter Exporter() const { return {spec, pretrained, model->parameters}; }
+  ModelExporter Exporter() const { return {spec, pretrained, model->parameters, *division}; }
   // Throws kInvalid if a weight is infinite or not a number.
   void RequireFiniteWeights() const;
   // Whether the step that gave `row` passed a multiple of an interval that is not a time.
   bool Passed(const Interval& interval, const v1::StepMetrics& row) const;
   bool StepsAreDone() const;
+
+  // Applies `prepared`.
+  void ApplyUpdate();
+  // After a failure. A prepared update is kept, with its gradients.
+  void Abandon();
 
   // The buffers that make up the state at `loop`. None if the job doesn't train.
   std::vector<StateBuffer> State() const;
@@ -58,10 +69,12 @@ struct Replica {
   std::optional<SpanCorruption> corruption;  // If the model can learn from hidden spans.
   std::vector<std::string> warnings;
   StepPlan plan;
-  std::vector<int64_t> kept_ids;  // Empty unless the vocabulary is trimmed.
+  std::vector<int64_t> kept_ids;       // Empty unless the vocabulary is trimmed.
+  std::shared_ptr<Division> division;  // These two are null until it has a seat.
   std::unique_ptr<Model> model;
   std::unique_ptr<Optimizer> optimizer;  // Null if the job doesn't train.
-  at::Tensor best_weights;  // In host memory; those of loop.best_step, if that isn't 0.
+  std::optional<Update> prepared;  // The next step's, once it needs nothing more of other ranks.
+  at::Tensor best_weights;         // In host memory; those of loop.best_step, if that isn't 0.
   v1::LoopState loop;
   Findings findings;
   bool has_state = false;  // The buffers, `loop` and `findings` are whole and of one moment.

@@ -2,6 +2,7 @@
 
 #include "common/job/records.h"
 #include "worker/trainer/loop/profile.h"
+#include "worker/trainer/parallel/whole_state.h"
 
 namespace muster {
 namespace {
@@ -15,10 +16,19 @@ int64_t StateBytes(const Replica& replica) {
   return bytes;
 }
 
+// Only rank 0 sees a divided model whole. The others vouch for it if their team's copy is the same.
+std::string AgreeOnHash(const Replica& replica, Group& group, const std::string& hash) {
+  const std::string own = std::to_string(FingerprintOfCopy(
+      *replica.division, replica.model->parameters, replica.WeightsOf(replica.KeptStep())));
+  const bool same = group.AllGatherBytes(own)[0] == own;
+  const std::string first = group.AllGatherBytes(hash)[0];
+  return same ? first : own;
+}
+
 }  // namespace
 
 v1::Result MakeResult(const Replica& replica, const Predictor& predictor,
-                      const Validation& validation, const Group& group, const BlobStore& store) {
+                      const Validation& validation, Group& group, const BlobStore& store) {
   const v1::LoopState& loop = replica.loop;
   v1::Result result;
   result.set_step(replica.KeptStep());
@@ -45,21 +55,28 @@ v1::Result MakeResult(const Replica& replica, const Predictor& predictor,
   }
 
   const ModelExporter exporter = replica.Exporter();
-  if (group.rank() != 0 || !Trains(replica.spec)) {
-    result.set_weights_sha256(exporter.HashWeights(replica.WeightsOf(result.step())));
-    return result;
-  }
+  const bool writes = group.rank() == 0 && Trains(replica.spec);
+  const bool divided = !replica.seat().HoldsAll();
   const auto export_step = [&](int64_t step) {
-    v1::ExportedModel model = exporter.Export(replica.WeightsOf(step), store);
+    v1::ExportedModel model;
+    if (writes) {
+      model = exporter.Export(replica.WeightsOf(step), store);
+    } else {
+      model.set_weights_sha256(exporter.HashWeights(replica.WeightsOf(step)));
+    }
     model.set_step(step);
     return model;
   };
   const v1::ExportedModel kept = export_step(result.step());
-  result.set_weights_sha256(kept.weights_sha256());
+  result.set_weights_sha256(divided ? AgreeOnHash(replica, group, kept.weights_sha256())
+                                    : kept.weights_sha256());
   *result.mutable_files() = kept.files();
-  if (result.best_step() != result.last_step())
-    *result.mutable_other() =
-        export_step(result.step() == result.last_step() ? result.best_step() : result.last_step());
+  if (result.best_step() == result.last_step() || !(writes || divided)) return result;
+  const v1::ExportedModel other =
+      export_step(result.step() == result.last_step() ? result.best_step() : result.last_step());
+  if (writes) *result.mutable_other() = other;
+  // With no cluster a rank now ends, and rank 0 must have had all that it sent.
+  if (divided) group.AllGather({0});
   return result;
 }
 

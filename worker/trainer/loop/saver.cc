@@ -1,16 +1,16 @@
 #include "worker/trainer/loop/saver.h"
 
 #include "common/text.h"
-#include "worker/trainer/kernels/reductions.h"
 #include "worker/trainer/parallel/device.h"
+#include "worker/trainer/parallel/whole_state.h"
 
 namespace muster {
 
 Saver::Saver(const Replica& replica, Host& host)
     : replica_(replica),
       host_(host),
-      interval_(ParseInterval(replica.spec.checkpoint().every()).value_or(Interval{.amount = 300})),
-      snapshot_(replica.Exporter().Describe()) {}
+      interval_(
+          ParseInterval(replica.spec.checkpoint().every()).value_or(Interval{.amount = 300})) {}
 
 SaveVote Saver::Vote() const {
   return {.due = Clock::now() - last_save_ >=
@@ -31,19 +31,25 @@ void Saver::Save(const v1::Placement& placement, std::optional<double> validatio
   }
   replica_.RequireFiniteWeights();
   const Parameters& parameters = replica_.model->parameters;
+  const Division& division = *replica_.division;
   v1::JournalEntry entry;
   entry.set_generation(placement.generation());
   *entry.mutable_part()->mutable_loop() = replica_.loop;
   if (validation_loss) entry.mutable_part()->set_validation_loss(*validation_loss);
-  entry.mutable_part()->set_fingerprint(Fingerprint(parameters.weights()));
-  snapshot_.Take(replica_.State(), replica_.findings, placement.rank(), placement.world_size());
+  entry.mutable_part()->set_fingerprint(
+      FingerprintOfCopy(division, parameters, parameters.weights()));
+  if (!snapshot_) snapshot_.emplace(replica_.Exporter().Describe());
+  snapshot_->Take(
+      replica_.State(), replica_.findings, placement.rank(), placement.world_size(),
+      [&](const ParameterInfo& info, int rank) { return division.ShareOf(info, rank); });
   Settle(replica_.device);
   last_save_ = Clock::now();
   writing_ = true;
-  writer_ = std::jthread([this, entry, ranks = placement.world_size()]() mutable {
+  writer_ = std::jthread([this, &snapshot = *snapshot_, entry,
+                          ranks = placement.world_size()]() mutable {
     const int64_t step = entry.part().loop().step();
     try {
-      snapshot_.Write(host_.CheckpointStore(step, ranks), *entry.mutable_part());
+      snapshot.Write(host_.CheckpointStore(step, ranks), *entry.mutable_part());
       host_.Record(entry);
     } catch (const std::exception& error) {
       entry.set_save_failed(std::format("can't save step {}: {}", step, Printable(error.what())));

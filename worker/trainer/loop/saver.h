@@ -33,7 +33,7 @@ class Saver {
   Host& host_;
   Interval interval_;
   Clock::time_point last_save_ = Clock::now();
-  Snapshot snapshot_;  // The writer's while `writing_`.
+  std::optional<Snapshot> snapshot_;  // From the first save. The writer's while `writing_`.
   std::atomic<bool> writing_ = false;
   std::jthread writer_;
 };

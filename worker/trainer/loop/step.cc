@@ -1,6 +1,5 @@
 #include "worker/trainer/loop/step.h"
 
-#include <ATen/ops/zeros.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -10,12 +9,11 @@
 #include "common/error.h"
 #include "common/units.h"
 #include "common/waiting.h"
-#include "worker/trainer/kernels/dispatch.h"
 #include "worker/trainer/kernels/trace.h"
 #include "worker/trainer/optim/loss_scale.h"
 #include "worker/trainer/optim/schedule.h"
-#include "worker/trainer/parallel/data_parallel.h"
 #include "worker/trainer/parallel/device.h"
+#include "worker/trainer/parallel/gradient_sum.h"
 
 namespace muster {
 namespace {
@@ -26,7 +24,7 @@ std::vector<double> Column(const RankTable& table, size_t column) {
   return values;
 }
 
-at::Tensor UsedTokens(const Replica& replica, std::span<const ExampleId> examples) {
+std::vector<int64_t> UsedTokens(const Replica& replica, std::span<const ExampleId> examples) {
   std::set<int64_t> used = {replica.model->decoder_start.value_or(0)};
   for (const ExampleId id : examples) {
     for (const auto tokens :
@@ -34,69 +32,87 @@ at::Tensor UsedTokens(const Replica& replica, std::span<const ExampleId> example
       for (const int32_t token : replica.ModelIds(tokens)) used.insert(token);
     }
   }
-  return Upload(std::vector(used.begin(), used.end()), replica.device);
+  return {used.begin(), used.end()};
 }
+
+class Stopwatch {
+ public:
+  explicit Stopwatch(const Replica& replica) : mesh_(replica.division->mesh()) {}
+
+  Seconds Elapsed() const { return Clock::now() - start_; }
+  Seconds Waited() const { return Seconds(mesh_.seconds_waited() - waited_before_); }
+  Seconds Busy() const { return Elapsed() - Waited(); }
+
+ private:
+  const Mesh& mesh_;
+  Clock::time_point start_ = Clock::now();
+  double waited_before_ = mesh_.seconds_waited();
+};
 
 // What a rank needs for a step.
 struct Work {
   int64_t examples = 0;  // These two are over all ranks.
   int64_t target_tokens = 0;
   std::vector<Batch> batches;
-  at::Tensor used_tokens;
+  std::vector<int64_t> used_tokens;
+  at::Tensor used_rows;  // As in Update.
   Seconds time_taken{};
 };
 
-Work Prepare(Replica& replica, const Group& group, int64_t step) {
+Work Prepare(Replica& replica, int64_t step) {
   const TraceSpan span("data");
-  const auto start = Clock::now();
+  const Stopwatch watch(replica);
   const std::vector<ExampleId> examples = replica.plan.ExamplesOf(step);
   Work work{.examples = std::ssize(examples), .used_tokens = UsedTokens(replica, examples)};
   for (const ExampleId id : examples)
     work.target_tokens += std::ssize(replica.dataset.examples.Target(id));
-  for (const MicroBatch& micro_batch : OwnShare(replica, group, examples))
+  for (const MicroBatch& micro_batch : OwnShare(replica, examples))
     work.batches.push_back(replica.Pack(micro_batch, step));
   if (step % 16 == 0) replica.dataset.examples.ReleasePages();
   replica.dataset.examples.Prefetch(replica.plan.ExamplesOf(step + 1));
-  work.time_taken = Clock::now() - start;
+  work.time_taken = watch.Busy();
   return work;
 }
 
-// Leaves the whole step's gradients on every rank, multiplied by `loss_scale`.
-StepOutcome ComputeGradients(Replica& replica, Group& group, const Work& work, double loss_scale,
+// Leaves the whole step's gradients with their owners, multiplied by `loss_scale`.
+StepOutcome ComputeGradients(Replica& replica, Group& group, Work& work, double loss_scale,
                              SaveVote vote, const Pulse& pulse) {
-  const auto start = Clock::now();
+  const Stopwatch watch(replica);
   const v1::JobSpec::Train& train = replica.spec.train();
+  const Seat& seat = replica.seat();
   const auto target_tokens = static_cast<double>(work.target_tokens);
-  GradientSum sum(group, *replica.model, work.used_tokens,
+  GradientSum sum(*replica.division, *replica.model, work.used_tokens,
                   train.send_gradients() == "bf16" ? at::kBFloat16 : at::kFloat);
-  const at::Tensor loss = at::zeros({}, at::device(replica.device).dtype(at::kDouble));
-  int64_t own_tokens = 0;
-  for (const Batch& batch : work.batches) {
-    const auto on_gradients = [&] {
-      pulse();
-      if (&batch == &work.batches.back()) sum.Advance();
-    };
-    loss.add_(replica.model->LossAndGradients(
-        batch, {loss_scale / target_tokens, train.activation_checkpointing(), on_gradients}));
-    own_tokens += batch.tokens;
-  }
-  const auto own_loss = loss.item<double>();
-  const Seconds own_time = Clock::now() - start;
+  work.used_rows = sum.used_rows();
+  const auto loss = RunBatches(*replica.model, seat, work.batches,
+                               {loss_scale / target_tokens, train.activation_checkpointing()},
+                               [&](int64_t stage, bool last_batch) {
+                                 pulse();
+                                 sum.Advance(stage, last_batch);
+                               })
+                        .item<double>();
+  const Seconds own_time = watch.Busy();
+  double tokens = 0;
+  for (const Batch& batch : work.batches) tokens += static_cast<double>(batch.tokens);
 
   sum.Finish();
   enum : uint8_t { kLoss, kSquaredNorm, kTokens, kSeconds, kDue, kBusy, kMemory };
   const RankTable table =
-      group.AllGather({own_loss, sum.ShareOfSquaredNorm(), static_cast<double>(own_tokens),
-                       own_time.count(), vote.due ? 1.0 : 0.0, vote.busy ? 1.0 : 0.0,
+      group.AllGather({seat.Leads() ? loss : 0, sum.ShareOfSquaredNorm(), tokens, own_time.count(),
+                       vote.due ? 1.0 : 0.0, vote.busy ? 1.0 : 0.0,
                        static_cast<double>(PeakMemoryBytes(replica.device))});
-  StepOutcome outcome{.vote = {Total(table, kDue) > 0, Total(table, kBusy) > 0},
-                      .rank_seconds = Column(table, kSeconds),
-                      .rank_tokens = Column(table, kTokens)};
+  StepOutcome outcome{.vote = {Total(table, kDue) > 0, Total(table, kBusy) > 0}};
+  // Ranks can't be compared if they are segments, or mostly work on other teams' tokens.
+  const auto [fewest, most] = std::ranges::minmax(Column(table, kTokens));
+  if (seat.layout.segments == 1 && (!seat.InLockstep() || 3 * fewest >= 2 * most)) {
+    outcome.rank_seconds = Column(table, kSeconds);
+    outcome.rank_tokens = Column(table, kTokens);
+  }
   v1::StepMetrics& metrics = outcome.metrics;
   metrics.set_step(replica.loop.step() + 1);
   metrics.set_loss(Total(table, kLoss) / target_tokens);
   metrics.set_grad_norm(std::sqrt(Total(table, kSquaredNorm)) / loss_scale);
-  metrics.set_tokens(std::llround(Total(table, kTokens)));
+  metrics.set_tokens(std::llround(Total(table, kTokens)) / seat.layout.team_size());
   metrics.set_target_tokens(work.target_tokens);
   metrics.set_examples(work.examples);
   metrics.set_epoch(replica.plan.EpochsAfter(metrics.step()));
@@ -108,8 +124,8 @@ StepOutcome ComputeGradients(Replica& replica, Group& group, const Work& work, d
 
 // A step is a pure function, so it can be repeated: with a lower scale if fp16 overflowed, and
 // otherwise once, to tell a hardware glitch from a diverged run.
-StepOutcome ComputeFiniteGradients(Replica& replica, Group& group, const Work& work,
-                                   LossScale& scale, SaveVote vote, const Pulse& pulse) {
+StepOutcome ComputeFiniteGradients(Replica& replica, Group& group, Work& work, LossScale& scale,
+                                   SaveVote vote, const Pulse& pulse) {
   for (bool repeated = false;; replica.model->parameters.ReplaceGradients()) {
     StepOutcome outcome = ComputeGradients(replica, group, work, scale.value(), vote, pulse);
     const v1::StepMetrics& metrics = outcome.metrics;
@@ -148,42 +164,73 @@ double LearningRate(const Replica& replica, int64_t step, std::optional<Paramete
   return schedule.RateAt(step);
 }
 
-void UpdateWeights(Replica& replica, const Work& work, v1::StepMetrics& metrics,
+std::optional<Pooling> PoolingOf(const Replica& replica, Group& group) {
+  if (replica.seat().HoldsAll()) return std::nullopt;
+  return Pooling{
+      [&](const ParameterInfo& info) { return replica.division->ShareOf(info, group.rank()); },
+      [&](const at::Tensor& x) { x.copy_(group.Finish(group.StartSum(x.to(group.device())))); }};
+}
+
+void UpdateWeights(Replica& replica, Group& group, const Work& work, const v1::StepMetrics& metrics,
                    double loss_scale) {
   const TraceSpan span("optimizer");
   const v1::JobSpec::Train& train = replica.spec.train();
-  replica.optimizer->Step(
-      {.step = metrics.step(),
-       .learning_rate =
-           [&](ParameterGroup group) { return LearningRate(replica, metrics.step(), group); },
-       .weight_decay = train.weight_decay(),
-       .gradient_scale = ClippingFactor(metrics.grad_norm(), train.clip_norm()) / loss_scale,
-       .used_rows = work.used_tokens,
-       .vocabulary_steps = train.embeddings_only_steps()});
-  for (const auto& [group, share] : replica.optimizer->LostUpdates())
-    (*metrics.mutable_lost_updates())[kGroupNames.at(static_cast<size_t>(group))] = share;
+  const int64_t step = metrics.step();
+  const Update update{
+      .step = step,
+      .learning_rate = [&replica,
+                        step](ParameterGroup of) { return LearningRate(replica, step, of); },
+      .weight_decay = train.weight_decay(),
+      .gradient_scale = ClippingFactor(metrics.grad_norm(), train.clip_norm()) / loss_scale,
+      .used_rows = work.used_rows,
+      .vocabulary_steps = train.embeddings_only_steps()};
+  replica.optimizer->Prepare(update, PoolingOf(replica, group));
+  replica.prepared = update;
+  // No other rank may have this one's part. If any gets past here, all can finish the step alone.
+  if (!replica.seat().HoldsAll()) group.AllGather({0});
+  replica.ApplyUpdate();
+}
+
+void NoteLostUpdates(const Replica& replica, Group& group, v1::StepMetrics& metrics) {
+  RankTable counts = {replica.optimizer->CountUpdates()};
+  if (counts[0].empty()) return;
+  try {
+    if (!replica.seat().HoldsAll()) counts = group.AllGather(counts[0]);
+  } catch (const std::runtime_error& error) {
+    // The step is taken and must be reported. The group will throw again.
+    spdlog::debug("counting only this rank's lost updates: {}", error.what());
+  }
+  for (size_t i = 0; i < kGroupNames.size(); ++i) {
+    const auto has_it = [&](const ParameterInfo& info) {
+      return static_cast<size_t>(info.group) == i && replica.model->parameters.Trains(info);
+    };
+    if (std::ranges::any_of(replica.model->parameters.infos(), has_it)) {
+      (*metrics.mutable_lost_updates())[kGroupNames.at(i)] =
+          Total(counts, 2 * i + 1) / std::max(Total(counts, 2 * i), 1.0);
+    }
+  }
 }
 
 }  // namespace
 
 StepOutcome TakeStep(Replica& replica, Group& group, SaveVote vote, const Pulse& pulse) {
   const TraceSpan span("step");
-  const auto start = Clock::now();
-  const double waited_before = group.seconds_waited();
+  const Stopwatch watch(replica);
   const int64_t step = replica.loop.step() + 1;
-  const Work work = Prepare(replica, group, step);
+  Work work = Prepare(replica, step);
   replica.model->parameters.TrainOnlyVocabulary(step <=
                                                 replica.spec.train().embeddings_only_steps());
   LossScale scale(PrecisionOf(replica.spec, replica.device) == Precision::kFp16, step,
                   {replica.loop.loss_scale_halvings(), replica.loop.loss_scale_step()});
   StepOutcome outcome = ComputeFiniteGradients(replica, group, work, scale, vote, pulse);
   v1::StepMetrics& metrics = outcome.metrics;
-  UpdateWeights(replica, work, metrics, scale.value());
+  UpdateWeights(replica, group, work, metrics, scale.value());
+  NoteLostUpdates(replica, group, metrics);
   replica.loop.set_loss_scale_halvings(scale.state().halvings);
   replica.loop.set_loss_scale_step(scale.state().changed_at);
   metrics.set_learning_rate(LearningRate(replica, step, std::nullopt));
-  metrics.set_step_seconds(Seconds(Clock::now() - start).count());
-  metrics.set_communication_seconds(group.seconds_waited() - waited_before);
+  metrics.set_step_seconds(watch.Elapsed().count());
+  metrics.set_communication_seconds(watch.Waited().count());
   metrics.set_compute_seconds(metrics.step_seconds() - metrics.data_seconds() -
                               metrics.communication_seconds());
   metrics.set_time(UnixMilliseconds());
@@ -194,10 +241,11 @@ StepOutcome TakeStep(Replica& replica, Group& group, SaveVote vote, const Pulse&
   return outcome;
 }
 
-std::vector<MicroBatch> OwnShare(const Replica& replica, const Group& group,
-                                 std::span<const ExampleId> examples) {
-  return ShareOf(replica.dataset.examples, examples, group.rank(), group.size(),
-                 replica.spec.train().micro_batch_tokens());
+std::vector<MicroBatch> OwnShare(const Replica& replica, std::span<const ExampleId> examples) {
+  std::vector<MicroBatch> batches = ShareOf(replica.dataset.examples, examples, replica.seat(),
+                                            replica.spec.train().micro_batch_tokens());
+  batches.resize(replica.division->Passes(std::ssize(batches)));
+  return batches;
 }
 
 double Total(const RankTable& table, size_t column) {

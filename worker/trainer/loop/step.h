@@ -18,20 +18,20 @@ struct SaveVote {
 struct StepOutcome {
   v1::StepMetrics metrics;
   SaveVote vote;
-  std::vector<double> rank_seconds;  // What each rank spent on its own examples.
+  std::vector<double> rank_seconds;  // What each rank spent on its own work.
   std::vector<double> rank_tokens;
 };
 
 // Called between pieces of work, as a sign of life. It may throw Interrupted.
 using Pulse = std::function<void()>;
 
-// The replica changes only after the last collective has succeeded. After an exception its
-// gradients must be replaced.
+// The replica's state changes only after the last collective has succeeded. After an exception it
+// must be abandoned.
 StepOutcome TakeStep(Replica& replica, Group& group, SaveVote vote, const Pulse& pulse);
 
-// This rank's part of these examples.
-std::vector<MicroBatch> OwnShare(const Replica& replica, const Group& group,
-                                 std::span<const ExampleId> examples);
+// This team's part of these examples, then an empty micro-batch for each further pass that other
+// teams need it in.
+std::vector<MicroBatch> OwnShare(const Replica& replica, std::span<const ExampleId> examples);
 
 // A row from each rank, as Group::AllGather gives it.
 using RankTable = std::vector<std::vector<double>>;

@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include "common/error.h"
+#include "common/plan/layout_keys.h"
 #include "common/text.h"
 #include "worker/trainer/loop/catch_up.h"
 #include "worker/trainer/loop/profile.h"
@@ -14,14 +15,19 @@
 namespace muster {
 namespace {
 
-// One rank's part in one generation. The group lives as long as this does.
+// One rank's part in one generation. Its groups stay open until the next.
 class Generation {
  public:
   Generation(Replica& replica, Saver& saver, Host& host, v1::Placement placement)
       : replica_(replica), saver_(saver), host_(host), placement_(std::move(placement)) {}
 
-  void Run(const std::string& peer_host) {
-    Group& group = Join(peer_host);
+  void Run(const LocalJob& job) {
+    const Seat seat{LayoutOf(job.spec), placement_.rank(), placement_.world_size()};
+    if (!replica_.IsSeatedFor(seat)) {
+      Enter(v1::LOADING);
+      replica_.TakeSeat(job, seat);
+    }
+    Group& group = Join(job.peer_host);
     if (!placement_.save_and_stop()) Enter(v1::TRAINING);
     std::optional<double> validation_loss;
     if (replica_.loop.has_unvalidated()) validation_loss = FinishValidation(group);
@@ -46,27 +52,22 @@ class Generation {
     });
   }
 
-  void Abandon() {
-    if (group_) group_->Abandon();
-    replica_.model->parameters.ReplaceGradients();
-  }
-
  private:
   Group& Join(const std::string& peer_host) {
     Enter(v1::JOINING);
     Host* host = &host_;
-    Group& group = group_.emplace(GroupOptions{
-        .rank = placement_.rank(),
-        .size = placement_.world_size(),
-        .device = replica_.device,
-        .host = peer_host,
-        .rendezvous = host_.RendezvousOf(placement_.generation()),
-        .interrupted = [host, generation =
-                                  placement_.generation()] { return host->Superseded(generation); },
-        .waiting =
-            [host](bool waiting) {
-              host->UpdateProgress([&](v1::Progress& progress) { progress.set_waiting(waiting); });
-            }});
+    Group& group = replica_.division->Connect(
+        {.rank = placement_.rank(),
+         .size = placement_.world_size(),
+         .device = replica_.device,
+         .host = peer_host,
+         .rendezvous = host_.RendezvousOf(placement_.generation()),
+         .interrupted =
+             [host, generation = placement_.generation()] { return host->Superseded(generation); },
+         .waiting =
+             [host](bool waiting) {
+               host->UpdateProgress([&](v1::Progress& progress) { progress.set_waiting(waiting); });
+             }});
     if (!CatchUp(replica_, group, pulse_)) throw StateLost();
     spdlog::info("rank {} of {} in generation {}, after step {}", group.rank(), group.size(),
                  placement_.generation(), replica_.loop.step());
@@ -158,7 +159,6 @@ class Generation {
   Saver& saver_;
   Host& host_;
   v1::Placement placement_;
-  std::optional<Group> group_;
   Pulse pulse_ = [this] {
     if (host_.Superseded(placement_.generation())) throw Interrupted();
     host_.UpdateProgress(
@@ -180,15 +180,15 @@ void TrainInEachGeneration(const LocalJob& job, at::Device device, Host& host) {
     Generation generation(replica, saver, host, *placement);
     std::optional<std::string> fault;
     try {
-      generation.Run(job.peer_host);
+      generation.Run(job);
     } catch (const Interrupted&) {
       generation.Enter(v1::STANDBY);
-      generation.Abandon();
+      replica.Abandon();
     } catch (const GroupBroken& error) {
       fault = Printable(error.what());
       spdlog::warn("lost contact with a peer after step {}: {}", replica.loop.step(), *fault);
       generation.Enter(v1::BROKEN, *fault);
-      generation.Abandon();
+      replica.Abandon();
     }
     // The group stays open meanwhile: a peer may still be reading our last message.
     placement = host.AwaitPlacement(number);
@@ -209,8 +209,7 @@ void Train(const LocalJob& job, at::Device device, Host& host) {
       throw;
     FailInvalid(
         "out of memory on {}; lower train.micro_batch_tokens, generation.batch_size or "
-        "data.max_source_tokens, or choose "
-        "a smaller model",
+        "data.max_source_tokens, or see which layout `jobctl plan` picks",
         device.str());
   }
 }

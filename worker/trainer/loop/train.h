@@ -8,10 +8,10 @@
 
 namespace muster {
 
-// No rank of the group holds the weights, so all must start again from storage.
+// No rank of the group holds some part of the weights, so all must start again from storage.
 class StateLost : public std::runtime_error {
  public:
-  StateLost() : std::runtime_error("no rank of the group holds the weights") {}
+  StateLost() : std::runtime_error("the ranks of the group don't hold all the weights") {}
 };
 
 // Trains in every generation that the host gives, and returns once it gives no more.

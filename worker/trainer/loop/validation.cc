@@ -20,7 +20,7 @@ Validation Validate(const Replica& replica, Group& group, const Pulse& pulse, in
   const TraceSpan span("validation");
   enum : uint8_t { kLoss, kTokens, kExamples, kBytes };
   std::vector<double> own(4);
-  for (const MicroBatch& micro_batch : OwnShare(replica, group, examples)) {
+  for (const MicroBatch& micro_batch : OwnShare(replica, examples)) {
     const Batch batch = replica.Pack(micro_batch, /*step=*/0);
     own[kLoss] += replica.model->Loss(batch).item<double>();
     own[kTokens] += static_cast<double>(batch.labels_t.numel());
@@ -29,6 +29,7 @@ Validation Validate(const Replica& replica, Group& group, const Pulse& pulse, in
     replica.dataset.examples.ReleasePages();
     pulse();
   }
+  if (!replica.seat().Leads()) std::ranges::fill(own, 0);
   const RankTable table = group.AllGather(own);
   return {Total(table, kLoss) / Total(table, kTokens), std::llround(Total(table, kExamples)),
           BitsPerByte(Total(table, kLoss), Total(table, kBytes))};

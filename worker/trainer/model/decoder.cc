@@ -35,9 +35,10 @@ Decoder::Decoder(const Model& model, std::span<const Tokens> sources)
     first_tokens_.push_back(model.decoder_start.value_or(source.back()));
   }
   const Batch batch = model.Pack(examples);
-  const size_t readers = model.decoder_start ? model.encoder_stages : model.stages.size();
-  for (size_t stage = 0; stage < readers; ++stage)
-    model.stages[stage]->Read(batch, flow_, caches_[stage]);
+  model.Walk(Direction::kForward,
+             model.decoder_start ? Extent{0, model.encoder_stages} : model.AllStages(), flow_,
+             [&](int64_t stage) { model.stages[stage]->Read(batch, flow_, caches_[stage]); });
+  flow_ = {.memory_td = flow_.memory_td};
   if (model.decoder_start) return;
   // A prompt's last token is taken again as the first step, so that all steps are alike.
   past_ = std::exchange(sources_, Lists(sources.size()));
@@ -64,11 +65,13 @@ at::Tensor Decoder::Next(std::span<const Row> rows) {
   step_.positions_r = Upload(positions, device);
   step_.past_rn = UploadLists(past_, model_.window, device);
   if (model_.decoder_start) step_.source_rn = UploadLists(sources, INT64_MAX, device);
-  for (size_t stage = model_.encoder_stages; stage < caches_.size(); ++stage)
-    model_.stages[stage]->Decode(step_, flow_, caches_[stage]);
+  // Only the first step reads the encoder's output.
+  Flow flow = std::exchange(flow_, {});
+  model_.Walk(Direction::kForward, {model_.encoder_stages, model_.AllStages().end}, flow,
+              [&](int64_t stage) { model_.stages[stage]->Decode(step_, flow, caches_[stage]); });
   ++step_.position;
   step_.rows_before += std::ssize(rows);
-  return model_.vocabulary.head->Logits(flow_.hidden_td);
+  return model_.HasHead() ? flow.hidden_td : at::Tensor();
 }
 
 }  // namespace muster

@@ -23,7 +23,7 @@ class Decoder {
 
   Decoder(const Model& model, std::span<const Tokens> sources);
 
-  // The logits of each row's next token.
+  // What the head takes, to give each row's next token. Undefined where the head isn't.
   at::Tensor Next(std::span<const Row> rows);
 
  private:

@@ -10,6 +10,7 @@ namespace muster {
 // out(dropout(activation(in(x)) × gate(x))). `gate` may be null.
 struct FeedForwardLayers {
   Activation activation;
+  Units features;
   std::unique_ptr<Linear> in, gate, out;
 
   at::Tensor Forward(const at::Tensor& x_td, const Dropout& dropout, Tape& tape) const;

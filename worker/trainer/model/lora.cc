@@ -6,8 +6,12 @@
 namespace muster {
 namespace {
 
-std::string AdapterName(const std::string& name, char half) {
-  return name.substr(0, name.rfind('.')) + ".lora_" + half + ".weight";
+std::string WithoutLastName(const std::string& name) { return name.substr(0, name.rfind('.')); }
+
+// "q_proj" for "model.layers.0.self_attn.q_proj.weight".
+std::string ModuleOf(const std::string& name) {
+  const std::string path = WithoutLastName(name);
+  return path.substr(path.rfind('.') + 1);
 }
 
 class LoraLinear final : public Linear {
@@ -37,9 +41,12 @@ class LoraLinear final : public Linear {
 
 }  // namespace
 
-std::string ModuleOf(const std::string& name) {
-  const std::string path = name.substr(0, name.rfind('.'));
-  return path.substr(path.rfind('.') + 1);
+std::set<std::string> AdaptedModules(const Parameters& parameters) {
+  std::set<std::string> modules;
+  for (const ParameterInfo& info : parameters.infos()) {
+    if (info.adapter) modules.insert(ModuleOf(WithoutLastName(info.name)));
+  }
+  return modules;
 }
 
 Parameters::Choice LoraOperations::Fixed() const {
@@ -59,6 +66,7 @@ std::unique_ptr<Linear> LoraOperations::MakeLinear(Parameters& parameters,
     own.shape = std::move(shape);
     own.initial_deviation = deviation;
     own.adapter = true;
+    own.units[half == 'A' ? 0 : 1] = 0;
     return base_.MakeLinear(parameters, own);
   };
   // A has the spread that PEFT gives it. B is zero, so the model starts as it was.
@@ -68,16 +76,17 @@ std::unique_ptr<Linear> LoraOperations::MakeLinear(Parameters& parameters,
                                       options_.scale());
 }
 
-at::Tensor Merged(const std::string& name, const at::Tensor& matrix,
-                  const std::map<std::string, at::Tensor>& adapters, double scale) {
-  if (!adapters.contains(AdapterName(name, 'A'))) return matrix;
-  const auto half = [&](char which) {
-    return adapters.at(AdapterName(name, which)).to(matrix.device(), at::kFloat);
-  };
-  return Multiply(half('B'), half('A'), Precision::kFp32)
+std::string AdapterName(const std::string& matrix, char half) {
+  return WithoutLastName(matrix) + ".lora_" + half + ".weight";
+}
+
+at::Tensor Merged(const at::Tensor& rows, const at::Tensor& rows_of_b, const at::Tensor& a,
+                  double scale) {
+  return Multiply(rows_of_b.to(rows.device(), at::kFloat), a.to(rows.device(), at::kFloat),
+                  Precision::kFp32)
       .mul_(scale)
-      .add_(matrix)
-      .to(matrix.scalar_type());
+      .add_(rows)
+      .to(rows.scalar_type());
 }
 
 }  // namespace muster

@@ -1,7 +1,7 @@
 // LoRA (Hu et al., 2021): a fixed matrix W acts as W + scale × B A, where only A and B train.
 #pragma once
 
-#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -18,8 +18,8 @@ struct LoraOptions {
   double scale() const { return alpha / static_cast<double>(rank); }
 };
 
-// "q_proj" for "model.layers.0.self_attn.q_proj.weight".
-std::string ModuleOf(const std::string& name);
+// Those that have an adapter, such as "q_proj".
+std::set<std::string> AdaptedModules(const Parameters& parameters);
 
 // Parameters are named as in PEFT. `base` must outlive it.
 class LoraOperations final : public Operations {
@@ -28,6 +28,7 @@ class LoraOperations final : public Operations {
       : base_(base), options_(std::move(options)) {}
 
   Parameters::Choice Fixed() const override;
+  Units MakeUnits(int64_t total) const override { return base_.MakeUnits(total); }
   std::unique_ptr<Linear> MakeLinear(Parameters& parameters, ParameterInfo info) const override;
   Vocabulary MakeVocabulary(Parameters& parameters, ParameterInfo embedding,
                             std::optional<ParameterInfo> head) const override {
@@ -39,8 +40,10 @@ class LoraOperations final : public Operations {
   LoraOptions options_;
 };
 
-// The matrix of this name, with its adapter added if `adapters` has one.
-at::Tensor Merged(const std::string& name, const at::Tensor& matrix,
-                  const std::map<std::string, at::Tensor>& adapters, double scale);
+// Of the half 'A' or 'B' of a matrix's adapter.
+std::string AdapterName(const std::string& matrix, char half);
+// Rows of a matrix with its adapter added: the same rows of B, and all of A.
+at::Tensor Merged(const at::Tensor& rows, const at::Tensor& rows_of_b, const at::Tensor& a,
+                  double scale);
 
 }  // namespace muster

@@ -1,17 +1,24 @@
 #include "worker/trainer/model/model.h"
 
+#include <ATen/ops/zeros_like.h>
+
 #include "worker/trainer/kernels/trace.h"
 
 namespace muster {
 namespace {
 
-at::Tensor HiddenWithoutGradients(const Model& model, const Batch& batch) {
+// A filler has none.
+at::Tensor LabelledRows(const Flow& flow, const Batch& batch) {
+  return flow.hidden_td.narrow(0, 0, batch.labels_t.numel());
+}
+
+Flow ForwardWithoutGradients(const Model& model, const Batch& batch) {
   Flow flow;
-  for (const auto& stage : model.stages) {
+  model.Walk(Direction::kForward, model.AllStages(), flow, [&](int64_t stage) {
     Tape discarded;
-    stage->Forward(batch, flow, discarded);
-  }
-  return flow.hidden_td;
+    model.stages[stage]->Forward(batch, flow, discarded);
+  });
+  return flow;
 }
 
 void AppendRows(at::Tensor& cache, int64_t held, const at::Tensor& rows_re) {
@@ -31,41 +38,69 @@ void StageCache::Append(const DecodingStep& step, const at::Tensor& key_re,
   AppendRows(values, step.rows_before, value_re);
 }
 
-std::vector<Extent> Model::GradientOrder() const {
-  std::vector<Extent> order = {vocabulary.head_extent};
-  order.insert(order.end(), stage_extents.rbegin(), stage_extents.rend());
-  return order;
+void Model::Walk(Direction direction, Extent range, Flow& flow,
+                 const std::function<void(int64_t)>& run) const {
+  const Extent here = range.Within(route->Stages());
+  const int64_t step = direction == Direction::kForward ? 1 : -1;
+  route->Receive(direction, flow);
+  for (int64_t stage = step > 0 ? here.begin : here.end - 1; here.Has(stage); stage += step) {
+    route->Open(direction, stage, here.Has(stage + step) ? stage + step : -1);
+    run(stage);
+  }
+  route->Send(direction, flow);
+}
+
+Batch Model::Pack(std::span<const TokenizedExample> examples, double dropout_rate) const {
+  if (!examples.empty())
+    return Batch::Pack(examples, decoder_start, dropout_rate, parameters.weights().device());
+  const std::array token = {decoder_start.value_or(0)};
+  Batch filler = Pack(std::array{TokenizedExample{token, token}});
+  filler.labels_t = filler.labels_t.narrow(0, 0, 0);
+  filler.tokens = 0;
+  return filler;
 }
 
 at::Tensor Model::Losses(const Batch& batch) const {
-  return vocabulary.head->Losses(HiddenWithoutGradients(*this, batch), batch.labels_t);
-}
-
-at::Tensor Model::LossAndGradients(const Batch& batch, const Training& training) const {
-  Flow flow;
-  std::vector<Flow> inputs(stages.size());
-  std::vector<Tape> tapes(stages.size());
-  for (size_t i = 0; i < stages.size(); ++i) {
-    const TraceSpan span("forward");
-    if (training.recompute) inputs[i] = flow;
-    stages[i]->Forward(batch, flow, tapes[i]);
-    if (training.recompute) tapes[i] = {};
-  }
-  const Head::Output out = vocabulary.head->LossAndGradients(flow.hidden_td, batch.labels_t,
-                                                             training.scale, training.on_gradients);
-  Flow gradient{.hidden_td = out.hidden_gradient_td};
-  for (size_t i = stages.size(); i-- > 0;) {
-    const TraceSpan span("backward");
-    if (training.recompute) stages[i]->Forward(batch, inputs[i], tapes[i]);
-    inputs.pop_back();
-    stages[i]->Backward(batch, gradient, tapes[i]);
-    training.on_gradients();
-  }
-  return out.loss;
+  const Flow flow = ForwardWithoutGradients(*this, batch);
+  return HasHead() ? vocabulary.head->Losses(LabelledRows(flow, batch), batch.labels_t)
+                   : batch.labels_t.new_zeros(batch.labels_t.sizes(), at::kFloat);
 }
 
 at::Tensor Model::Logits(const Batch& batch) const {
-  return vocabulary.head->Logits(HiddenWithoutGradients(*this, batch));
+  return vocabulary.head->Logits(ForwardWithoutGradients(*this, batch).hidden_td);
+}
+
+Model::Pass Model::Forward(const Batch& batch, const Training& training) const {
+  Pass pass{.inputs = std::vector<Flow>(stages.size()), .tapes = std::vector<Tape>(stages.size())};
+  Walk(Direction::kForward, AllStages(), pass.flow, [&](int64_t stage) {
+    const TraceSpan span("forward");
+    if (training.recompute) pass.inputs[stage] = pass.flow;
+    stages[stage]->Forward(batch, pass.flow, pass.tapes[stage]);
+    if (training.recompute) pass.tapes[stage] = {};
+  });
+  if (!HasHead()) pass.flow = {};
+  return pass;
+}
+
+at::Tensor Model::Backward(const Batch& batch, Pass pass, const Training& training) const {
+  Head::Output out{.loss = batch.labels_t.new_zeros({}, at::kDouble)};
+  if (HasHead()) {
+    out = vocabulary.head->LossAndGradients(LabelledRows(pass.flow, batch), batch.labels_t,
+                                            training.scale,
+                                            [&] { training.on_gradients(std::ssize(stages)); });
+    if (batch.labels_t.numel() == 0) out.hidden_gradient_td = at::zeros_like(pass.flow.hidden_td);
+  }
+  Flow gradient{.hidden_td = std::move(out.hidden_gradient_td)};
+  Walk(Direction::kBackward, AllStages(), gradient, [&](int64_t stage) {
+    const TraceSpan span("backward");
+    if (training.recompute) {
+      Flow input = std::move(pass.inputs[stage]);
+      stages[stage]->Forward(batch, input, pass.tapes[stage]);
+    }
+    stages[stage]->Backward(batch, gradient, pass.tapes[stage]);
+    training.on_gradients(stage);
+  });
+  return out.loss;
 }
 
 }  // namespace muster

@@ -11,16 +11,9 @@
 #include "worker/trainer/model/batch.h"
 #include "worker/trainer/model/operations.h"
 #include "worker/trainer/model/parameters.h"
+#include "worker/trainer/model/route.h"
 
 namespace muster {
-
-// What passes from one stage to the next: values forwards, and their gradients backwards.
-struct Flow {
-  at::Tensor hidden_td;
-  at::Tensor memory_td;  // The encoder's output.
-  at::Tensor bias_ho;  // The current stack's position bias. Its gradient has one for each sequence.
-  at::Tensor rotation;  // The cosines and sines of rotary positions.
-};
 
 // What a forward pass keeps for its backward pass, which takes it back in reverse order.
 class Tape {
@@ -68,15 +61,25 @@ class Stage {
     Tape discarded;
     Forward(batch, flow, discarded);
   }
+  virtual bool ReadsEmbedding() const { return false; }
 };
 
-// A list of stages and a head. Losses are fp64 scalars, summed over target tokens.
+// A list of stages and a head. Losses are fp64 scalars, summed over target tokens, and are zero
+// where the head isn't.
 struct Model {
   struct Training {
     double scale = 1;        // Of the loss whose gradient is added.
     bool recompute = false;  // Keeps only each stage's input, and repeats its forward pass.
-    // Told each time that the next of GradientOrder() is complete for this batch.
-    std::function<void()> on_gradients = [] {};
+    // Told each stage whose gradients are complete for this batch, from the last. An untied head's
+    // come first, as those of the stage after the last. The embedding's are complete at the end.
+    std::function<void(int64_t)> on_gradients = [](int64_t) {};
+  };
+
+  // A batch between its two passes.
+  struct Pass {
+    Flow flow;
+    std::vector<Flow> inputs;
+    std::vector<Tape> tapes;
   };
 
   explicit Model(const Operations& operations) : parameters(operations.Fixed()) {}
@@ -84,31 +87,37 @@ struct Model {
   Parameters parameters;
   Vocabulary vocabulary;
   std::vector<std::unique_ptr<Stage>> stages;
-  std::vector<Extent> stage_extents;     // Of each stage's parameters.
-  size_t encoder_stages = 0;             // The others are the decoder's.
+  int64_t encoder_stages = 0;            // The others are the decoder's.
   std::optional<int32_t> decoder_start;  // Absent if there is no encoder.
   int64_t window = INT64_MAX;            // The most tokens that one of the decoder's attends to.
+  std::shared_ptr<Route> route = std::make_shared<Route>();
 
   // The stage owns the parameters that are declared while it is made.
   template <typename Kind, typename... Arguments>
   void AddStage(const Arguments&... arguments) {
-    const int64_t begin = parameters.size();
+    parameters.BeginStage(std::ssize(stages));
     stages.push_back(std::make_unique<Kind>(arguments...));
-    stage_extents.push_back({begin, parameters.size()});
   }
 
-  // The head, then the stages from last to first. What is left, the embedding, is complete last.
-  std::vector<Extent> GradientOrder() const;
+  Extent AllStages() const { return {0, std::ssize(stages)}; }
+  bool HasHead() const { return route->Stages().end >= std::ssize(stages); }
+  // Has `run` take the flow through those of these stages that are here.
+  void Walk(Direction direction, Extent range, Flow& flow,
+            const std::function<void(int64_t)>& run) const;
 
-  Batch Pack(std::span<const TokenizedExample> examples, double dropout_rate = 0) const {
-    return Batch::Pack(examples, decoder_start, dropout_rate, parameters.weights().device());
-  }
+  // With no examples it is a filler, which has no labels and so changes nothing.
+  Batch Pack(std::span<const TokenizedExample> examples, double dropout_rate = 0) const;
   // Each target token's, in fp32.
   at::Tensor Losses(const Batch& batch) const;
   at::Tensor Loss(const Batch& batch) const { return Losses(batch).sum(at::kDouble); }
-  // Adds to the parameters' gradients.
-  at::Tensor LossAndGradients(const Batch& batch, const Training& training) const;
   at::Tensor Logits(const Batch& batch) const;
+
+  Pass Forward(const Batch& batch, const Training& training) const;
+  // Adds to the parameters' gradients, and returns the loss.
+  at::Tensor Backward(const Batch& batch, Pass pass, const Training& training) const;
+  at::Tensor LossAndGradients(const Batch& batch, const Training& training) const {
+    return Backward(batch, Forward(batch, training), training);
+  }
 };
 
 }  // namespace muster

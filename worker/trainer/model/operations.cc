@@ -2,10 +2,8 @@
 
 #include <ATen/ops/empty_like.h>
 
-#include <algorithm>
 #include <utility>
 
-#include "worker/trainer/kernels/tokens.h"
 #include "worker/trainer/kernels/trace.h"
 
 namespace muster {
@@ -53,11 +51,11 @@ class DenseEmbedding final : public Embedding {
 // the same buffer.
 class ChunkedHead final : public Head {
  public:
-  ChunkedHead(Parameters::Handle matrix_vd, Precision precision, int64_t logits_at_once)
-      : matrix_vd_(matrix_vd), precision_(precision), logits_at_once_(logits_at_once) {}
+  ChunkedHead(Parameters::Handle matrix_vd, Precision precision, LogitChunks chunks)
+      : matrix_vd_(matrix_vd), precision_(precision), chunks_(std::move(chunks)) {}
 
   at::Tensor Losses(const at::Tensor& hidden_td, const at::Tensor& labels_t) override {
-    return ByChunks(hidden_td, labels_t, 0, [](int64_t, const at::Tensor&) {});
+    return ByChunks(hidden_td, labels_t, 0, [](Extent, const at::Tensor&) {});
   }
 
   Output LossAndGradients(const at::Tensor& hidden_td, const at::Tensor& labels_t, double scale,
@@ -66,14 +64,13 @@ class ChunkedHead final : public Head {
     Output out{.hidden_gradient_td = at::empty_like(hidden_td)};
     at::Tensor gradient_vd = matrix_vd_.Gradient();
     const at::Tensor losses_t =
-        ByChunks(hidden_td, labels_t, scale, [&](int64_t begin, const at::Tensor& gradient_tv) {
-          const int64_t end = begin + gradient_tv.size(0);
+        ByChunks(hidden_td, labels_t, scale, [&](Extent tokens, const at::Tensor& gradient_tv) {
           // The matrix first, so that its gradient can travel during all the rest.
           if (gradient_vd.defined())
-            AddProduct(gradient_vd, gradient_tv.t(), hidden_td.slice(0, begin, end), precision_);
-          if (end == hidden_td.size(0)) on_gradients();
-          MultiplyInto(out.hidden_gradient_td.slice(0, begin, end), gradient_tv,
-                       matrix_vd_.Weight(), precision_);
+            AddProduct(gradient_vd, gradient_tv.t(), tokens.In(hidden_td), precision_);
+          if (tokens.end == hidden_td.size(0)) on_gradients();
+          MultiplyInto(tokens.In(out.hidden_gradient_td), gradient_tv, matrix_vd_.Weight(),
+                       precision_);
         });
     out.loss = losses_t.sum(at::kDouble);
     return out;
@@ -85,33 +82,44 @@ class ChunkedHead final : public Head {
 
  private:
   at::Tensor ByChunks(const at::Tensor& hidden_td, const at::Tensor& labels_t, double scale,
-                      const std::function<void(int64_t, const at::Tensor&)>& after_each) {
-    const at::Tensor weight_vd = matrix_vd_.Weight();
-    const int64_t tokens = hidden_td.size(0);
-    const int64_t most = std::clamp<int64_t>(logits_at_once_ / weight_vd.size(0), 1, 1024);
-    if (!buffer_tv_.defined()) buffer_tv_ = hidden_td.new_empty({most, weight_vd.size(0)});
-    // Of equal sizes, since even a small chunk reads the whole matrix.
-    const int64_t chunks = (tokens + most - 1) / most;
-    at::Tensor losses_t = hidden_td.new_empty({tokens});
-    for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-      const int64_t begin = tokens * chunk / chunks;
-      const int64_t end = tokens * (chunk + 1) / chunks;
-      const at::Tensor logits_tv = buffer_tv_.narrow(0, 0, end - begin);
-      MultiplyInto(logits_tv, hidden_td.slice(0, begin, end), weight_vd.t(), precision_);
-      losses_t.slice(0, begin, end)
-          .copy_(CrossEntropy(logits_tv, labels_t.slice(0, begin, end), scale));
-      after_each(begin, logits_tv);
-    }
+                      const std::function<void(Extent, const at::Tensor&)>& after_each) {
+    at::Tensor losses_t = hidden_td.new_empty({hidden_td.size(0)});
+    chunks_.ForEach(
+        hidden_td, matrix_vd_.Weight(), precision_,
+        [&](Extent tokens, const at::Tensor& logits_tv) {
+          tokens.In(losses_t).copy_(CrossEntropy(logits_tv, tokens.In(labels_t), scale));
+          after_each(tokens, logits_tv);
+        });
     return losses_t;
   }
 
   Parameters::Handle matrix_vd_;
   Precision precision_;
-  int64_t logits_at_once_;
-  at::Tensor buffer_tv_;
+  LogitChunks chunks_;
 };
 
 }  // namespace
+
+std::array<Parameters::Handle, 2> DeclareVocabulary(Parameters& parameters, ParameterInfo embedding,
+                                                    std::optional<ParameterInfo> head) {
+  embedding.sparse = head.has_value();
+  const Parameters::Handle table = parameters.Declare(std::move(embedding));
+  return {table, head ? parameters.Declare(std::move(*head)) : table};
+}
+
+void LogitChunks::ForEach(const at::Tensor& hidden_td, const at::Tensor& matrix_vd,
+                          Precision precision,
+                          const std::function<void(Extent, const at::Tensor&)>& visit) {
+  if (!buffer_tv_.defined()) buffer_tv_ = hidden_td.new_empty({most_, matrix_vd.size(0)});
+  // Of equal sizes, since even a small chunk reads the whole matrix.
+  const int64_t chunks = (hidden_td.size(0) + most_ - 1) / most_;
+  for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+    const Extent tokens = Extent{0, hidden_td.size(0)}.Part(chunk, chunks);
+    const at::Tensor logits_tv = buffer_tv_.narrow(0, 0, tokens.size());
+    MultiplyInto(logits_tv, tokens.In(hidden_td), matrix_vd.t(), precision);
+    visit(tokens, logits_tv);
+  }
+}
 
 std::unique_ptr<Linear> DenseOperations::MakeLinear(Parameters& parameters,
                                                     ParameterInfo info) const {
@@ -122,13 +130,11 @@ std::unique_ptr<Linear> DenseOperations::MakeLinear(Parameters& parameters,
 
 Vocabulary DenseOperations::MakeVocabulary(Parameters& parameters, ParameterInfo embedding,
                                            std::optional<ParameterInfo> head) const {
-  embedding.sparse = head.has_value();
-  const Parameters::Handle table = parameters.Declare(std::move(embedding));
-  const int64_t head_begin = parameters.size();
-  const Parameters::Handle matrix = head ? parameters.Declare(std::move(*head)) : table;
+  const int64_t size = embedding.shape[0];
+  const auto [table, matrix] = DeclareVocabulary(parameters, std::move(embedding), std::move(head));
   return {std::make_unique<DenseEmbedding>(table),
-          std::make_unique<ChunkedHead>(matrix, precision_, logits_at_once_),
-          {head_begin, parameters.size()}};
+          std::make_unique<ChunkedHead>(matrix, precision_, LogitChunks(logits_at_once_, size)),
+          size};
 }
 
 }  // namespace muster

@@ -1,5 +1,6 @@
 muster_library(muster_parallel PCH torch
-  SOURCES backend.cc data_parallel.cc device.cc group.cc store_server.cc
+  SOURCES backend.cc device.cc division.cc gradient_sum.cc group.cc mesh.cc partition.cc pipeline.cc
+          sharded_stages.cc sharded_vocabulary.cc store_server.cc whole_state.cc
   LINKS muster_model)
 target_compile_definitions(muster_parallel PRIVATE USE_C10D_GLOO)
 if(TARGET torch_cuda)

@@ -52,7 +52,7 @@ class RelayedStore final : public c10d::Store {
   std::shared_ptr<Rendezvous> keys_;
 };
 
-c10::intrusive_ptr<c10d::Store> MakeStore(const RendezvousPoint& point) {
+c10::intrusive_ptr<c10d::Store> MakeSharedStore(const RendezvousPoint& point) {
   const auto* tcp = std::get_if<TcpRendezvous>(&point);
   if (tcp == nullptr) return c10::make_intrusive<RelayedStore>(std::get<0>(point));
   if (tcp->serve) {
@@ -67,6 +67,10 @@ c10::intrusive_ptr<c10d::Store> MakeStore(const RendezvousPoint& point) {
       tcp->prefix, c10::make_intrusive<c10d::TCPStore>(tcp->host, options));
 }
 
+c10::intrusive_ptr<c10d::Store> MakeStore(const GroupOptions& group) {
+  return c10::make_intrusive<c10d::PrefixStore>(group.name, MakeSharedStore(group.rendezvous));
+}
+
 c10::intrusive_ptr<c10d::Backend> ConnectGloo(const GroupOptions& group) {
   using Gloo = c10d::ProcessGroupGloo;
   const auto options = Gloo::Options::create(kTimeout);
@@ -76,7 +80,7 @@ c10::intrusive_ptr<c10d::Backend> ConnectGloo(const GroupOptions& group) {
     options->devices = {group.host.empty() ? Gloo::createDefaultDevice()
                                            : Gloo::createDeviceForHostname(group.host)};
   }
-  return c10::make_intrusive<Gloo>(MakeStore(group.rendezvous), group.rank, group.size, options);
+  return c10::make_intrusive<Gloo>(MakeStore(group), group.rank, group.size, options);
 }
 
 }  // namespace
@@ -86,8 +90,8 @@ c10::intrusive_ptr<c10d::Backend> ConnectBackend(const GroupOptions& options) {
   if (options.device.is_cuda()) {
     const auto nccl = c10d::ProcessGroupNCCL::Options::create();
     nccl->timeout = kTimeout;
-    auto backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(MakeStore(options.rendezvous),
-                                                               options.rank, options.size, nccl);
+    auto backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(MakeStore(options), options.rank,
+                                                               options.size, nccl);
     backend->eagerConnectSingleDevice(options.device);
     return backend;
   }

@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <c10/core/CachingDeviceAllocator.h>
+#include <sys/sysinfo.h>
 
 #include <cstdlib>
 #include <fstream>
@@ -25,6 +26,16 @@ std::string HardwareName([[maybe_unused]] at::Device device) {
     if (line.starts_with("model name")) return line.substr(line.find(": ") + 2);
   }
   return "unknown processor";
+}
+
+int64_t DeviceMemoryBytes([[maybe_unused]] at::Device device) {
+#ifdef USE_C10D_NCCL
+  if (device.is_cuda())
+    return static_cast<int64_t>(at::cuda::getDeviceProperties(device.index())->totalGlobalMem);
+#endif
+  struct sysinfo machine{};
+  if (sysinfo(&machine) != 0) return INT64_MAX;
+  return static_cast<int64_t>((machine.totalram + machine.totalswap) * machine.mem_unit);
 }
 
 int64_t PeakMemoryBytes(at::Device device) {

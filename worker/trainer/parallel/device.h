@@ -9,6 +9,8 @@ namespace muster {
 // GPUs that this build can use.
 int CountGpus();
 std::string HardwareName(at::Device device);
+// All that it has. For the CPU that counts swap.
+int64_t DeviceMemoryBytes(at::Device device);
 // The most that this process has held on the device.
 int64_t PeakMemoryBytes(at::Device device);
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "common/json.h"
+#include "common/job/config_reader.h"
 #include "worker/trainer/kernels/activation.h"
 #include "worker/trainer/model/model.h"
 
@@ -25,22 +25,6 @@ struct Architecture {
   Json exported = Json::object();  // Keys that an export's config.json must have.
   // The parameters are declared, and not yet allocated.
   std::function<std::unique_ptr<Model>(const Operations&)> build;
-};
-
-// Reads a config's keys. Errors are kInvalid, and name the key. Null counts as absent.
-class ConfigReader {
- public:
-  explicit ConfigReader(Json json) : json_(std::move(json)) {}
-
-  const Json& json() const { return json_; }
-  bool Has(const char* key) const { return json_.contains(key) && !json_[key].is_null(); }
-  bool Flag(const char* key, bool fallback) const;
-  std::string Text(const char* key, const std::string& fallback) const;
-  double Number(const char* key, double fallback, double min, double max) const;
-  int64_t Size(const char* key, int64_t fallback, int64_t min, int64_t max) const;
-
- private:
-  Json json_;
 };
 
 // By Transformers' name for it.

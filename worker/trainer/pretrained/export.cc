@@ -1,12 +1,14 @@
 #include "worker/trainer/pretrained/export.h"
 
-#include <set>
+#include <map>
 
 #include "common/job/model_files.h"
 #include "common/job/records.h"
 #include "common/job/sources.h"
+#include "common/safetensors_header.h"
 #include "common/text.h"
 #include "worker/trainer/checkpoint/safetensors.h"
+#include "worker/trainer/parallel/whole_state.h"
 
 namespace muster {
 
@@ -21,35 +23,46 @@ std::optional<LoraOptions> LoraOptionsOf(const v1::JobSpec& spec) {
 
 void ModelExporter::WriteWeights(const at::Tensor& weights,
                                  const std::function<void(std::string_view)>& sink) const {
-  TensorMap whole;
-  TensorMap adapters;
-  parameters_.ForEach([&](const ParameterInfo& info, const at::Tensor& own) {
-    const at::Tensor weight = parameters_.IsFixed(info) ? own : info.In(weights);
-    if (!info.adapter) {
-      whole[info.name] = weight;
-    } else {
-      adapters[AsAdapter() ? kAdapterPrefix + info.name : info.name] = weight;
-    }
+  std::map<std::string, const ParameterInfo*> by_name;
+  std::map<std::string, const ParameterInfo*> written;
+  std::map<std::string, std::vector<int64_t>> shapes;
+  parameters_.ForEach([&](const ParameterInfo& info, const at::Tensor&) {
+    by_name[info.name] = &info;
+    if (info.adapter != AsAdapter()) return;
+    const std::string name = (AsAdapter() ? kAdapterPrefix : "") + info.name;
+    written[name] = &info;
+    shapes[name] = info.shape;
   });
-  if (AsAdapter()) return WriteSafetensors(adapters, sink);
+  const auto collect = [&](const ParameterInfo& info, Extent rows) {
+    return CollectRows(division_, info, parameters_.IsFixed(info) ? parameters_.fixed() : weights,
+                       rows);
+  };
   const double scale = LoraOptionsOf(spec_).value_or(LoraOptions{.rank = 1}).scale();
-  WriteSafetensors(whole, sink, [&](const std::string& name, const at::Tensor& matrix) {
-    return Merged(name, matrix, adapters, scale);
-  });
+  sink(SafetensorsHeader(shapes, StoredTypeOf(weights)));
+  for (const auto& [name, info] : written) {
+    const auto a = by_name.find(AdapterName(info->name, 'A'));
+    const bool merges = a != by_name.end();
+    const at::Tensor all_of_a =
+        merges ? collect(*a->second, a->second->Whole().rows) : at::Tensor();
+    const int64_t pieces = std::min(1 + (info->size() >> 22), info->shape[0]);
+    for (int64_t piece = 0; piece < pieces; ++piece) {
+      const Extent rows = info->Whole().rows.Part(piece, pieces);
+      const at::Tensor own = collect(*info, rows);
+      const at::Tensor of_b =
+          merges ? collect(*by_name.at(AdapterName(info->name, 'B')), rows) : at::Tensor();
+      if (own.defined()) WriteElements(merges ? Merged(own, of_b, all_of_a, scale) : own, sink);
+    }
+  }
 }
 
 Json ModelExporter::AdapterConfig() const {
-  std::set<std::string> modules;
-  for (const ParameterInfo& info : parameters_.infos()) {
-    if (info.adapter) modules.insert(ModuleOf(info.name.substr(0, info.name.rfind('.'))));
-  }
   return {{"peft_type", "LORA"},
           {"task_type", pretrained_.architecture().decoder_only ? "CAUSAL_LM" : "SEQ_2_SEQ_LM"},
           {"base_model_name_or_path", spec_.model().from()},
           {"r", spec_.model().lora().rank()},
           {"lora_alpha", spec_.model().lora().alpha()},
           {"lora_dropout", 0.0},
-          {"target_modules", modules},
+          {"target_modules", AdaptedModules(parameters_)},
           {"bias", "none"},
           {"inference_mode", true}};
 }

@@ -6,6 +6,7 @@
 #include "common/blob_store.h"
 #include "worker/trainer/checkpoint/checkpoint.h"
 #include "worker/trainer/model/lora.h"
+#include "worker/trainer/parallel/division.h"
 #include "worker/trainer/pretrained/pretrained.h"
 
 namespace muster {
@@ -14,11 +15,13 @@ namespace muster {
 std::optional<LoraOptions> LoraOptionsOf(const v1::JobSpec& spec);
 
 // Writes a job's model as a folder that Transformers or PEFT opens. Its arguments must outlive it.
-// `weights` is laid out as the parameters' own are.
+// `weights` is laid out as the parameters' own are. If the model is divided, rank 0 gets it a few
+// rows at a time, so all must make the same calls, and only its results mean anything.
 class ModelExporter {
  public:
-  ModelExporter(const v1::JobSpec& spec, const Pretrained& pretrained, const Parameters& parameters)
-      : spec_(spec), pretrained_(pretrained), parameters_(parameters) {}
+  ModelExporter(const v1::JobSpec& spec, const Pretrained& pretrained, const Parameters& parameters,
+                const Division& division)
+      : spec_(spec), pretrained_(pretrained), parameters_(parameters), division_(division) {}
 
   v1::ExportedModel Export(const at::Tensor& weights, const BlobStore& store) const;
   // What Export would give as weights_sha256.
@@ -34,6 +37,7 @@ class ModelExporter {
   const v1::JobSpec& spec_;
   const Pretrained& pretrained_;
   const Parameters& parameters_;
+  const Division& division_;
 };
 
 }  // namespace muster

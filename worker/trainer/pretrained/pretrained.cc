@@ -37,7 +37,18 @@ bool HoldsOneMatrix(TensorMap& weights, std::vector<std::string> embedding_names
   if (!weights.contains(kHead)) return true;
   const at::Tensor& head = weights.at(kHead);
   const at::Tensor& embedding = weights.at(embedding_names[0]);
-  return head.scalar_type() == embedding.scalar_type() && head.equal(embedding);
+  if (head.scalar_type() != embedding.scalar_type() || head.sizes() != embedding.sizes() ||
+      head.dim() == 0)
+    return false;
+  bool equal = true;
+  VisitStoredRows(head, [&](int64_t first, const at::Tensor& rows) {
+    if (!equal) return;
+    VisitStoredRows(embedding.narrow(0, first, rows.size(0)),
+                    [&](int64_t at, const at::Tensor& own) {
+                      equal &= own.equal(rows.narrow(0, at, own.size(0)));
+                    });
+  });
+  return equal;
 }
 
 const at::Tensor& Stored(const TensorMap& weights, const std::string& name,
@@ -111,7 +122,8 @@ void Pretrained::ChangeVocabulary(const NewVocabulary& vocabulary) {
 void Pretrained::CopyWeightsTo(const Parameters& parameters,
                                const Parameters::Choice& which) const {
   parameters.ForEach([&](const ParameterInfo& info, const at::Tensor& weight) {
-    if (!which || which(info)) weight.copy_(Stored(weights_, info.name, info.shape));
+    if (!which || which(info))
+      CopyStored(info.held.In(Stored(weights_, info.name, info.shape), info.Whole()), weight);
   });
 }
 

@@ -34,7 +34,7 @@ class Pretrained {
   int64_t LastSpecialId() const;
 
   void ChangeVocabulary(const NewVocabulary& vocabulary);
-  // Converts to the parameters' type.
+  // Gives the parameters what they hold, in their type.
   void CopyWeightsTo(const Parameters& parameters, const Parameters::Choice& which = nullptr) const;
   // Unmaps the files' weights.
   void ReleaseWeights() { weights_.clear(); }

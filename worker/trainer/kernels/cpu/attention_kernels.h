@@ -23,7 +23,7 @@ inline void AttendPair(const AttentionArgs args, float* out_te, int64_t index) {
                         {args.key_te + pair.first_key, args.width(), true},
                         kept_qk,
                         keys});
-  Mask mask = args.dropout.At(pair.sequence, pair.head * pair.queries * keys);
+  Mask mask = args.MaskOf(pair, 0);
   for (int64_t q = 0; q < pair.queries; ++q, mask.first_index += keys) {
     float* row = kept_qk + q * keys;
     float* weights = args.weights + pair.first_weight + q * keys;

@@ -125,7 +125,7 @@ struct SoftmaxRow {
     const float* bias =
         args.bias_ho == nullptr ? nullptr : args.bias_ho + args.BiasOf(pair.head, q);
     const float share = Exponentiate(thread, lane, row, bias, seen);
-    const Mask mask = args.dropout.At(pair.sequence, (pair.head * pair.queries + q) * pair.keys);
+    const Mask mask = args.MaskOf(pair, q);
     for (int64_t k = lane; k < pair.keys; k += kWarp)
       row[k] = k < seen ? row[k] * (mask.Keeps(k) ? share : -share) : 0;
   }

@@ -19,13 +19,17 @@ struct Site {
   Model& model;
   std::string prefix;
 
-  std::unique_ptr<Linear> MakeLinear(const std::string& name, int64_t outputs,
-                                     int64_t inputs) const {
+  std::unique_ptr<Linear> MakeLinear(const std::string& name, Axis outputs, Axis inputs) const {
     return operations.MakeLinear(model.parameters, {.name = prefix + name + ".weight",
-                                                    .shape = {outputs, inputs},
+                                                    .shape = {outputs.size, inputs.size},
                                                     .initial_deviation = config.initial_deviation,
-                                                    .group = ParameterGroup::kDecoder});
+                                                    .group = ParameterGroup::kDecoder,
+                                                    .units = {outputs.units, inputs.units}});
   }
+
+  // Each is a head of keys and values, with the heads of queries that it serves.
+  Units MakeGroups() const { return operations.MakeUnits(config.key_heads); }
+  int64_t HeadsInGroup() const { return config.heads / config.key_heads; }
 
   RmsNorm MakeNorm(const std::string& name) const {
     return {model.parameters, prefix + name + ".weight", config.width, config.norm_epsilon, 1};
@@ -38,7 +42,7 @@ class Input final : public Stage {
   explicit Input(const Site& site)
       : embedding_(*site.model.vocabulary.embedding),
         rotary_(site.config.rotary, site.config.head_width),
-        heads_(site.config.heads),
+        heads_(site.MakeGroups().count * site.HeadsInGroup()),
         window_(site.config.window),
         padding_token_(site.config.padding_token) {}
 
@@ -61,6 +65,8 @@ class Input final : public Stage {
     flow.rotation = rotary_.At(step.positions_r);
   }
 
+  bool ReadsEmbedding() const override { return true; }
+
  private:
   const Embedding& embedding_;
   Rotary rotary_;
@@ -73,15 +79,18 @@ class Input final : public Stage {
 class Attention final : public Stage {
  public:
   explicit Attention(const Site& site)
-      : config_(site.config),
+      : groups_(site.MakeGroups()),
+        heads_in_group_(site.HeadsInGroup()),
+        head_width_(site.config.head_width),
         number_(site.model.stages.size()),
         norm_(site.MakeNorm("input_layernorm")) {
-    const int64_t inner = config_.heads * config_.head_width;
-    const int64_t shared = config_.key_heads * config_.head_width;
-    query_ = site.MakeLinear("self_attn.q_proj", inner, config_.width);
-    key_ = site.MakeLinear("self_attn.k_proj", shared, config_.width);
-    value_ = site.MakeLinear("self_attn.v_proj", shared, config_.width);
-    output_ = site.MakeLinear("self_attn.o_proj", config_.width, inner);
+    const Axis width{site.config.width};
+    const Axis inner = groups_.Of(heads_in_group_ * head_width_);
+    const Axis shared = groups_.Of(head_width_);
+    query_ = site.MakeLinear("self_attn.q_proj", inner, width);
+    key_ = site.MakeLinear("self_attn.k_proj", shared, width);
+    value_ = site.MakeLinear("self_attn.v_proj", shared, width);
+    output_ = site.MakeLinear("self_attn.o_proj", width, inner);
   }
 
   void Forward(const Batch& batch, Flow& flow, Tape& tape) const override {
@@ -110,7 +119,7 @@ class Attention final : public Stage {
     key_->Backward(x_td, Rotate(SumOfCopies(in_gradient.key_te), rotation, 1, /*backwards=*/true),
                    x_gradient_td);
     value_->Backward(x_td, SumOfCopies(in_gradient.value_te), x_gradient_td);
-    norm_.Backward(x_gradient_td, gradient.hidden_td, tape);
+    norm_.Backward(groups_.Sum(x_gradient_td), gradient.hidden_td, tape);
   }
 
   void Read(const Batch& batch, Flow& flow, StageCache& cache) const override {
@@ -124,12 +133,13 @@ class Attention final : public Stage {
     Tape discarded;
     const QueryKeyValue in = Project(norm_.Forward(flow.hidden_td, discarded), flow.rotation);
     cache.Append(step, in.key_te, in.value_te);
-    flow.hidden_td.add_(output_->Forward(
-        AttendToListed({in.query_te, cache.keys, cache.values}, config_.heads, step.past_rn, {})));
+    flow.hidden_td.add_(groups_.Sum(output_->Forward(
+        AttendToListed({in.query_te, cache.keys, cache.values}, Heads(), step.past_rn, {}))));
   }
 
  private:
-  double Scale() const { return 1 / std::sqrt(config_.head_width); }
+  int64_t Heads() const { return groups_.count * heads_in_group_; }
+  double Scale() const { return 1 / std::sqrt(head_width_); }
 
   QueryKeyValue Project(const at::Tensor& x_td, const at::Tensor& rotation) const {
     return {Rotate(query_->Forward(x_td), rotation, Scale(), /*backwards=*/false),
@@ -138,20 +148,22 @@ class Attention final : public Stage {
 
   // The kernel wants keys and values for each head. The copies last only as long as its call.
   at::Tensor Copies(const at::Tensor& shared) const {
-    return shared.view({shared.size(0), config_.key_heads, 1, -1})
-        .expand({-1, -1, config_.heads / config_.key_heads, -1})
+    return shared.view({shared.size(0), groups_.count, 1, -1})
+        .expand({-1, -1, heads_in_group_, -1})
         .contiguous()
         .flatten(1);
   }
   at::Tensor SumOfCopies(const at::Tensor& x_te) const {
-    return x_te.view({x_te.size(0), config_.key_heads, -1, config_.head_width}).sum(2).flatten(1);
+    return x_te.view({x_te.size(0), groups_.count, -1, head_width_}).sum(2).flatten(1);
   }
 
   PackedAttention Kernel(const Batch& batch, const QueryKeyValue& in) const {
     return {batch.target.with_itself,
-            config_.heads,
+            Heads(),
             /*causal=*/true,
-            {batch.dropout_rate, batch.dropout_keys_s, &batch.target.packing, number_, 0},
+            groups_.PartOf(
+                {batch.dropout_rate, batch.dropout_keys_s, &batch.target.packing, number_, 0},
+                heads_in_group_),
             {in.query_te, Copies(in.key_te), Copies(in.value_te)}};
   }
 
@@ -159,10 +171,12 @@ class Attention final : public Stage {
     PackedAttention attention = Kernel(batch, in);
     const at::Tensor mixed_te = attention.Forward(flow.bias_ho);
     tape.Push(attention.weights);
-    flow.hidden_td = output_->Forward(tape.Push(mixed_te)).add_(flow.hidden_td);
+    flow.hidden_td = groups_.Sum(output_->Forward(tape.Push(mixed_te))).add_(flow.hidden_td);
   }
 
-  LlamaConfig config_;
+  Units groups_;
+  int64_t heads_in_group_;
+  int64_t head_width_;
   uint64_t number_;
   RmsNorm norm_;
   std::unique_ptr<Linear> query_, key_, value_, output_;
@@ -173,12 +187,14 @@ class FeedForward final : public Stage {
  public:
   explicit FeedForward(const Site& site)
       : norm_(site.MakeNorm("post_attention_layernorm")),
-        // What Llama calls the gate is the half that is activated.
-        layers_{
-            site.config.activation,
-            site.MakeLinear("mlp.gate_proj", site.config.feed_forward_width, site.config.width),
-            site.MakeLinear("mlp.up_proj", site.config.feed_forward_width, site.config.width),
-            site.MakeLinear("mlp.down_proj", site.config.width, site.config.feed_forward_width)} {}
+        layers_{site.config.activation, site.operations.MakeUnits(site.config.feed_forward_width)} {
+    const Axis width{site.config.width};
+    const Axis inner = layers_.features.Of(1);
+    // What Llama calls the gate is the half that is activated.
+    layers_.in = site.MakeLinear("mlp.gate_proj", inner, width);
+    layers_.gate = site.MakeLinear("mlp.up_proj", inner, width);
+    layers_.out = site.MakeLinear("mlp.down_proj", width, inner);
+  }
 
   void Forward(const Batch& /*batch*/, Flow& flow, Tape& tape) const override { Apply(flow, tape); }
 

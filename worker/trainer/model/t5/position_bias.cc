@@ -16,7 +16,8 @@ PositionBias::PositionBias(Parameters& parameters, const std::string& name, cons
            .shape = {config.position_buckets, config.heads},
            .initial_deviation = config.initializer_factor / std::sqrt(config.width),
            .group = causal ? ParameterGroup::kDecoder : ParameterGroup::kEncoder,
-           .decays = false})),
+           .decays = false,
+           .units = {0, config.heads}})),
       buckets_(config.position_buckets),
       max_distance_(config.max_distance),
       causal_(causal) {}

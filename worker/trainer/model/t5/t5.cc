@@ -24,15 +24,16 @@ struct Site {
   bool overflows_fp16 = false;
 
   // Initial values follow the T5 paper's code: a deviation of one over the root of the fan-in.
-  std::unique_ptr<Linear> MakeLinear(const std::string& name, int64_t outputs, int64_t inputs,
+  std::unique_ptr<Linear> MakeLinear(const std::string& name, Axis outputs, Axis inputs,
                                      int64_t extra_fan_in = 1) const {
     return operations.MakeLinear(
         model.parameters,
         {.name = prefix + name + ".weight",
-         .shape = {outputs, inputs},
-         .initial_deviation = config.initializer_factor / std::sqrt(inputs * extra_fan_in),
+         .shape = {outputs.size, inputs.size},
+         .initial_deviation = config.initializer_factor / std::sqrt(inputs.size * extra_fan_in),
          .group = side == Side::kEncoder ? ParameterGroup::kEncoder : ParameterGroup::kDecoder,
-         .overflows_fp16 = overflows_fp16});
+         .overflows_fp16 = overflows_fp16,
+         .units = {outputs.units, inputs.units}});
   }
 
   RmsNorm MakeNorm(const std::string& name) const {
@@ -87,6 +88,8 @@ class Input final : public T5Stage {
     flow.bias_ho = bias_.LastRow(step.position + 1);
   }
 
+  bool ReadsEmbedding() const override { return true; }
+
  private:
   const Embedding& embedding_;
   PositionBias bias_;
@@ -133,10 +136,10 @@ class Residual : public T5Stage {
 class Attention final : public Residual {
  public:
   Attention(const Site& site, bool cross)
-      : Residual(site), cross_(cross), heads_(site.config.heads) {
+      : Residual(site), cross_(cross), heads_(site.operations.MakeUnits(site.config.heads)) {
     const std::string name = cross ? "EncDecAttention." : "SelfAttention.";
-    const int64_t width = site.config.width;
-    const int64_t inner = heads_ * site.config.head_width;
+    const Axis width{site.config.width};
+    const Axis inner = heads_.Of(site.config.head_width);
     query_ = site.MakeLinear(name + "q", inner, width, site.config.head_width);
     key_ = site.MakeLinear(name + "k", inner, width);
     value_ = site.MakeLinear(name + "v", inner, width);
@@ -145,8 +148,8 @@ class Attention final : public Residual {
 
  private:
   PackedAttention Kernel(const Batch& batch) const {
-    return {cross_ ? batch.across : Tokens(batch).with_itself, heads_, !cross_ && !InEncoder(),
-            InnerDropout(batch)};
+    return {cross_ ? batch.across : Tokens(batch).with_itself, heads_.count,
+            !cross_ && !InEncoder(), heads_.PartOf(InnerDropout(batch))};
   }
 
   at::Tensor Branch(const Batch& batch, const at::Tensor& x_td, const Flow& flow,
@@ -157,7 +160,7 @@ class Attention final : public Residual {
                     tape.Push(value_->Forward(attended_td))};
     const at::Tensor mixed_te = attention.Forward(cross_ ? at::Tensor() : flow.bias_ho);
     tape.Push(attention.weights);
-    return output_->Forward(tape.Push(mixed_te));
+    return heads_.Sum(output_->Forward(tape.Push(mixed_te)));
   }
 
   at::Tensor BranchBackward(const Batch& batch, const at::Tensor& x_td,
@@ -172,7 +175,8 @@ class Attention final : public Residual {
     attention.in.query_te = tape.Pop();
     const at::Tensor attended_td = tape.Pop();
     if (const Packing& packing = Tokens(batch).packing; !gradient.bias_ho.defined())
-      gradient.bias_ho = x_td.new_zeros({packing.sequences(), heads_, 2 * packing.longest - 1});
+      gradient.bias_ho =
+          x_td.new_zeros({packing.sequences(), heads_.count, 2 * packing.longest - 1});
     const QueryKeyValue in_gradient =
         attention.Backward(mixed_gradient_te, cross_ ? at::Tensor() : gradient.bias_ho);
 
@@ -181,7 +185,7 @@ class Attention final : public Residual {
     query_->Backward(x_td, in_gradient.query_te, x_gradient_td);
     key_->Backward(attended_td, in_gradient.key_te, attended_gradient_td);
     value_->Backward(attended_td, in_gradient.value_te, attended_gradient_td);
-    return x_gradient_td;
+    return heads_.Sum(x_gradient_td);
   }
 
   at::Tensor BranchDecode(const DecodingStep& step, const at::Tensor& x_rd, const Flow& flow,
@@ -189,26 +193,28 @@ class Attention final : public Residual {
     if (!cross_) cache.Append(step, key_->Forward(x_rd), value_->Forward(x_rd));
     if (cross_ && step.position == 0)
       cache = {key_->Forward(flow.memory_td), value_->Forward(flow.memory_td)};
-    return output_->Forward(AttendToListed({query_->Forward(x_rd), cache.keys, cache.values},
-                                           heads_, cross_ ? step.source_rn : step.past_rn,
-                                           cross_ ? at::Tensor() : flow.bias_ho));
+    return heads_.Sum(output_->Forward(AttendToListed(
+        {query_->Forward(x_rd), cache.keys, cache.values}, heads_.count,
+        cross_ ? step.source_rn : step.past_rn, cross_ ? at::Tensor() : flow.bias_ho)));
   }
 
   bool cross_;
-  int64_t heads_;
+  Units heads_;
   std::unique_ptr<Linear> query_, key_, value_, output_;
 };
 
 class FeedForward final : public Residual {
  public:
-  explicit FeedForward(const Site& site) : Residual(site), layers_{site.config.activation} {
+  explicit FeedForward(const Site& site)
+      : Residual(site),
+        layers_{site.config.activation, site.operations.MakeUnits(site.config.feed_forward_width)} {
     const T5Config& config = site.config;
     const std::string name = "DenseReluDense.";
-    layers_.in = site.MakeLinear(name + (config.gated ? "wi_0" : "wi"), config.feed_forward_width,
-                                 config.width);
-    if (config.gated)
-      layers_.gate = site.MakeLinear(name + "wi_1", config.feed_forward_width, config.width);
-    layers_.out = site.MakeLinear(name + "wo", config.width, config.feed_forward_width);
+    const Axis width{config.width};
+    const Axis inner = layers_.features.Of(1);
+    layers_.in = site.MakeLinear(name + (config.gated ? "wi_0" : "wi"), inner, width);
+    if (config.gated) layers_.gate = site.MakeLinear(name + "wi_1", inner, width);
+    layers_.out = site.MakeLinear(name + "wo", width, inner);
   }
 
  private:
@@ -238,14 +244,17 @@ class Output final : public T5Stage {
   explicit Output(const Site& site)
       : T5Stage(site),
         norm_(site.MakeNorm("final_layer_norm")),
+        heads_(site.operations.MakeUnits(site.config.heads)),
         scale_(!InEncoder() && site.config.scale_output ? 1 / std::sqrt(site.config.width) : 1) {}
 
   void Forward(const Batch& batch, Flow& flow, Tape& tape) const override {
-    Destination(flow) =
-        OutputDropout(batch).InPlace(norm_.Forward(flow.hidden_td, tape)).mul_(scale_);
+    const at::Tensor normed_td = norm_.Forward(std::exchange(flow.hidden_td, {}), tape);
+    Destination(flow) = OutputDropout(batch).InPlace(normed_td).mul_(scale_);
   }
 
   void Backward(const Batch& batch, Flow& gradient, Tape& tape) const override {
+    // Every head of the decoder has added to it.
+    if (InEncoder()) heads_.Sum(gradient.memory_td);
     const at::Tensor out_gradient_td = std::exchange(Destination(gradient), {}).mul_(scale_);
     gradient.hidden_td = at::zeros_like(out_gradient_td);
     norm_.Backward(OutputDropout(batch).InPlace(out_gradient_td), gradient.hidden_td, tape);
@@ -262,6 +271,7 @@ class Output final : public T5Stage {
   }
 
   RmsNorm norm_;
+  Units heads_;
   double scale_;
 };
 
@@ -300,7 +310,7 @@ std::unique_ptr<Model> BuildT5(const T5Config& config, const Operations& operati
       {.name = "shared.weight", .shape = shape, .initial_deviation = config.initializer_factor},
       config.tied_head ? std::nullopt : std::optional(head));
   AddStack({config, operations, *model, Side::kEncoder, "encoder."}, config.encoder_layers);
-  model->encoder_stages = model->stages.size();
+  model->encoder_stages = std::ssize(model->stages);
   AddStack({config, operations, *model, Side::kDecoder, "decoder."}, config.decoder_layers);
   return model;
 }

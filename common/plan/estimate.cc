@@ -1,0 +1,99 @@
+#include "common/plan/estimate.h"
+
+#include <algorithm>
+
+#include "common/job/sources.h"
+#include "common/plan/segment_cost.h"
+
+namespace muster {
+namespace {
+
+constexpr double kGpuRuntimeBytes = 800e6;  // CUDA's context, cuBLAS and NCCL.
+constexpr double kHostRuntimeBytes = 250e6;
+constexpr double kTokenizerBytes = 300;  // For each piece.
+constexpr double kMessageSeconds = 200e-6;
+
+StepLoad DivideStep(std::vector<Workload::Example> examples, const PlannedJob& job,
+                    const Seat& seat) {
+  const auto length = [](Workload::Example example) { return example.source + example.target; };
+  std::ranges::stable_sort(examples, std::greater(), length);
+  std::vector<int64_t> tokens(examples.size());
+  std::ranges::transform(examples, tokens.begin(), length);
+  StepLoad step;
+  for (const auto& share : ShareOut(tokens, seat, job.spec.train().micro_batch_tokens())) {
+    TokenLoad team;
+    for (const std::vector<size_t>& places : share) {
+      TokenLoad& batch = step.batches.emplace_back();
+      for (const size_t place : places) {
+        for (TokenLoad* load : {&batch, &team, &step.whole}) load->Add(examples[place], job.shape);
+      }
+    }
+    step.rounds = std::max(step.rounds, static_cast<double>(share.size()));
+    if (team.source + team.decoder > step.busiest.source + step.busiest.decoder)
+      step.busiest = team;
+  }
+  // The first are the longest, and the fullest.
+  if (step.batches.size() > 64) step.batches.resize(64);
+  return step;
+}
+
+double StepSeconds(const SegmentCost& segment, const StepLoad& step, const Seat& seat,
+                   const Hardware& hardware) {
+  const SegmentCost::Traffic sent = segment.Sent(step);
+  const double passes = segment.PassSeconds(step);
+  // Unless all is sharded, gradients leave only during the last backward pass.
+  const double hidden = seat.shard() == Sharding::kAll ? passes : passes * 2 / 3 / step.rounds;
+  const double busy = passes + sent.blocking / hardware.network + sent.messages * kMessageSeconds;
+  return busy * (step.rounds + seat.layout.segments - 1) / step.rounds +
+         std::max(sent.background / hardware.network - hidden, 0.0) + segment.UpdateSeconds();
+}
+
+}  // namespace
+
+PlannedJob PlannedJob::Of(const v1::JobSpec& spec, const Json& config,
+                          const std::optional<Workload>& workload) {
+  ModelShape shape = ModelShape::FromConfig(config);
+  if (SwapsTokenizer(spec)) shape.vocabulary = spec.model().swap_tokenizer().vocab_size();
+  if (spec.model().trim_vocabulary() && workload)
+    shape.vocabulary = std::min(shape.vocabulary, workload->job_rows);
+  return {spec, shape, workload ? *workload : Workload::AtItsLimits(spec, shape)};
+}
+
+bool Estimate::FitsIn(const Hardware& hardware) const {
+  if (!hardware.gpu) return memory_bytes + host_bytes <= hardware.memory;
+  return memory_bytes <= hardware.memory &&
+         (hardware.host_memory == 0 || host_bytes <= hardware.host_memory);
+}
+
+Estimate Predict(const PlannedJob& job, const Parallelism& layout, const Hardware& hardware) {
+  Seat seat{layout, 0, hardware.ranks};
+  const std::vector<int64_t> cuts = CutPipeline(job.shape, job.workload, layout.segments);
+  const double runtime =
+      hardware.gpu
+          ? kGpuRuntimeBytes
+          : kHostRuntimeBytes + kTokenizerBytes * static_cast<double>(job.shape.vocabulary);
+  const auto steps = static_cast<double>(job.workload.steps.size());
+  Estimate estimate{.layout = layout, .recovers_live = seat.teams() > 1 && !seat.InLockstep()};
+  for (const auto& examples : job.workload.steps) {
+    const StepLoad step = DivideStep(examples, job, seat);
+    double slowest = 0;
+    for (int segment = 0; segment < layout.segments; ++segment) {
+      seat.rank = seat.RankAt(0, segment, 0);
+      const SegmentCost cost(job, hardware, seat, cuts);
+      const double kept = cost.Kept(step);
+      estimate.memory_bytes =
+          std::max(estimate.memory_bytes,
+                   runtime + cost.State(/*only_certain=*/false) + kept + cost.Scratch(step));
+      estimate.least_bytes = std::max(estimate.least_bytes, cost.State(/*only_certain=*/true) +
+                                                                (job.workload.measured ? kept : 0));
+      estimate.host_bytes = std::max(estimate.host_bytes, cost.HostMemory());
+      const SegmentCost::Traffic sent = cost.Sent(step);
+      estimate.wire_bytes += (sent.blocking + sent.background) / layout.segments / steps;
+      slowest = std::max(slowest, StepSeconds(cost, step, seat, hardware));
+    }
+    estimate.step_seconds += slowest / steps;
+  }
+  return estimate;
+}
+
+}  // namespace muster

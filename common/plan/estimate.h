@@ -1,0 +1,35 @@
+// What a layout would cost. docs/parallelism.md gives the method, and how well it holds.
+#pragma once
+
+#include "common/plan/hardware.h"
+#include "common/plan/workload.h"
+
+namespace muster {
+
+struct PlannedJob {
+  v1::JobSpec spec;
+  ModelShape shape;
+  Workload workload;
+
+  // With no workload, at the job's limits. The vocabulary is the one that the job ends up with.
+  static PlannedJob Of(const v1::JobSpec& spec, const Json& config,
+                       const std::optional<Workload>& workload = std::nullopt);
+};
+
+// Memory is that of the rank that needs most.
+struct Estimate {
+  Parallelism layout;
+  double memory_bytes = 0;  // On its device, at the peak.
+  double least_bytes = 0;   // The part of that which is certain, and not a guess.
+  double host_bytes = 0;    // Beside that: a snapshot, the best weights, any host optimiser.
+  double wire_bytes = 0;    // That a rank sends in a step, on average.
+  double step_seconds = 0;
+  bool recovers_live = false;  // A whole copy outlives any one rank.
+
+  bool FitsIn(const Hardware& hardware) const;
+};
+
+// The model must be divisible so, and the ranks must make whole teams.
+Estimate Predict(const PlannedJob& job, const Parallelism& layout, const Hardware& hardware);
+
+}  // namespace muster

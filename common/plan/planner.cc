@@ -1,0 +1,182 @@
+#include "common/plan/planner.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "common/error.h"
+#include "common/job/sources.h"
+#include "common/plan/layout_keys.h"
+#include "common/text.h"
+#include "common/units.h"
+
+namespace muster {
+namespace {
+
+// What a layout that recovers live, or a plainer one, may cost in time and still be picked.
+constexpr double kAllowance = 1.05;
+
+std::string Size(double bytes) { return FormatBytes(std::llround(bytes)); }
+
+// From the plainest.
+std::vector<Parallelism> Candidates(const PlannedJob& job, int ranks) {
+  const v1::JobSpec::Ranks& range = job.spec.resources().ranks();
+  std::vector<Parallelism> layouts;
+  for (int team = 1; team <= ranks; ++team) {
+    if (ranks % team != 0 || (range.min() == ranks && range.max() % team != 0)) continue;
+    for (int segments = 1; segments <= team; ++segments) {
+      for (const Sharding shard :
+           {Sharding::kNone, Sharding::kVocabulary, Sharding::kOptimizer, Sharding::kAll}) {
+        const Parallelism layout{shard, team / segments, segments};
+        if (team % segments == 0 && (team < ranks || shard == Sharding::kNone) &&
+            (Trains(job.spec) || shard != Sharding::kOptimizer) &&
+            job.shape.WhyIndivisible(layout).empty())
+          layouts.push_back(layout);
+      }
+    }
+  }
+  return layouts;
+}
+
+// Without the reason.
+LayoutPlan Survey(const PlannedJob& job, const Hardware& hardware) {
+  const bool can_offload =
+      hardware.gpu && Trains(job.spec) && job.spec.train().optimizer() == "adamw";
+  LayoutPlan plan;
+  double fastest = INFINITY;
+  for (Parallelism layout : Candidates(job, hardware.ranks)) {
+    plan.layouts.push_back(Predict(job, layout, hardware));
+    layout.host_optimizer = true;
+    if (can_offload && !plan.layouts.back().FitsIn(hardware))
+      plan.layouts.push_back(Predict(job, layout, hardware));
+    if (plan.layouts.back().FitsIn(hardware))
+      fastest = std::min(fastest, plan.layouts.back().step_seconds);
+  }
+  for (const Estimate& each : plan.layouts) {
+    if (each.FitsIn(hardware) && each.step_seconds <= fastest * kAllowance &&
+        (!plan.pick || (each.recovers_live && !plan.pick->recovers_live)))
+      plan.pick = each;
+  }
+  std::ranges::stable_sort(plan.layouts, {}, [&](const Estimate& each) {
+    return std::pair(!each.FitsIn(hardware), each.step_seconds);
+  });
+  return plan;
+}
+
+std::string Explain(const LayoutPlan& plan, const Estimate& pick, const Hardware& hardware) {
+  const auto fitting = std::ranges::count_if(
+      plan.layouts, [&](const Estimate& each) { return each.FitsIn(hardware); });
+  std::string why = fitting == 1 ? "the only layout that fits"
+                                 : std::format("the fastest of the {} layouts that fit", fitting);
+  if (pick.layout != plan.layouts[0].layout)
+    why = std::format("within 5% of {}, and {}", why, pick.recovers_live ? "safer" : "plainer");
+  std::string text =
+      std::format("parallel: {} is {}. A rank needs {} of its {}", DescribeLayout(pick.layout), why,
+                  Size(pick.memory_bytes), Size(hardware.memory));
+  if (hardware.ranks == 1) return text + ".";
+  text +=
+      std::format(", and sends {} in a step of {:.3g} s", Size(pick.wire_bytes), pick.step_seconds);
+  const auto live = std::ranges::find_if(plan.layouts, &Estimate::recovers_live);
+  if (pick.recovers_live) return text + ". If a rank dies, the others go on from their memory.";
+  text += ". If a rank dies, the job goes back to its checkpoint";
+  if (live == plan.layouts.end() || !live->FitsIn(hardware)) return text + ".";
+  return std::format("{}; {} would not, and takes {:.2f} times as long.", text,
+                     DescribeLayout(live->layout), live->step_seconds / pick.step_seconds);
+}
+
+// Each adds to those before it. The first two change nothing but the speed.
+std::string FitByChangingKeys(PlannedJob job, const Hardware& hardware) {
+  v1::JobSpec::Train& train = *job.spec.mutable_train();
+  const bool trains = Trains(job.spec);
+  struct Change {
+    bool helps;
+    const char* key;
+    std::function<void()> make;
+  };
+  const std::vector<Change> changes = {
+      {false, "", [] {}},
+      {trains && !train.activation_checkpointing(), "train.activation_checkpointing: true",
+       [&] { train.set_activation_checkpointing(true); }},
+      {train.micro_batch_tokens() > 1024, "train.micro_batch_tokens: 1024",
+       [&] { train.set_micro_batch_tokens(1024); }},
+      {trains && !job.spec.model().lora().has_rank(), "model.lora: {rank: 16}",
+       [&] { job.spec.mutable_model()->mutable_lora()->set_rank(16); }}};
+  std::vector<std::string> keys;
+  for (const Change& change : changes) {
+    if (change.helps) {
+      change.make();
+      keys.emplace_back(change.key);
+    }
+    if (const auto pick = Survey(job, hardware).pick) {
+      keys.push_back("parallel: " + DescribeLayout(pick->layout));
+      return "with " + Join(keys, " and ");
+    }
+  }
+  return "";
+}
+
+std::string Remedies(const PlannedJob& job, Hardware hardware) {
+  std::vector<std::string> ways;
+  if (std::string keys = FitByChangingKeys(job, hardware); !keys.empty())
+    ways.push_back(std::move(keys));
+  const bool needs_more = !Survey(job, hardware).pick;
+  while (needs_more && (hardware.ranks *= 2) <= 256) {
+    if (const auto pick = Survey(job, hardware).pick) {
+      ways.push_back(std::format("on {} such ranks, with parallel: {}", hardware.ranks,
+                                 DescribeLayout(pick->layout)));
+      break;
+    }
+  }
+  if (ways.empty()) return "Choose a smaller model or shorter examples, or use larger machines";
+  return "It would fit " + Join(ways, "; or ");
+}
+
+}  // namespace
+
+LayoutPlan MakePlan(const PlannedJob& job, const Hardware& hardware) {
+  LayoutPlan plan = Survey(job, hardware);
+  if (plan.pick) {
+    plan.reason = Explain(plan, *plan.pick, hardware);
+    return plan;
+  }
+  const auto needed = [&](const Estimate& each) {
+    return each.memory_bytes + (hardware.gpu ? 0 : each.host_bytes);
+  };
+  const Estimate least = std::ranges::min(plan.layouts, {}, needed);
+  const bool by_host = needed(least) <= hardware.memory;
+  plan.reason = std::format("no layout fits {}: the smallest, {}, needs {} of a rank's {}{}. {}",
+                            Count(hardware.ranks, "rank"), DescribeLayout(least.layout),
+                            Size(by_host ? least.host_bytes : needed(least)),
+                            Size(by_host ? hardware.host_memory : hardware.memory),
+                            by_host ? " of host memory" : "", Remedies(job, hardware));
+  return plan;
+}
+
+std::string WhyItCannotFit(const PlannedJob& job, const Hardware& hardware) {
+  const Parallelism layout = LayoutOf(job.spec);
+  if (const std::string why = job.shape.WhyIndivisible(layout); !why.empty())
+    FailInvalid("{}", why);
+  const double least = Predict(job, layout, hardware).least_bytes;
+  if (least <= hardware.memory) return "";
+  return std::format(
+      "this job can't fit: on {} with parallel: {}, a rank takes at least {}, and has {}. {}",
+      Count(hardware.ranks, "rank"), DescribeLayout(layout), Size(least), Size(hardware.memory),
+      Remedies(job, hardware));
+}
+
+std::string WhyItCannotFit(const v1::JobSpec& spec, const fs::path& config,
+                           std::span<const v1::Node> nodes) {
+  PlannedJob job;
+  try {
+    job = PlannedJob::Of(spec, ReadJsonObject({"config.json", config}));
+  } catch (const Error&) {
+    return "";
+  }
+  std::optional<Hardware> hardware = HardwareFor(spec, nodes);
+  // How far a vocabulary shrinks is known only once the data has been read.
+  if (!hardware || spec.model().trim_vocabulary())
+    hardware = {.ranks = static_cast<int>(spec.resources().ranks().min()), .memory = INFINITY};
+  return WhyItCannotFit(job, *hardware);
+}
+
+}  // namespace muster

@@ -1,0 +1,29 @@
+// Picks a layout, and says what would make a job fit.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/plan/estimate.h"
+
+namespace muster {
+
+struct LayoutPlan {
+  std::vector<Estimate> layouts;  // Those that fit first, each kind from the fastest.
+  std::optional<Estimate> pick;
+  std::string reason;  // For the pick; or, if nothing fits, what would help.
+};
+
+LayoutPlan MakePlan(const PlannedJob& job, const Hardware& hardware);
+
+// Why the job's own layout is sure not to fit, and what would; empty unless it is sure. Throws
+// kInvalid if the model can't be divided so.
+std::string WhyItCannotFit(const PlannedJob& job, const Hardware& hardware);
+
+// The same on a cluster, from config.json alone. It leaves a job that no node suits to wait, and a
+// faulty config to the trainer.
+std::string WhyItCannotFit(const v1::JobSpec& spec, const fs::path& config,
+                           std::span<const v1::Node> nodes);
+
+}  // namespace muster

@@ -1,0 +1,77 @@
+// The cost of one segment of a layout, on the largest of its lanes. Sizes are in bytes.
+#pragma once
+
+#include <map>
+
+#include "common/plan/estimate.h"
+
+namespace muster {
+
+// A step, as ShareOut divides it.
+struct StepLoad {
+  std::vector<TokenLoad> batches;  // Of all teams.
+  TokenLoad whole;
+  TokenLoad busiest;  // Of the team with the most tokens.
+  double rounds = 0;  // The most micro-batches that a team has.
+};
+
+class SegmentCost {
+ public:
+  struct Traffic {
+    double blocking = 0;    // The passes wait for it.
+    double background = 0;  // It travels while they go on.
+    double messages = 0;
+  };
+
+  // Its arguments must outlive it. `cuts` is from CutPipeline.
+  SegmentCost(const PlannedJob& job, const Hardware& hardware, const Seat& seat,
+              const std::vector<int64_t>& cuts);
+
+  // Weights, gradients and the optimiser, on the device.
+  double State(bool only_certain) const;
+  double HostMemory() const;
+  // What micro-batches keep for their backward passes.
+  double Kept(const StepLoad& step) const;
+  // All that comes and goes beside that.
+  double Scratch(const StepLoad& step) const;
+
+  Traffic Sent(const StepLoad& step) const;
+  double PassSeconds(const StepLoad& step) const;
+  double UpdateSeconds() const;
+
+ private:
+  // In elements.
+  struct Weights {
+    double trained = 0;
+    double fixed = 0;
+    double all() const { return trained + fixed; }
+  };
+
+  Weights WeightsOf(StageShape stage) const;
+  double TapeOf(StageShape stage, const TokenLoad& load) const;
+  double FlowInto(int64_t stage, const TokenLoad& load) const;
+  // What is left to a rank of something that is sharded from this level on.
+  double ShareFrom(Sharding level) const { return seat_.shard() >= level ? 1 / teams_ : 1; }
+  double Updated() const;
+
+  const PlannedJob& job_;
+  const Hardware& hardware_;
+  Seat seat_;
+  ModelShape lane_;
+  int64_t first_;
+  int64_t end_;
+  std::map<StageShape, double> stages_;  // How many of each.
+  double teams_;
+  double width_;
+  double element_ = 4;  // The size of a weight.
+  double moments_ = 0;  // For each weight that trains.
+  bool trains_;
+  bool has_head_;
+  bool trains_vocabulary_ = false;
+  Weights layers_;
+  double vocabulary_rows_;
+  double embedding_ = 0;  // With the head, if that is tied.
+  double head_ = 0;
+};
+
+}  // namespace muster

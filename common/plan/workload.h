@@ -1,0 +1,58 @@
+// How a step's work is shared out. The trainer does it by these rules, and the plan predicts by
+// them.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "common/plan/model_shape.h"
+#include "proto/job.pb.h"
+
+namespace muster {
+
+// A sample of a job's steps.
+struct Workload {
+  struct Example {
+    int64_t source = 0;  // In tokens.
+    int64_t target = 0;
+  };
+
+  std::vector<std::vector<Example>> steps;
+  int64_t step_rows = 0;  // The distinct tokens in a step,
+  int64_t job_rows = 0;   // and in all steps.
+  bool measured = false;
+
+  // With every example as long as the job allows.
+  static Workload AtItsLimits(const v1::JobSpec& spec, const ModelShape& shape);
+  static Workload FromJson(const Json& json);
+  Json ToJson() const;
+};
+
+// The sums, over some examples, that their cost depends on.
+struct TokenLoad {
+  double source = 0;  // The encoder's tokens,
+  double decoder = 0;
+  double target = 0;        // and those that have a label.
+  double source_pairs = 0;  // Of a query and a key.
+  double decoder_pairs = 0;
+  double cross_pairs = 0;
+
+  void Add(Workload::Example example, const ModelShape& shape);
+  double TokensIn(StageShape stage) const { return stage.in_encoder ? source : decoder; }
+  double PairsIn(StageShape stage) const;
+  // Multiplications of the forward pass.
+  double ProductsIn(StageShape stage, const ModelShape& shape) const;
+  double ProductsInHead(const ModelShape& shape) const;
+};
+
+// Each team's micro-batches, as places in `tokens`, which has the longest example first. Teams get
+// about equally many tokens; one may get nothing.
+using Shares = std::vector<std::vector<std::vector<size_t>>>;
+Shares ShareOut(std::span<const int64_t> tokens, const Seat& seat, int64_t micro_batch_tokens);
+
+// Where each segment of a pipeline starts among the stages, then their number. Segments cost about
+// the same, with the head on the last.
+std::vector<int64_t> CutPipeline(const ModelShape& shape, const Workload& workload, int segments);
+
+}  // namespace muster

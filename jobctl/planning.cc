@@ -1,0 +1,132 @@
+#include "jobctl/planning.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cmath>
+
+#include "common/error.h"
+#include "common/hub/hub.h"
+#include "common/job/records.h"
+#include "common/plan/layout_keys.h"
+#include "common/process.h"
+
+namespace muster {
+namespace {
+
+Json ConfigAmong(std::span<const NamedPath> files) {
+  return ReadJsonObject({"config.json", FindNamed(files, "config.json").value_or("config.json")});
+}
+
+Json ConfigOnHub(v1::JobSpec::Model model) {
+  model.set_init("random");  // So that no weights are fetched.
+  return ConfigAmong(FetchHubModel(model, HubOptions::FromEnvironment()).files);
+}
+
+// Of the model that a job starts from, or that it leaves.
+Json ConfigOnCluster(const Client& client, const v1::Job& job, bool at_end) {
+  auto file = at_end ? FindFile(job.result().files(), "config.json") : std::nullopt;
+  if (!file) file = FindFile(job.inputs().model(), "config.json");
+  if (file) {
+    const TemporaryFolder scratch;
+    const BlobStore store(scratch.path() / "blobs");
+    client.Download(file->blob(), store, [](uint64_t) {});
+    return ReadJsonObject({"config.json", store.PathOf(file->blob())});
+  }
+  const auto source = ParseJobSource(job.spec().model().from());
+  return source ? ConfigOnCluster(client, client.Job(source->job), /*at_end=*/true)
+                : ConfigOnHub(job.spec().model());
+}
+
+std::optional<Workload> ReadLengths(const JobFile& job) {
+  const fs::path trainer = SiblingProgram("muster-trainer");
+  const auto is_on_hub = [&](Part part) { return IsOnHub(PathsOf(job.spec, part)); };
+  if (!fs::exists(trainer) || std::ranges::any_of(kParts, is_on_hub)) return std::nullopt;
+  const TemporaryFolder scratch;
+  WriteFileAtomically(scratch.path() / "job", SpecToJson(job.spec).dump());
+  const File output(scratch.path() / "lengths", O_WRONLY | O_CREAT);
+  const int status = Reap(Spawn(
+      {.arguments = {trainer, "lengths", "--", scratch.path() / "job", job.path},
+       .descriptors = {{output.descriptor(), STDOUT_FILENO}, {STDERR_FILENO, STDERR_FILENO}}}));
+  if (status != 0)
+    FailInvalid("can't plan without reading the data: muster-trainer {}", DescribeExit(status));
+  return Workload::FromJson(ReadJsonObject({"the lengths", scratch.path() / "lengths"}));
+}
+
+std::vector<v1::Node> NodesOf(const Client& client) {
+  const v1::NodeList list = client.Nodes();
+  return {list.nodes().begin(), list.nodes().end()};
+}
+
+void RefuseIfSo(const std::string& why) {
+  if (!why.empty()) Fail(ErrorKind::kRefused, "{}", why);
+}
+
+std::string TakePick(const Client& client, const PlannedJob& job, v1::JobSpec& spec) {
+  const LayoutPlan plan = MakePlan(job, StudyCluster(client, spec));
+  if (!plan.pick) Fail(ErrorKind::kRefused, "{}", plan.reason);
+  SetLayout(spec, plan.pick->layout);
+  return plan.reason;
+}
+
+}  // namespace
+
+PlannedJob StudyJob(const JobFile& job, const std::function<Client()>& connect) {
+  if (const auto source = ParseJobSource(job.spec.model().from())) {
+    const Client client = connect();
+    return PlannedJob::Of(job.spec,
+                          ConfigOnCluster(client, client.Job(source->job), /*at_end=*/true));
+  }
+  JobFile without_weights = job;
+  without_weights.spec.mutable_model()->set_init("random");
+  const std::vector<NamedPath> files = FindLocalInputs(without_weights).model;
+  const Json config = files.empty() ? ConfigOnHub(job.spec.model()) : ConfigAmong(files);
+  return PlannedJob::Of(job.spec, config, ReadLengths(job));
+}
+
+Hardware StudyCluster(const Client& client, const v1::JobSpec& spec) {
+  std::optional<Hardware> hardware = HardwareFor(spec, NodesOf(client));
+  if (!hardware) {
+    Fail(ErrorKind::kRefused,
+         "no worker suits this job, so there is nothing to plan for; start one, or describe them, "
+         "as in `jobctl plan JOB.yaml --ranks 4 --memory 12GB --network 10Gbit`");
+  }
+  if (hardware->far_nodes.empty()) return *hardware;
+  try {
+    const double rate =
+        client.MeasureLink(hardware->far_nodes[0], hardware->far_nodes[1]).bytes_per_second();
+    // To a third of a power of ten, in bits, so that noise seldom changes a pick.
+    if (rate > 0) hardware->network = std::pow(10, std::round(3 * std::log10(8 * rate)) / 3) / 8;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kRefused) throw;  // A viewer may not measure.
+  }
+  return *hardware;
+}
+
+std::string SettleLayout(const std::function<Client()>& connect, JobFile& job,
+                         const LocalInputs& inputs) {
+  if (job.spec.parallel().auto_()) return TakePick(connect(), StudyJob(job, connect), job.spec);
+  if (const auto config = FindNamed(inputs.model, "config.json"))
+    RefuseIfSo(WhyItCannotFit(job.spec, *config, NodesOf(connect())));
+  return "";
+}
+
+void SettleLayout(const Client& client, v1::ResumeRequest& request) {
+  const std::vector<std::string> overrides(request.overrides().begin(), request.overrides().end());
+  if (overrides.empty() || !std::ranges::all_of(overrides, IsRevisable)) return;
+  const v1::Job job = client.Job(request.job());
+  v1::JobSpec spec = ParseJob(SpecToJson(job.spec()).dump(), "job", overrides).spec;
+  RequireWholeTeams(spec);
+  if (spec.parallel().auto_()) {
+    request.set_plan(TakePick(
+        client, PlannedJob::Of(spec, ConfigOnCluster(client, job, /*at_end=*/false)), spec));
+    request.add_overrides("parallel=" + DescribeLayout(LayoutOf(spec)));
+  } else if (const auto config = FindFile(job.inputs().model(), "config.json")) {
+    const TemporaryFolder scratch;
+    const BlobStore store(scratch.path() / "blobs");
+    client.Download(config->blob(), store, [](uint64_t) {});
+    RefuseIfSo(WhyItCannotFit(spec, store.PathOf(config->blob()), NodesOf(client)));
+  }
+}
+
+}  // namespace muster

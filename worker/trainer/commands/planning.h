@@ -1,0 +1,14 @@
+// What the plan needs of the trainer.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include "worker/trainer/host/folder_host.h"
+
+namespace muster {
+
+// With no cluster: gives a job whose layout is `auto` the plan's pick for these ranks. They all
+// call it, and all get the same.
+void PickLayout(LocalJob& job, const Launcher& launcher, at::Device device);
+
+}  // namespace muster

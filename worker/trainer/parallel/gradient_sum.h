@@ -1,0 +1,53 @@
+#pragma once
+
+#include <vector>
+
+#include "worker/trainer/parallel/division.h"
+
+namespace muster {
+
+// Gives each rank the whole step's gradients of what it owns. Between teams they leave as the
+// backward pass completes them, in buckets whose contents and order depend on the model and the
+// layout alone, which keeps the order of additions fixed.
+class GradientSum {
+ public:
+  // Between teams they travel as `type`. Of a sparse parameter only the rows of `tokens` do, which
+  // must be the same on every rank: the distinct tokens of the whole step.
+  GradientSum(Division& division, const Model& model, std::vector<int64_t> tokens,
+              at::ScalarType type);
+
+  // As RunBatches' on_gradients.
+  void Advance(int64_t stage, bool last_batch);
+  // Sends whatever is left, and waits for all.
+  void Finish();
+  // Afterwards: the sum of squares of this rank's share. The ranks' shares add up to the whole.
+  double ShareOfSquaredNorm() const;
+  // As Update's.
+  const at::Tensor& used_rows() const { return used_rows_; }
+
+ private:
+  struct Bucket {
+    Extent extent;
+    int64_t stage = 0;  // It is complete once this one is.
+  };
+
+  void Plan(Extent extent, int64_t stage);
+  void SendBucketsFrom(int64_t stage);
+  // Those of the step's tokens that are among `rows`, as rows of what is held.
+  at::Tensor UsedAmong(const ParameterInfo& info, Extent rows) const;
+  void SumEmbedding(Group& group, at::ScalarType type) const;
+  void SumAcrossLanes() const;
+
+  const Mesh& mesh_;
+  const Partition& partition_;
+  ShardedStages* sharded_;
+  const Parameters& parameters_;
+  std::vector<int64_t> tokens_;
+  at::ScalarType type_;
+  const ParameterInfo* embedding_ = nullptr;  // If this rank has some of it, and it trains.
+  at::Tensor used_rows_;
+  std::vector<Bucket> buckets_;
+  std::vector<Group::Transfer> sent_;  // A bucket each.
+};
+
+}  // namespace muster

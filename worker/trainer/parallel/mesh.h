@@ -1,0 +1,61 @@
+// The groups that one rank is in. common/plan/parallelism.h has the words.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/plan/parallelism.h"
+#include "worker/trainer/parallel/group.h"
+#include "worker/trainer/parallel/partition.h"
+
+namespace muster {
+
+// A group's ranks are in the order of their numbers. Each lasts until the next Connect.
+class Mesh {
+ public:
+  // One way between two neighbouring segments. Null at a pipeline's ends.
+  struct Links {
+    Group* forward = nullptr;
+    Group* backward = nullptr;
+  };
+
+  explicit Mesh(const Seat& seat) : seat_(seat) {}
+
+  // `options` are those of all ranks together.
+  void Connect(const GroupOptions& options, const Partition& partition);
+  // As Group's, for them all.
+  void Abandon();
+  double seconds_waited() const;
+
+  const Seat& seat() const { return seat_; }
+  Group& world() const { return *world_; }
+  Group& team() const { return *team_; }
+  Group& lanes() const { return *lanes_; }
+  // The ranks that have this one's place in each team.
+  Group& peers() const { return *peers_; }
+  // Those that divide the vocabulary among them.
+  Group& vocabulary() const { return *vocabulary_; }
+  // Those of this team and lane that have a copy of the embedding.
+  Group& embedding() const { return *embedding_; }
+  const Links& before() const { return before_; }
+  const Links& after() const { return after_; }
+
+ private:
+  // Groups of one name and the same ranks are one. A group works in order, so what travels in the
+  // background has names of its own, and holds up nothing else.
+  Group* Join(const GroupOptions& options, const std::string& name, const std::vector<int>& ranks);
+
+  Seat seat_;
+  std::map<std::string, Group> groups_;
+  Group* world_ = nullptr;
+  Group* team_ = nullptr;
+  Group* lanes_ = nullptr;
+  Group* peers_ = nullptr;
+  Group* vocabulary_ = nullptr;
+  Group* embedding_ = nullptr;
+  Links before_;
+  Links after_;
+};
+
+}  // namespace muster

@@ -1,0 +1,231 @@
+#include "worker/trainer/parallel/sharded_vocabulary.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/stack.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "worker/trainer/kernels/dispatch.h"
+#include "worker/trainer/kernels/trace.h"
+
+namespace muster {
+namespace {
+
+// A team's lanes all have the same tokens. Each sees to a part of them, and then they compare.
+at::Tensor OfOwnLane(const Mesh& mesh, const at::Tensor& x_t) {
+  return Extent{0, x_t.size(0)}.Part(mesh.lanes().rank(), mesh.lanes().size()).In(x_t);
+}
+
+at::Tensor OfAllLanes(const Mesh& mesh, const at::Tensor& own_t, int64_t tokens) {
+  return mesh.lanes().Join(own_t, mesh.lanes().EvenCounts(tokens));
+}
+
+class ShardedEmbedding final : public Embedding {
+ public:
+  ShardedEmbedding(const Mesh& mesh, Parameters::Handle table_vd)
+      : mesh_(mesh), table_vd_(table_vd) {}
+
+  at::Tensor Forward(const at::Tensor& ids_t) const override {
+    const Requests requests = Ask(OfOwnLane(mesh_, ids_t));
+    const at::Tensor found_td = mesh_.vocabulary().Exchange(
+        table_vd_.Weight().index_select(0, requests.rows).to(at::kFloat), requests.received,
+        requests.sent);
+    return OfAllLanes(mesh_, at::empty_like(found_td).index_copy_(0, requests.order, found_td),
+                      ids_t.size(0));
+  }
+
+  void Backward(const at::Tensor& ids_t, const at::Tensor& out_gradient_td) const override {
+    const at::Tensor gradient_vd = table_vd_.Gradient();
+    if (!gradient_vd.defined()) return;
+    const Requests requests = Ask(OfOwnLane(mesh_, ids_t));
+    const at::Tensor rows_td = mesh_.vocabulary().Exchange(
+        OfOwnLane(mesh_, out_gradient_td).index_select(0, requests.order), requests.sent,
+        requests.received);
+    if (rows_td.numel() > 0) AddRows(gradient_vd, requests.rows, rows_td);
+  }
+
+ private:
+  struct Requests {
+    at::Tensor order;  // This rank's tokens, by the rank that has their rows.
+    Group::Counts sent;
+    Group::Counts received;
+    at::Tensor rows;  // Of this rank's table, that the others want.
+  };
+
+  Requests Ask(const at::Tensor& ids_t) const {
+    Group& group = mesh_.vocabulary();
+    const auto [sorted, order] = ids_t.cpu().sort(/*stable=*/true, 0, /*descending=*/false);
+    const std::span ids(sorted.const_data_ptr<int64_t>(), sorted.numel());
+    Requests requests{.order = Upload(order, ids_t.device())};
+    for (int rank = 0; rank < group.size(); ++rank) {
+      const Extent rows = table_vd_.info().Whole().rows.Part(rank, group.size());
+      requests.sent.push_back(std::ranges::lower_bound(ids, rows.end) -
+                              std::ranges::lower_bound(ids, rows.begin));
+    }
+    for (const auto& row : group.AllGather({requests.sent.begin(), requests.sent.end()}))
+      requests.received.push_back(static_cast<int64_t>(row[group.rank()]));
+    requests.rows = group.Exchange(Upload(sorted, ids_t.device()), requests.sent, requests.received)
+                        .sub(table_vd_.info().held.rows.begin);
+    return requests;
+  }
+
+  const Mesh& mesh_;
+  Parameters::Handle table_vd_;
+};
+
+// Every rank gets every token's hidden state, and finds its own part of the logits.
+class ShardedHead final : public Head {
+ public:
+  ShardedHead(const Mesh& mesh, Parameters::Handle matrix_vd, Precision precision,
+              LogitChunks chunks)
+      : mesh_(mesh), matrix_vd_(matrix_vd), precision_(precision), chunks_(std::move(chunks)) {}
+
+  at::Tensor Losses(const at::Tensor& hidden_td, const at::Tensor& labels_t) override {
+    return ByChunks(Pool(hidden_td), labels_t, 0, [](Extent, const at::Tensor&) {});
+  }
+
+  Output LossAndGradients(const at::Tensor& hidden_td, const at::Tensor& labels_t, double scale,
+                          const std::function<void()>& on_gradients) override {
+    const TraceSpan span("head");
+    const Pooled all = Pool(hidden_td);
+    const at::Tensor partial_td = at::empty_like(all.hidden_td);
+    at::Tensor gradient_vd = matrix_vd_.Gradient();
+    const at::Tensor losses_t =
+        ByChunks(all, labels_t, scale, [&](Extent tokens, const at::Tensor& gradient_tv) {
+          if (gradient_vd.defined())
+            AddProduct(gradient_vd, gradient_tv.t(), tokens.In(all.hidden_td), precision_);
+          MultiplyInto(tokens.In(partial_td), gradient_tv, matrix_vd_.Weight(), precision_);
+        });
+    on_gradients();
+    return {losses_t.sum(at::kDouble),
+            OfAllLanes(mesh_, Return(all, partial_td).sum(0), hidden_td.size(0))};
+  }
+
+  at::Tensor Logits(const at::Tensor& hidden_td) const override {
+    const Pooled all = Pool(hidden_td);
+    const Group::Counts widths = mesh_.vocabulary().EvenCounts(matrix_vd_.info().shape[0]);
+    const at::Tensor logits_tv = Padded(
+        Multiply(all.hidden_td, matrix_vd_.Weight().t(), precision_), std::ranges::max(widths), 0);
+    std::vector<at::Tensor> parts = Return(all, logits_tv).unbind();
+    for (size_t i = 0; i < parts.size(); ++i) parts[i] = parts[i].narrow(1, 0, widths[i]);
+    return OfAllLanes(mesh_, at::cat(parts, 1), hidden_td.size(0));
+  }
+
+  // The best of all are among each rank's best.
+  Choices Likeliest(const at::Tensor& hidden_td, int64_t count) const override {
+    const Pooled all = Pool(hidden_td);
+    const at::Tensor logits_tv = Multiply(all.hidden_td, matrix_vd_.Weight().t(), precision_);
+    const Choices own = LikeliestTokens(logits_tv, std::min(count, logits_tv.size(1)));
+    const at::Tensor tokens = own.tokens.to(hidden_td.device());
+    const at::Tensor best = logits_tv.gather(1, tokens).to(at::kDouble);
+    const at::Tensor log_sums =
+        best.narrow(1, 0, 1).sub(own.log_probabilities.narrow(1, 0, 1).to(best.device()));
+    const at::Tensor offers = Return(
+        all,
+        at::cat({Padded(best, count, -INFINITY),
+                 Padded(tokens.add(matrix_vd_.info().held.rows.begin).to(at::kDouble), count, 0),
+                 log_sums},
+                1));
+    // As [tokens, ranks, what each offers].
+    const at::Tensor table = OfAllLanes(mesh_, offers.transpose(0, 1), hidden_td.size(0)).cpu();
+    const auto [scores, places] =
+        table.narrow(2, 0, count).flatten(1).sort(/*stable=*/true, 1, /*descending=*/true);
+    return {scores.narrow(1, 0, count)
+                .sub(table.select(2, 2 * count).logsumexp(1, true))
+                .to(at::kFloat),
+            table.narrow(2, count, count)
+                .flatten(1)
+                .gather(1, places.narrow(1, 0, count))
+                .to(at::kLong)};
+  }
+
+ private:
+  struct Pooled {
+    Group::Counts counts;  // Of each rank's tokens.
+    at::Tensor hidden_td;
+  };
+
+  static at::Tensor Padded(const at::Tensor& x, int64_t columns, double filler) {
+    if (x.size(1) == columns) return x;
+    return at::cat({x, x.new_full({x.size(0), columns - x.size(1)}, filler)}, 1);
+  }
+
+  Pooled Pool(const at::Tensor& hidden_td) const {
+    const at::Tensor own_td = OfOwnLane(mesh_, hidden_td);
+    const Group::Counts counts = mesh_.vocabulary().AllCounts(own_td.size(0));
+    return {counts, mesh_.vocabulary().Join(own_td, counts)};
+  }
+
+  // What each rank found for this one's tokens, as [ranks, tokens, …].
+  at::Tensor Return(const Pooled& all, const at::Tensor& found_t) const {
+    return mesh_.vocabulary().Finish(mesh_.vocabulary().StartScatter(found_t, all.counts));
+  }
+
+  // Returns the losses of `labels_t`.
+  at::Tensor ByChunks(const Pooled& all, const at::Tensor& labels_t, double scale,
+                      const std::function<void(Extent, const at::Tensor&)>& after_each) {
+    Group& group = mesh_.vocabulary();
+    const at::Tensor all_labels_t = group.Join(OfOwnLane(mesh_, labels_t), all.counts);
+    const at::Tensor losses_t = all.hidden_td.new_empty({all_labels_t.size(0)});
+    chunks_.ForEach(
+        all.hidden_td, matrix_vd_.Weight(), precision_,
+        [&](Extent tokens, const at::Tensor& logits_tv) {
+          tokens.In(losses_t).copy_(CrossEntropyOfPart(logits_tv, tokens.In(all_labels_t), scale));
+          after_each(tokens, logits_tv);
+        });
+    const auto team = all.counts.begin() + (group.rank() - mesh_.lanes().rank());
+    return losses_t.narrow(0, std::accumulate(all.counts.begin(), team, int64_t{0}),
+                           labels_t.size(0));
+  }
+
+  // As CrossEntropy. The softmax of this rank's logits is off by one factor a token.
+  at::Tensor CrossEntropyOfPart(const at::Tensor& logits_tv, const at::Tensor& labels_t,
+                                double scale) const {
+    Group& group = mesh_.vocabulary();
+    const int64_t tokens = logits_tv.size(0);
+    const int64_t width = logits_tv.size(1);
+    const at::Tensor relative_t = labels_t.sub(matrix_vd_.info().held.rows.begin);
+    // Where the label is another rank's, any column stands in for it.
+    const at::Tensor column_t = relative_t.clamp(0, width - 1);
+    const at::Tensor is_label_t = column_t.eq(relative_t);
+    const at::Tensor place_t =
+        at::arange(0, tokens * width, width, labels_t.options()).add_(column_t);
+    const at::Tensor logit_t = logits_tv.view(-1).index_select(0, place_t).to(at::kDouble);
+    const at::Tensor own_log_sum_t = logit_t.add(CrossEntropy(logits_tv, column_t, scale));
+
+    const at::Tensor of_ranks =
+        group.Join(at::stack({own_log_sum_t, logit_t.mul(is_label_t)}).unsqueeze(0),
+                   Group::Counts(group.size(), 1));
+    const at::Tensor log_sum_t = of_ranks.select(1, 0).logsumexp(0);
+    if (scale != 0) {
+      logits_tv.mul_(own_log_sum_t.sub(log_sum_t).exp_().to(at::kFloat).unsqueeze(1));
+      const at::Tensor gradient_t = logit_t.sub(log_sum_t).exp_().sub_(is_label_t.to(at::kDouble));
+      logits_tv.view(-1).index_copy_(0, place_t, gradient_t.mul_(scale).to(at::kFloat));
+    }
+    return log_sum_t.sub(of_ranks.select(1, 1).sum(0));
+  }
+
+  const Mesh& mesh_;
+  Parameters::Handle matrix_vd_;
+  Precision precision_;
+  LogitChunks chunks_;
+};
+
+}  // namespace
+
+Vocabulary MakeShardedVocabulary(const Mesh& mesh, Parameters::Handle table_vd,
+                                 Parameters::Handle matrix_vd, Precision precision,
+                                 int64_t logits_at_once) {
+  const int64_t size = table_vd.info().shape[0];
+  const int parts = mesh.seat().vocabulary_parts();
+  // By the largest part, so that every rank takes the same chunks.
+  const LogitChunks chunks(logits_at_once, (size + parts - 1) / parts);
+  return {std::make_unique<ShardedEmbedding>(mesh, table_vd),
+          std::make_unique<ShardedHead>(mesh, matrix_vd, precision, chunks), size};
+}
+
+}  // namespace muster

@@ -1,0 +1,84 @@
+#include "worker/trainer/parallel/whole_state.h"
+
+#include <ATen/ops/empty_like.h>
+
+#include "worker/trainer/kernels/dispatch.h"
+#include "worker/trainer/kernels/reductions.h"
+
+namespace muster {
+
+void SupplyState(Group& group, std::span<const at::Tensor> buffers, int supplier, bool behind,
+                 const std::function<void()>& on_progress) {
+  for (const at::Tensor& buffer : buffers) {
+    if (buffer.numel() == 0) continue;
+    for (const at::Tensor& piece : buffer.split(int64_t{1} << 22)) {
+      // Receivers get a tensor of their own, which an abandoned collective is welcome to keep.
+      const at::Tensor carrier = group.rank() == supplier
+                                     ? piece.to(group.device())
+                                     : at::empty_like(piece, at::device(group.device()));
+      group.Broadcast(carrier, supplier);
+      if (behind) piece.copy_(carrier);
+      on_progress();
+    }
+  }
+}
+
+at::Tensor CollectRows(const Division& division, const ParameterInfo& info, const at::Tensor& flat,
+                       Extent rows) {
+  const Box wanted{rows, info.Whole().columns};
+  if (division.seat().HoldsAll()) return info.In(flat, wanted);
+  Group& world = division.mesh().world();
+  const auto part_of = [&](int rank) { return division.ShareOf(info, rank).Within(wanted); };
+  Group::Counts sent(world.size());
+  Group::Counts received(world.size());
+  sent[0] = part_of(world.rank()).size();
+  for (int rank = 0; world.rank() == 0 && rank < world.size(); ++rank)
+    received[rank] = part_of(rank).size();
+  const at::Tensor own =
+      sent[0] == 0 ? flat.new_empty({0}) : info.In(flat, part_of(world.rank())).flatten();
+  const at::Tensor parts = world.Exchange(own.to(world.device()), sent, received);
+  if (world.rank() != 0) return {};
+
+  std::vector<int64_t> shape = info.shape;
+  shape[0] = rows.size();
+  at::Tensor whole = parts.new_empty(shape);
+  int rank = 0;
+  for (const at::Tensor& part : parts.split_with_sizes(received)) {
+    if (const Box box = part_of(rank++); box.size() > 0) {
+      const at::Tensor place = box.In(whole, wanted);
+      place.copy_(part.view_as(place));
+    }
+  }
+  return whole;
+}
+
+uint64_t FingerprintOfCopy(const Division& division, const Parameters& parameters,
+                           const at::Tensor& flat) {
+  const Seat& seat = division.seat();
+  if (seat.HoldsAll()) return Fingerprint(flat);
+  // Of what every team owns, and of what only this one does.
+  uint64_t copied = 0;
+  uint64_t unique = 0;
+  for (const ParameterInfo& info : parameters.infos()) {
+    if (info.owned.size() == 0) continue;
+    const Sharding level = info.IsOfVocabulary() ? Sharding::kVocabulary : Sharding::kOptimizer;
+    uint64_t& hash = seat.shard() >= level ? unique : copied;
+    hash = HashWords({hash, Fingerprint(info.In(flat, info.owned))});
+  }
+  Group& world = division.mesh().world();
+  const at::Tensor all =
+      world
+          .Join(Upload(std::vector{static_cast<int64_t>(copied), static_cast<int64_t>(unique)},
+                       world.device()),
+                Group::Counts(world.size(), 2))
+          .cpu();
+  const auto* next = static_cast<const uint64_t*>(all.const_data_ptr());
+  copied = unique = 0;
+  for (Seat other{seat.layout, 0, seat.ranks}; other.rank < other.ranks; ++other.rank, next += 2) {
+    if (other.team() == seat.team()) copied = HashWords({copied, next[0]});
+    unique = HashWords({unique, next[1]});
+  }
+  return HashWords({copied, unique});
+}
+
+}  // namespace muster

@@ -1,0 +1,25 @@
+// Collectives over the state as a whole. `flat` is laid out as the parameter's buffer is.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "worker/trainer/parallel/division.h"
+
+namespace muster {
+
+// Gives `supplier`'s buffers to the ranks that are `behind`. An exception leaves theirs half
+// written, and all others as they were.
+void SupplyState(Group& group, std::span<const at::Tensor> buffers, int supplier, bool behind,
+                 const std::function<void()>& on_progress);
+
+// Whole rows of a parameter, on rank 0; undefined on the others. If ranks hold the whole model,
+// each takes its own, and needs no other.
+at::Tensor CollectRows(const Division& division, const ParameterInfo& info, const at::Tensor& flat,
+                       Extent rows);
+
+// Equal on all ranks if and only if the teams' copies of the weights agree.
+uint64_t FingerprintOfCopy(const Division& division, const Parameters& parameters,
+                           const at::Tensor& flat);
+
+}  // namespace muster
