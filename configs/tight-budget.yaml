@@ -30,5 +30,6 @@ validation:
   every: 384 steps
 resources:
   ranks: 4
+parallel: auto            # `jobctl plan` shows the choice, for your cards and network.
 checkpoint:
   every: 30m

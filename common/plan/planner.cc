@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 
 #include "common/error.h"
 #include "common/job/sources.h"
@@ -74,8 +73,7 @@ std::string Explain(const LayoutPlan& plan, const Estimate& pick, const Hardware
       std::format("parallel: {} is {}. A rank needs {} of its {}", DescribeLayout(pick.layout), why,
                   Size(pick.memory_bytes), Size(hardware.memory));
   if (hardware.ranks == 1) return text + ".";
-  text +=
-      std::format(", and sends {} in a step of {:.3g} s", Size(pick.wire_bytes), pick.step_seconds);
+  text += std::format(", and sends {} in a step of {}", Size(pick.wire_bytes), FormatStep(pick));
   const auto live = std::ranges::find_if(plan.layouts, &Estimate::recovers_live);
   if (pick.recovers_live) return text + ". If a rank dies, the others go on from their memory.";
   text += ". If a rank dies, the job goes back to its checkpoint";
@@ -84,30 +82,24 @@ std::string Explain(const LayoutPlan& plan, const Estimate& pick, const Hardware
                      DescribeLayout(live->layout), live->step_seconds / pick.step_seconds);
 }
 
-// Each adds to those before it. The first two change nothing but the speed.
-std::string FitByChangingKeys(PlannedJob job, const Hardware& hardware) {
-  v1::JobSpec::Train& train = *job.spec.mutable_train();
-  const bool trains = Trains(job.spec);
-  struct Change {
-    bool helps;
-    const char* key;
-    std::function<void()> make;
-  };
-  const std::vector<Change> changes = {
-      {false, "", [] {}},
-      {trains && !train.activation_checkpointing(), "train.activation_checkpointing: true",
-       [&] { train.set_activation_checkpointing(true); }},
-      {train.micro_batch_tokens() > 1024, "train.micro_batch_tokens: 1024",
-       [&] { train.set_micro_batch_tokens(1024); }},
-      {trains && !job.spec.model().lora().has_rank(), "model.lora: {rank: 16}",
-       [&] { job.spec.mutable_model()->mutable_lora()->set_rank(16); }}};
-  std::vector<std::string> keys;
-  for (const Change& change : changes) {
-    if (change.helps) {
-      change.make();
-      keys.emplace_back(change.key);
+// Tries every set of these changes, those that cost only speed first.
+std::string FitByChangingKeys(const PlannedJob& job, const Hardware& hardware) {
+  const std::array<std::pair<const char*, void (*)(v1::JobSpec&)>, 3> changes = {
+      {{"train.micro_batch_tokens: 1024",
+        [](v1::JobSpec& spec) { spec.mutable_train()->set_micro_batch_tokens(1024); }},
+       {"train.activation_checkpointing: true",
+        [](v1::JobSpec& spec) { spec.mutable_train()->set_activation_checkpointing(true); }},
+       {"model.lora: {rank: 16}",
+        [](v1::JobSpec& spec) { spec.mutable_model()->mutable_lora()->set_rank(16); }}}};
+  for (unsigned chosen = 0; chosen < 1U << (Trains(job.spec) ? changes.size() : 1); ++chosen) {
+    PlannedJob changed = job;
+    std::vector<std::string> keys;
+    for (size_t i = 0; i < changes.size(); ++i) {
+      if ((chosen >> i & 1) == 0) continue;
+      keys.emplace_back(changes.at(i).first);
+      changes.at(i).second(changed.spec);
     }
-    if (const auto pick = Survey(job, hardware).pick) {
+    if (const auto pick = Survey(changed, hardware).pick) {
       keys.push_back("parallel: " + DescribeLayout(pick->layout));
       return "with " + Join(keys, " and ");
     }
@@ -132,6 +124,11 @@ std::string Remedies(const PlannedJob& job, Hardware hardware) {
 }
 
 }  // namespace
+
+std::string FormatStep(const Estimate& estimate) {
+  return estimate.step_seconds < 10 ? std::format("{:.2g}s", estimate.step_seconds)
+                                    : FormatDuration(Seconds(estimate.step_seconds));
+}
 
 LayoutPlan MakePlan(const PlannedJob& job, const Hardware& hardware) {
   LayoutPlan plan = Survey(job, hardware);

@@ -15,6 +15,9 @@ struct LayoutPlan {
   std::string reason;  // For the pick; or, if nothing fits, what would help.
 };
 
+// "0.25s", "1m55s".
+std::string FormatStep(const Estimate& estimate);
+
 LayoutPlan MakePlan(const PlannedJob& job, const Hardware& hardware);
 
 // Why the job's own layout is sure not to fit, and what would; empty unless it is sure. Throws

@@ -36,7 +36,13 @@ void ReadFlag(const char* flag, const std::string& text, const auto& parse, cons
 Hardware HardwareToPlanFor(const PlanOptions& options, const v1::JobSpec& spec,
                            const Arguments& given) {
   Hardware hardware{.ranks = static_cast<int>(spec.resources().ranks().min())};
-  if (options.memory.empty()) hardware = StudyCluster(given.Connect(), spec);
+  try {
+    if (options.memory.empty()) hardware = StudyCluster(given.Connect(), spec);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kUnreachable) throw;
+    Fail(error.kind(), "{}. To plan with no cluster, describe one, as with --memory 12GB",
+         error.what());
+  }
   if (!options.device.empty() && hardware.gpu != (options.device == "gpu")) {
     hardware.gpu = !hardware.gpu;
     hardware.speed = hardware.gpu ? kAssumedGpuSpeed : kAssumedThreadSpeed;
@@ -100,8 +106,7 @@ std::string FormatPlan(const PlannedJob& job, const Hardware& hardware, const La
                                             : "too big",
                     DescribeLayout(each.layout) + (own ? " (the job's)" : ""),
                     size(each.memory_bytes), size(each.host_bytes), size(each.wire_bytes),
-                    std::format("{:.3g} s", each.step_seconds),
-                    each.recovers_live ? "memory" : "a checkpoint"});
+                    FormatStep(each), each.recovers_live ? "memory" : "a checkpoint"});
   }
   return facts + (rows.size() > 1 ? "\n" + FormatTable(rows) : "") +
          "\nEvery figure is a prediction, for one rank." +

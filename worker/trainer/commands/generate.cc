@@ -50,6 +50,7 @@ void Generate(const GenerateOptions& options) {
   JobFile job = ParseJob("{kind: generate, data: {test: unused}}", "generate", overrides);
   job.origins["model.from"] = "--model";
   job.spec.mutable_data()->set_test("0");
+  job.spec.clear_parallel();
   LocalInputs inputs = FindLocalInputs(job);
   FetchMissingInputs(job.spec, inputs);
   const Pretrained pretrained(inputs.model);

@@ -61,6 +61,7 @@ void Run(const RunOptions& options) {
   const std::string model_commit = FetchMissingInputs(file.spec, inputs);
   LocalJob job{file.spec, inputs.model, inputs.data,
                UserShardStore(fs::path(options.output) / ".data")};
+  job.most_ranks = launcher.ranks;
   v1::Job description = RecordOf(job, model_commit, threads);
   OutputFolder folder(options.output);
   folder.RequireSameJob(description);

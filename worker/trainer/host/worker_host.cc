@@ -63,6 +63,7 @@ LocalJob WorkerHost::Job() const {
                         paths(launch.inputs().test())},
                .shards = store,
                .from_storage = launch.from_storage(),
+               .most_ranks = static_cast<int>(launch.spec().resources().ranks().max()),
                .peer_host = setup_.host()};
   if (launch.has_checkpoint()) job.checkpoint = {launch.checkpoint(), store};
   return job;

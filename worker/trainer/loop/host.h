@@ -24,6 +24,7 @@ struct LocalJob {
   BlobStore shards;          // Where tokenised data is cached.
   bool from_storage = true;  // Otherwise the state comes from peers.
   std::optional<SavedCheckpoint> checkpoint;
+  int most_ranks = 1;     // That it may come to have.
   std::string peer_host;  // Where peers reach this rank; empty leaves it to the backend.
 };
 

@@ -115,7 +115,7 @@ Replica::Replica(const LocalJob& job, at::Device device)
   }
   for (const auto& [reason, count] : dataset.dropped)
     spdlog::info("left out {}: {}", Count(count, "example"), reason);
-  if (!LayoutOf(spec).Splits()) TakeSeat(job, {LayoutOf(spec)});
+  if (!LayoutOf(spec).Splits()) TakeSeat(job, {LayoutOf(spec), 0, job.most_ranks});
 }
 
 void Replica::TakeSeat(const LocalJob& job, const Seat& seat) {
