@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "common/error.h"
+#include "common/job/config_reader.h"
 #include "common/job/sources.h"
 #include "common/plan/layout_keys.h"
 #include "common/text.h"
@@ -165,7 +166,11 @@ std::string WhyItCannotFit(const v1::JobSpec& spec, const fs::path& config,
                            std::span<const v1::Node> nodes) {
   PlannedJob job;
   try {
-    job = PlannedJob::Of(spec, ReadJsonObject({"config.json", config}));
+    const Json json = ReadJsonObject({"config.json", config});
+    job = PlannedJob::Of(spec, json);
+    // Only the weights can tell whether this is true of an mT5, and a refusal must be sure.
+    job.shape.tied_head |=
+        spec.model().init() != "random" && ConfigReader(json).Flag("tie_word_embeddings", false);
   } catch (const Error&) {
     return "";
   }

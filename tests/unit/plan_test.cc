@@ -95,6 +95,7 @@ TEST(CutPipeline, NoSegmentCostsMuchMoreThanItMust) {
       TokenLoad load;
       load.Add(example, shape);
       std::vector<double> costs;
+      costs.reserve(shape.stages.size());
       for (const StageShape stage : shape.stages) costs.push_back(load.ProductsIn(stage, shape));
       costs.back() += load.ProductsInHead(shape);
       const auto sum = [&](int64_t from, int64_t to) {
@@ -122,6 +123,20 @@ TEST(Planner, WhatItSaysWouldFitDoes) {
   const PlannedJob mended = PlannedJob::Of(JobWith({"parallel=" + layout}), base);
   EXPECT_EQ(WhyItCannotFit(mended, small), "");
   EXPECT_TRUE(Predict(mended, LayoutOf(mended.spec), small).FitsIn(small));
+}
+
+TEST(Planner, AHeadThatMayBeTiedIsNoReasonToRefuse) {
+  const Scratch scratch;
+  std::vector<v1::Node> nodes(1);
+  nodes[0].set_slots(1);
+  nodes[0].mutable_platform()->set_device_kind("cuda");
+  nodes[0].mutable_health()->add_gpus()->set_memory_bytes(4'000'000'000);
+  const auto verdict = [&](bool tied) {
+    const Json config = {{"model_type", "mt5"}, {"tie_word_embeddings", tied}};
+    return WhyItCannotFit(JobWith({}), scratch.Write("config.json", config.dump()), nodes);
+  };
+  EXPECT_THAT(verdict(false), HasSubstr("takes at least 4.8 GB"));
+  EXPECT_EQ(verdict(true), "");
 }
 
 TEST(Planner, ASlowNetworkGetsALayoutThatSendsLess) {

@@ -56,7 +56,8 @@ class Regroup : public testing::TestWithParam<const char*> {
          scratch_.Write("config", R"({"model_type": "llama", "vocab_size": 7, "hidden_size": 4,
             "intermediate_size": 5, "num_hidden_layers": 1, "num_attention_heads": 2})")},
         {"tokenizer.json",
-         scratch_.Write("tokenizer", R"({"added_tokens": [{"id": 1, "content": "</s>", "special": true}],
+         scratch_.Write("tokenizer",
+                        R"({"added_tokens": [{"id": 1, "content": "</s>", "special": true}],
             "model": {"type": "Unigram", "unk_id": 2, "vocab":
             [["<pad>", 0], ["</s>", 0], ["<unk>", 0], ["▁", -1], ["a", -1], ["b", -1], ["c", -1]]}})")}};
     job_.data.train = {

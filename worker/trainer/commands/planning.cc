@@ -20,7 +20,8 @@ namespace {
 
 // Reads the model's config and tokenizer, and the data, which is then in the cache.
 PlannedJob StudyLocalJob(const LocalJob& job) {
-  const Json config = ReadJsonObject({"config.json", FindNamed(job.model, "config.json").value()});
+  const Json config =
+      ReadJsonObject({"config.json", FindNamed(job.model, "config.json").value_or("config.json")});
   const Tokenizer tokenizer(LoadVocabulary(ReadTokenizerFiles(job.model)));
   const Dataset dataset =
       LoadDataset(job.spec, job.data, ShardCache(job.shards),

@@ -214,7 +214,9 @@ bool Replica::StepsAreDone() const {
 }
 
 void Replica::ApplyUpdate() {
-  optimizer->Step(std::exchange(prepared, std::nullopt).value());
+  if (!prepared) return;
+  optimizer->Step(*prepared);
+  prepared.reset();
   division->NoteUpdate();
 }
 

@@ -41,7 +41,7 @@ struct Replica {
   bool Passed(const Interval& interval, const v1::StepMetrics& row) const;
   bool StepsAreDone() const;
 
-  // Applies `prepared`.
+  // Applies `prepared`, if there is one.
   void ApplyUpdate();
   // After a failure. A prepared update is kept, with its gradients.
   void Abandon();

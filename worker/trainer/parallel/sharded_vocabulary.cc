@@ -126,7 +126,7 @@ class ShardedHead final : public Head {
         best.narrow(1, 0, 1).sub(own.log_probabilities.narrow(1, 0, 1).to(best.device()));
     const at::Tensor offers = Return(
         all,
-        at::cat({Padded(best, count, -INFINITY),
+        at::cat({Padded(best, count, -HUGE_VAL),
                  Padded(tokens.add(matrix_vd_.info().held.rows.begin).to(at::kDouble), count, 0),
                  log_sums},
                 1));
