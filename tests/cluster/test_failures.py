@@ -130,7 +130,7 @@ def test_a_job_out_of_restarts_fails_and_can_be_resumed(cluster, long_job):
     ("override", "bad_row", "message"),
     [
         ("name=x", '{"source": "no target"}', 'train.jsonl:101: the row has no column "target"'),
-        ("model.from=huge", "", "choose a smaller model"),
+        ("model.from=huge", "", "this job can't fit: on 2 ranks"),
         ("train.weight_decay=10", "", "train.learning_rate"),
     ],
     ids=["bad data", "too large", "diverges"],
@@ -140,9 +140,9 @@ def test_what_a_restart_cannot_cure_fails_at_once(override, bad_row, message, cl
     (huge := tiny.folder / "huge").mkdir()
     (huge / "tokenizer.json").write_bytes((tiny.model / "tokenizer.json").read_bytes())
     (huge / "config.json").write_text('{"model_type": "mt5", "d_model": 100000, "d_ff": 1000000}')
-    cluster.add_workers("a", "b")
     settings = ("resources.ranks=2", "train.learning_rate=1000", "checkpoint.every=1 step")
     job = cluster.submit(tiny.file, *settings, override)
+    cluster.add_workers("a", "b")  # Only now, or `submit` itself would refuse what is too large.
     assert cluster.jobctl("wait", job, check=False).returncode == 100
     status = cluster.status(job)
     assert message in status["reason"]
