@@ -8,6 +8,7 @@ import torch
 import transformers
 
 from support.programs import write_lines
+from support.reference import cross_entropy
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONFIG = {
@@ -119,9 +120,7 @@ class CausalReference:
     def loss(self, examples):
         """Summed over the targets' tokens."""
         return sum(
-            torch.nn.functional.cross_entropy(
-                self.logits(source, target), torch.tensor(target), reduction="sum"
-            )
+            cross_entropy(self.logits(source, target), torch.tensor(target), "sum")
             for source, target in examples
         )
 

@@ -16,6 +16,11 @@ def probe(command, job, *arguments, overrides=()):
     return json.loads(run("muster-probe", command, job, *arguments, *set_flags(overrides)).stdout)
 
 
+def cross_entropy(logits, labels, reduction="mean"):
+    """In float64: with AVX2, PyTorch's fp32 sum over a real vocabulary is off by 1e-5."""
+    return torch.nn.functional.cross_entropy(logits.double(), labels, reduction=reduction)
+
+
 def muster_logits(job, scratch, overrides=()):
     """Of the first step's examples, packed."""
     probe("logits", job, scratch / "logits.safetensors", overrides=overrides)
@@ -61,9 +66,9 @@ class Reference:
         batch = self._batch(ids)
         return self.model(**batch).logits[batch["labels"] != -100]
 
-    @torch.no_grad()
     def loss(self, ids):
-        return self.model(**self._batch(ids)).loss.item()
+        labels = self._batch(ids)["labels"]
+        return cross_entropy(self.logits(ids), labels[labels != -100]).item()
 
     def train(self, steps, rate, warmup, schedule="linear", weight_decay=0.0, clip=1.0, **options):
         """Returns each step's loss, gradient norm and learning rate.
