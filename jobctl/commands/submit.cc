@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "common/plan/layout_keys.h"
+#include "common/text.h"
 #include "jobctl/command.h"
 #include "jobctl/follow.h"
 #include "jobctl/output.h"
@@ -18,6 +19,12 @@ struct SubmitOptions {
   bool dry_run = false;
 };
 
+// Of a sweep's job, counting from 0. Empty if the user gave none.
+std::string SubmissionIdOf(const SubmitOptions& options, size_t job) {
+  if (options.submission_id.empty() || options.sweeps.empty()) return options.submission_id;
+  return std::format("{}/{}", options.submission_id, job + 1);
+}
+
 void Submit(const SubmitOptions& options, const Arguments& given) {
   std::vector<JobFile> jobs = ExpandSweeps(options.file, given.overrides, options.sweeps);
   // Every job is checked before any is queued.
@@ -30,17 +37,23 @@ void Submit(const SubmitOptions& options, const Arguments& given) {
     return;
   }
   const Client client = given.Connect();
-  std::vector<std::string> plans;
+  const std::vector<v1::Job> known =
+      options.submission_id.empty() ? std::vector<v1::Job>() : client.Jobs();
+  std::vector<std::string> plans(jobs.size());
   for (size_t i = 0; i < jobs.size(); ++i) {
-    plans.push_back(SettleLayout([&] { return given.Connect(); }, jobs[i], inputs[i]));
-    if (!plans.back().empty() && !given.follow) std::cerr << plans.back() << '\n';
+    // A retry gets its job whatever has become of the workers, so it isn't planned again.
+    if (std::ranges::count(known, Printable(SubmissionIdOf(options, i)), &v1::Job::submission_id) >
+        0) {
+      // The coordinator takes no `auto`, and ignores a repeat's layout.
+      if (jobs[i].spec.parallel().auto_()) SetLayout(jobs[i].spec, Parallelism());
+      continue;
+    }
+    plans[i] = SettleLayout([&] { return given.Connect(); }, jobs[i], inputs[i]);
+    if (!plans[i].empty() && !given.follow) std::cerr << plans[i] << '\n';
   }
   std::vector<int64_t> ids;
   for (size_t i = 0; i < jobs.size(); ++i) {
-    const bool numbered = !options.sweeps.empty() && !options.submission_id.empty();
-    ids.push_back(SubmitJob(client, jobs[i].spec, inputs[i],
-                            options.submission_id + (numbered ? std::format("/{}", i + 1) : ""),
-                            plans[i]));
+    ids.push_back(SubmitJob(client, jobs[i].spec, inputs[i], SubmissionIdOf(options, i), plans[i]));
     std::cout << ids.back() << '\n' << std::flush;
   }
   if (!given.wait && !given.follow) return;

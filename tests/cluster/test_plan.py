@@ -88,6 +88,19 @@ def test_auto_takes_the_plans_pick_and_records_it(cluster, tiny):
     assert len(cluster.events(follower, "planned")) == 2
 
 
+@pytest.mark.parametrize("sweep", [(), ("--sweep=train.seed=1,2",)])
+def test_a_retried_submit_is_not_planned_again(sweep, cluster, tiny):
+    submit = ("submit", tiny.file, "--set=parallel=auto", "--submission-id=x", *sweep)
+    cluster.add_workers("a")
+    first = cluster.jobctl(*submit)
+    cluster.kill("a")
+    cluster.await_node("a", "LOST")
+    again = cluster.jobctl(*submit)
+    assert (again.stdout, again.stderr) == (first.stdout, "")
+    other = cluster.jobctl(*submit, "--set=train.steps=7", check=False)
+    assert (other.returncode, "is a different job" in other.stderr) == (1, True)
+
+
 def test_a_job_that_cannot_fit_is_never_queued(cluster, tiny, tmp_path):
     def refusal(*overrides):
         result = cluster.jobctl("submit", tiny.file, *set_flags(overrides), check=False)

@@ -44,11 +44,12 @@ def test_the_page_shows_a_job_through_a_failure_and_keeps_text_as_text(cluster, 
     assert 'muster_nodes{state="READY"} 2' in metrics
     assert re.search(r'muster_job_restarts_total{id="1",name="<img.*\\\\"} 1\n', metrics)
     cluster.finish(job)
-    waiting = cluster.submit(tiny.file, "resources.ranks=9")
+    waiting = cluster.submit(tiny.file, "resources.ranks=9", "parallel.pipeline=3")
 
     overview = browse(link)
     assert overview.count(ESCAPED) == 2
     assert cluster.status(waiting)["reason"] in overview
+    assert "parallel: {pipeline: 3}" in fetch(link, f"view/{waiting}")
     page = browse(f"{link}&job={job}")
     assert re.findall("<h2>(.*?)</h2>", page) == [
         "Training",

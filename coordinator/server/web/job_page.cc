@@ -3,6 +3,7 @@
 #include "common/job/records.h"
 #include "common/job/sources.h"
 #include "common/json.h"
+#include "common/plan/layout_keys.h"
 #include "common/report/curves.h"
 #include "common/report/layout.h"
 #include "common/text.h"
@@ -127,10 +128,14 @@ std::string JobPage(Engine& engine, const BlobStore& blobs, int64_t id) {
       IsCommand(job.spec())
           ? Join(ParseJson(job.spec().command(), "command").get<std::vector<std::string>>(), " ")
           : job.spec().model().from();
+  const Parallelism layout = LayoutOf(job.spec());
+  const std::string divided =
+      layout == Parallelism() ? ""
+                              : std::format(" · <code>parallel: {}</code>", DescribeLayout(layout));
   return std::format(
-             R"(<h1>Job {} · <bdi>{}</bdi> {}</h1><p class="quiet"><code>{}</code> <bdi>{}</bdi></p>)",
+             R"(<h1>Job {} · <bdi>{}</bdi> {}</h1><p class="quiet"><code>{}</code>{} <bdi>{}</bdi></p>)",
              id, EscapeHtml(job.spec().name()), Badge(v1::JobState_Name(job.state())),
-             EscapeHtml(what), EscapeHtml(job.reason())) +
+             EscapeHtml(what), divided, EscapeHtml(job.reason())) +
          Tiles(job) + Charts(engine, job, events) + Timeline(job, events, UnixMilliseconds()) +
          Scores(blobs, job) + Events(events) + Logs(lines);
 }
