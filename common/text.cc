@@ -81,6 +81,10 @@ int32_t NextCharacter(std::string_view text, size_t& position) {
   return code;
 }
 
+int64_t CountCharacters(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return !U8_IS_TRAIL(byte); });
+}
+
 bool IsUtf8(std::string_view bytes) {
   for (size_t next = 0; next < bytes.size();) {
     if (NextCharacter(bytes, next) < 0) return false;

@@ -20,6 +20,8 @@ std::string Count(int64_t count, std::string_view noun);
 std::string Nearest(std::string_view word, std::span<const std::string> candidates);
 // Steps over one character of UTF-8. Returns its code point, or a negative number if it is invalid.
 int32_t NextCharacter(std::string_view text, size_t& position);
+// Code points, of valid UTF-8.
+int64_t CountCharacters(std::string_view text);
 bool IsUtf8(std::string_view bytes);
 // True if ICU can decode text of this encoding.
 bool IsEncoding(const std::string& name);

@@ -47,10 +47,10 @@ FileContents LearnOnce(const SwapInputs& inputs, std::span<const std::string> te
 }
 
 RowRecipe RecipeOf(const v1::JobSpec& spec, std::span<const std::string> texts,
-                   const Tokenizer& old, const Tokenizer& now) {
+                   const Tokenizer& old, const Tokenizer& now, const RowRecipe& shared) {
   const std::string& init = spec.model().swap_tokenizer().init();
   if (init == "random") return SpecialRows(old, now);
-  RowRecipe recipe = SharedRows(old, now);
+  RowRecipe recipe = shared;
   if (init == "mean") {
     AddMeans(old, now, recipe);
     return recipe;
@@ -69,7 +69,7 @@ RowRecipe RecipeOf(const v1::JobSpec& spec, std::span<const std::string> texts,
 }
 
 v1::TokenizerSwap Measure(std::span<const std::string> texts, const Tokenizer& old,
-                          const Tokenizer& now) {
+                          const Tokenizer& now, const RowRecipe& shared) {
   double words = 0;
   double before = 0;
   double after = 0;
@@ -81,7 +81,7 @@ v1::TokenizerSwap Measure(std::span<const std::string> texts, const Tokenizer& o
   v1::TokenizerSwap swap;
   swap.set_vocab_size(now.size());
   swap.set_shared_tokens(
-      std::ranges::count_if(SharedRows(old, now), [](const auto& row) { return !row.empty(); }));
+      std::ranges::count_if(shared, [](const auto& row) { return !row.empty(); }));
   swap.set_tokens_per_word_before(before / std::max(words, 1.0));
   swap.set_tokens_per_word_after(after / std::max(words, 1.0));
   return swap;
@@ -122,9 +122,10 @@ v1::TokenizerSwap SwapTokenizer(const SwapInputs& inputs, Pretrained& pretrained
     config.update(MovedTokenIds(config, old, now));
     vocabulary.files["generation_config.json"] = PrettyJson(config);
   }
+  const RowRecipe shared = SharedRows(old, now);
   if (inputs.needs_rows) {
-    vocabulary.rows = [&, recipe = RecipeOf(spec, texts, old, now)](const at::Tensor& old_vd,
-                                                                    bool is_head) {
+    vocabulary.rows = [&, recipe = RecipeOf(spec, texts, old, now, shared)](
+                          const at::Tensor& old_vd, bool is_head) {
       return MakeRows(recipe, old_vd,
                       RandomKey(spec.train().seed(), RandomUse::kNewRows, is_head ? 1 : 0));
     };
@@ -133,7 +134,7 @@ v1::TokenizerSwap SwapTokenizer(const SwapInputs& inputs, Pretrained& pretrained
 
   const Part measured = dataset.parts.validation.empty() ? Part::kTrain : Part::kValidation;
   const v1::TokenizerSwap swap =
-      Measure(TextsOf(spec, dataset, measured, kMostMeasuredBytes), old, now);
+      Measure(TextsOf(spec, dataset, measured, kMostMeasuredBytes), old, now, shared);
   spdlog::info(
       "the new tokenizer has {} pieces, {} of them shared; {:.2f} tokens a word, from {:.2f}",
       swap.vocab_size(), swap.shared_tokens(), swap.tokens_per_word_after(),

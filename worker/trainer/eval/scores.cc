@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <format>
 
+#include "common/text.h"
 #include "common/unicode.h"
 #include "worker/trainer/kernels/hash.h"
 
@@ -97,11 +98,8 @@ Json Scorer::ToJson() const {
 size_t ChoiceScorer::Add(std::span<const std::string> choices, std::span<const double> losses,
                          size_t answer, const std::string& language, const std::string& task) {
   std::vector<double> per_character;
-  for (size_t i = 0; i < choices.size(); ++i) {
-    const auto characters =
-        std::ranges::count_if(choices[i], [](char byte) { return (byte & 0xc0) != 0x80; });
-    per_character.push_back(losses[i] / static_cast<double>(characters));
-  }
+  for (size_t i = 0; i < choices.size(); ++i)
+    per_character.push_back(losses[i] / static_cast<double>(CountCharacters(choices[i])));
   const auto lowest = [](std::span<const double> values) -> size_t {
     return std::ranges::min_element(values) - values.begin();
   };

@@ -7,6 +7,7 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "common/unicode.h"
+#include "worker/trainer/tokenizer/bpe_rules.h"
 #include "worker/trainer/tokenizer/segmenter.h"
 #include "worker/trainer/tokenizer/spelling.h"
 
@@ -63,9 +64,7 @@ class WordCutter {
 class BpeSegmenter final : public Segmenter {
  public:
   BpeSegmenter(const PieceVocabulary& vocabulary, const BpeRules& rules)
-      : rules_(rules), unknown_id_(vocabulary.unknown_id) {
-    for (int32_t id = 0; id < std::ssize(vocabulary.pieces); ++id)
-      ids_.emplace(vocabulary.pieces[id].text, id);
+      : rules_(rules), unknown_id_(vocabulary.unknown_id), ids_(IndexOf(vocabulary)) {
     for (const BpeRules::Merge& merge : rules.merges) merges_[{merge.left, merge.right}] = &merge;
     for (const std::string& pattern : rules.cuts) cutters_.emplace_back(pattern);
   }
@@ -150,7 +149,7 @@ class BpeSegmenter final : public Segmenter {
 
   const BpeRules& rules_;
   int32_t unknown_id_;
-  absl::flat_hash_map<std::string_view, int32_t> ids_;
+  IdsByText ids_;
   absl::flat_hash_map<std::pair<int32_t, int32_t>, const BpeRules::Merge*> merges_;
   std::vector<WordCutter> cutters_;
 };

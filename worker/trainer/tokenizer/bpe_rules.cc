@@ -1,6 +1,5 @@
 #include "worker/trainer/tokenizer/bpe_rules.h"
 
-#include <absl/container/flat_hash_map.h>
 #include <sentencepiece_model.pb.h>
 
 #include <algorithm>
@@ -14,7 +13,6 @@ namespace muster {
 namespace {
 
 using Prefix = BpeRules::Prefix;
-using IdsByText = absl::flat_hash_map<std::string_view, int32_t>;
 
 constexpr const char* kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
@@ -22,13 +20,6 @@ constexpr const char* kGpt2Words =
 [[noreturn]] void FailUnsupported(const nlohmann::json& step) {
   FailInvalid("tokenizer.json: this version can't do the step {}; choose another model",
               Quoted(step.dump()));
-}
-
-IdsByText IndexOf(const PieceVocabulary& vocabulary) {
-  IdsByText ids;
-  for (int32_t id = 0; id < std::ssize(vocabulary.pieces); ++id)
-    ids.emplace(vocabulary.pieces[id].text, id);
-  return ids;
 }
 
 void ReadNormalizer(const nlohmann::json& step, BpeRules& rules) {
@@ -95,6 +86,13 @@ void ReadMerges(const nlohmann::json& merges, const IdsByText& ids, BpeRules& ru
 }
 
 }  // namespace
+
+IdsByText IndexOf(const PieceVocabulary& vocabulary) {
+  IdsByText ids;
+  for (int32_t id = 0; id < std::ssize(vocabulary.pieces); ++id)
+    ids.emplace(vocabulary.pieces[id].text, id);
+  return ids;
+}
 
 void ReadBpe(const nlohmann::json& tokenizer_json, PieceVocabulary& vocabulary) {
   const nlohmann::json& model = tokenizer_json.at("model");

@@ -1,6 +1,8 @@
 // Reads BpeRules from the two kinds of file that hold them. Errors are kInvalid.
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
 #include "common/json.h"
 #include "worker/trainer/tokenizer/vocabulary.h"
 
@@ -9,6 +11,10 @@ class ModelProto;
 }
 
 namespace muster {
+
+// Its keys point into the vocabulary.
+using IdsByText = absl::flat_hash_map<std::string_view, int32_t>;
+IdsByText IndexOf(const PieceVocabulary& vocabulary);
 
 // Both fill in `bpe`. The first also reads the pieces; the second needs them.
 void ReadBpe(const nlohmann::json& tokenizer_json, PieceVocabulary& vocabulary);

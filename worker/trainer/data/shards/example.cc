@@ -49,7 +49,7 @@ Passage::Passage(std::string given, const Tokenizer* tokenizer, bool continues)
     flags |= ExampleRecord::kComposed;
   }
   if (tokenizer == nullptr) {
-    length = std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
+    length = CountCharacters(text);
     return;
   }
   tokens = tokenizer->Encode(text, continues);
