@@ -98,6 +98,7 @@ Json Scorer::ToJson() const {
 size_t ChoiceScorer::Add(std::span<const std::string> choices, std::span<const double> losses,
                          size_t answer, const std::string& language, const std::string& task) {
   std::vector<double> per_character;
+  per_character.reserve(choices.size());
   for (size_t i = 0; i < choices.size(); ++i)
     per_character.push_back(losses[i] / static_cast<double>(CountCharacters(choices[i])));
   const auto lowest = [](std::span<const double> values) -> size_t {
