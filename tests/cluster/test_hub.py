@@ -1,5 +1,6 @@
 """Models by Hub name, against a stand-in for the Hub."""
 
+import hashlib
 import json
 
 import pytest
@@ -90,27 +91,29 @@ def test_refusals_name_the_way_out(hub, tiny, tmp_path):
 def test_the_cluster_fetches_with_the_submitters_token_and_then_forgets_it(hub, tiny, tmp_path):
     hub.token = "hf_secret0123456789"
     hub.gate.clear()
+    weights = hub.files[WEIGHTS]
+    half = len(weights) // 2
+    # By name, since the small files before it are also incomplete for a moment.
+    partial = hub.cached.parents[2] / f"blobs/{hashlib.sha256(weights).hexdigest()}.incomplete"
     with Cluster(tmp_path / "cluster", hub.env) as cluster:
         submit = ["submit", tiny.file, *set_flags(FROM_HUB)]
         assert cluster.jobctl(*submit, "--wait", env=hub.env, check=False).returncode == 100
         job = int(cluster.jobctl(*submit, env={"HF_TOKEN": hub.token}).stdout)
 
         # The coordinator dies in the middle of the download, and goes on from there.
-        wait_until(
-            lambda: any(file.stat().st_size for file in hub.cache.rglob("*.incomplete")),
-            "it downloads",
-        )
+        wait_until(lambda: partial.exists() and partial.stat().st_size == half, "half has arrived")
         assert cluster.status(job)["reason"].startswith("fetching ")
         cluster.kill("coordinator")
         hub.gate.set()
         cluster.start_coordinator()
         cluster.add_workers("a")
         assert cluster.finish(job)["inputs"]["model_commit"] == COMMIT
-        assert hub.downloads[-1]["Range"] is not None
+        assert [headers["Range"] for headers in hub.downloads] == [None, f"bytes={half}-"]
 
-        assert all(headers["Authorization"] is None for headers in hub.downloads)
-        files = [path for path in cluster.folder.rglob("*") if path.is_file()]
-        assert [path for path in files if hub.token.encode() in path.read_bytes()] == []
+    # Once the processes are dead, since a live worker removes a finished job's files.
+    assert all(headers["Authorization"] is None for headers in hub.downloads)
+    files = [path for path in cluster.folder.rglob("*") if path.is_file()]
+    assert [path for path in files if hub.token.encode() in path.read_bytes()] == []
 
 
 def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_fetched(hub, tiny, tmp_path):
