@@ -1,9 +1,12 @@
 #include "common/blob_store.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -28,6 +31,29 @@ void ForEachFile(const fs::path& folder, const Visit& visit) {
     visit(BlobStore::Entry{file.path().filename(), size,
                            std::chrono::duration_cast<std::chrono::seconds>(age)});
   }
+}
+
+// Shared while a file gets its name, and exclusive while a damaged one loses it, across processes.
+// A file system without locks goes without.
+class NamesLock {
+ public:
+  NamesLock(const fs::path& folder, int how) : folder_(folder, O_RDONLY | O_DIRECTORY) {
+    TEMP_FAILURE_RETRY(flock(folder_.descriptor(), how));
+  }
+  NamesLock(const NamesLock&) = delete;
+  NamesLock& operator=(const NamesLock&) = delete;
+  // Closing alone would leave the lock with a child that was forked meanwhile.
+  ~NamesLock() { flock(folder_.descriptor(), LOCK_UN); }
+
+ private:
+  File folder_;
+};
+
+bool StillNames(const fs::path& path, const File& file) {
+  struct stat named{};
+  struct stat opened{};
+  return stat(path.c_str(), &named) == 0 && fstat(file.descriptor(), &opened) == 0 &&
+         named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
 }
 
 }  // namespace
@@ -59,11 +85,28 @@ bool BlobStore::Has(const v1::Blob& blob) const {
   return fs::file_size(PathOf(blob), error) == blob.size() && !error;
 }
 
+BlobStore::Condition BlobStore::Read(const v1::Blob& blob, size_t chunk_bytes,
+                                     const std::function<void(std::string_view)>& take) const {
+  const fs::path path = PathOf(blob);
+  // Asking first whether it exists would leave a moment for another reader to remove it.
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0 && (errno == ENOENT || errno == ENOTDIR)) return Condition::kMissing;
+  if (descriptor < 0) FailSystem("open", path.native());
+  const File file(descriptor, path.string());
+  std::vector<char> buffer(chunk_bytes);
+  Sha256 hash;
+  for (auto bytes = file.Read(buffer); !bytes.empty(); bytes = file.Read(buffer)) {
+    hash.Update(bytes);
+    take(bytes);
+  }
+  if (hash.Finish() == blob.sha256()) return Condition::kSound;
+  const NamesLock lock(folder_, LOCK_EX);
+  if (StillNames(path, file)) Remove(blob.sha256());
+  return Condition::kDamaged;
+}
+
 bool BlobStore::Verify(const v1::Blob& blob) const {
-  if (!fs::exists(PathOf(blob))) return false;
-  if (Sha256OfFile(PathOf(blob)) == blob.sha256()) return true;
-  Remove(blob.sha256());
-  return false;
+  return Read(blob, size_t{1} << 18, [](std::string_view) {}) == Condition::kSound;
 }
 
 bool BlobStore::VerifyDuring(std::span<const v1::Blob> blobs,
@@ -167,6 +210,7 @@ v1::Blob BlobWriter::Commit() {
   v1::Blob blob;
   blob.set_sha256(hash_.Finish());
   blob.set_size(size_);
+  const NamesLock lock(store_.folder(), LOCK_SH);
   file_.Commit(store_.PathOf(blob));
   store_.NoteSound(blob);
   return blob;
@@ -177,9 +221,7 @@ BlobReceiver::BlobReceiver(v1::Blob blob, fs::path partial)
       partial_(std::move(partial)),
       file_(partial_, O_WRONLY | O_CREAT | O_APPEND) {
   // The file that was opened may have been committed by its last holder before the lock came.
-  std::error_code error;
-  if (!file_.TryLock() ||
-      !fs::equivalent(partial_, std::format("/proc/self/fd/{}", file_.descriptor()), error)) {
+  if (!file_.TryLock() || !StillNames(partial_, file_)) {
     Fail(ErrorKind::kUnreachable, "another transfer of blob {:.12} is under way", blob_.sha256());
   }
   if (file_.Size() > blob_.size()) file_.Truncate(0);
@@ -210,6 +252,7 @@ void BlobReceiver::Commit(const fs::path& destination) {
   }
   if (hash_.Finish() != blob_.sha256()) Discard();
   file_.Sync();
+  const NamesLock lock(fs::absolute(destination).parent_path(), LOCK_SH);
   RenameDurably(partial_, destination);
 }
 

@@ -27,6 +27,8 @@ class BlobStore {
     std::chrono::seconds age{};  // Since it was written or touched.
   };
 
+  enum class Condition : uint8_t { kSound, kMissing, kDamaged };
+
   explicit BlobStore(const fs::path& folder);
 
   const fs::path& folder() const { return folder_; }
@@ -35,7 +37,11 @@ class BlobStore {
   fs::path PathOf(const v1::Blob& blob) const { return PathOf(blob.sha256()); }
   // Checks only the size.
   bool Has(const v1::Blob& blob) const;
-  // Checks the hash, and removes a damaged copy.
+  // Passes the bytes to `take` while checking their hash. Removes a damaged copy, but never one
+  // that has taken its place in the meantime.
+  Condition Read(const v1::Blob& blob, size_t chunk_bytes,
+                 const std::function<void(std::string_view)>& take) const;
+  // Reads it only to learn whether it is sound.
   bool Verify(const v1::Blob& blob) const;
   // Calls `start_reader`, then verifies them all. False if that reader may have met a damaged copy.
   bool VerifyDuring(std::span<const v1::Blob> blobs,

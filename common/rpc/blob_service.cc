@@ -1,6 +1,5 @@
 #include "common/rpc/blob_service.h"
 
-#include <fcntl.h>
 #include <spdlog/spdlog.h>
 
 #include <thread>
@@ -43,25 +42,20 @@ grpc::Status BlobService::Get(grpc::ServerContext* context, const v1::GetBlobReq
                               grpc::ServerWriter<v1::BlobChunk>* writer) {
   return readers_.Serve(*context, [&] {
     const v1::Blob& blob = request->blob();
-    if (!fs::exists(store_.PathOf(blob)))
-      Fail(ErrorKind::kNotFound, "blob {:.12} is missing", blob.sha256());
-    const File file(store_.PathOf(blob), O_RDONLY);
-    std::vector<char> buffer(kBlobChunkBytes);
-    Sha256 hash;
     uint64_t position = 0;
     v1::BlobChunk chunk;
     // The part before the offset is read too, so that damage there is found at its source.
-    for (auto bytes = file.Read(buffer); !bytes.empty(); bytes = file.Read(buffer)) {
-      hash.Update(bytes);
+    const auto condition = store_.Read(blob, kBlobChunkBytes, [&](std::string_view bytes) {
       const uint64_t skip = request->offset() - std::min(request->offset(), position);
       position += bytes.size();
-      if (skip >= bytes.size()) continue;
+      if (skip >= bytes.size()) return;
       chunk.set_data(bytes.substr(skip));
       if (!writer->Write(chunk)) Fail(ErrorKind::kUnreachable, "the reader left");
-    }
-    if (hash.Finish() == blob.sha256()) return;
-    spdlog::warn("removing the damaged blob {}", store_.PathOf(blob).string());
-    store_.Remove(blob.sha256());
+    });
+    if (condition == BlobStore::Condition::kSound) return;
+    if (condition == BlobStore::Condition::kMissing)
+      Fail(ErrorKind::kNotFound, "blob {:.12} is missing", blob.sha256());
+    spdlog::warn("removed a damaged copy of {}", store_.PathOf(blob).string());
     Fail(ErrorKind::kDamaged, "blob {:.12} is damaged", blob.sha256());
   });
 }

@@ -1,6 +1,7 @@
 #include <fcntl.h>
 
 #include <future>
+#include <thread>
 
 #include "common/file_stamp.h"
 #include "common/rpc/blob_client.h"
@@ -72,6 +73,35 @@ TEST_F(Blobs, ARepairWhileAReaderStartsDoesNotVouchForWhatItRead) {
   scratch.Write(store.PathOf(blobs[0]), "abd");
   EXPECT_FALSE(store.VerifyDuring(blobs, [&] { store.Add("abc"); }));
   EXPECT_TRUE(store.VerifyDuring(blobs, [] {}));
+}
+
+TEST_F(Blobs, AReaderOfADamagedCopyLeavesTheRepairedOneAlone) {
+  blob = store.Add("abc");
+  scratch.Write(store.PathOf(blob), "abd");
+  EXPECT_EQ(store.Read(blob, 8, [&](std::string_view) { store.Add("abc"); }),
+            BlobStore::Condition::kDamaged);
+  EXPECT_TRUE(store.Verify(blob));
+}
+
+TEST_F(Blobs, ARepairOutlivesThePeersAndChecksThatMeetTheDamage) {
+  for (int round = 0; round < 20; ++round) {
+    scratch.Write(store.PathOf(blob), std::string(bytes.size(), 'x'));
+    auto peer = std::async(std::launch::async, [&] {
+      try {
+        Download();
+      } catch (const Error& error) {
+        EXPECT_THAT(error.kind(), testing::AnyOf(ErrorKind::kDamaged, ErrorKind::kNotFound));
+      }
+    });
+    std::this_thread::sleep_for(std::chrono::milliseconds(round));
+    BlobWriter repair(store);
+    repair.Write(bytes);
+    auto check = std::async(std::launch::async, [&] { store.Verify(blob); });
+    repair.Commit();
+    peer.get();
+    check.get();
+    ASSERT_TRUE(store.Verify(blob)) << "round " << round;
+  }
 }
 
 TEST_F(Blobs, GoThereAndBackEvenWhenEmpty) {
