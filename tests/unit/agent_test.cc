@@ -17,9 +17,9 @@ class FakeTransport final : public BlobTransport {
  public:
   FakeTransport(const BlobStore& own, const BlobStore& remote) : own_(own), remote_(remote) {}
 
-  void Download(const std::string& /*address*/, const v1::Blob& blob,
-                const std::stop_token& /*stop*/,
+  void Download(const std::string& address, const v1::Blob& blob, const std::stop_token& /*stop*/,
                 const std::function<void(uint64_t)>& progress) override {
+    if (address == "bad disk") Fail(ErrorKind::kSystem, "Input/output error");
     Copy(remote_, own_, blob);
     progress(blob.size());
   }
@@ -129,6 +129,18 @@ TEST_F(WorkerAgent, ReplacesADamagedInputAndGivesUpOnOneThatIsGone) {
   data = DescribeFile(scratch.Write("other", "never uploaded"));
   agent.Obey(OrdersFor("run", 2));
   EXPECT_EQ(AwaitFailure().kind(), v1::Failure::PERMANENT);
+}
+
+TEST_F(WorkerAgent, PassesOverAPeersFailingDiskButTakesItForNoDamage) {
+  v1::BlobSource source;
+  source.add_addresses("bad disk");
+  const auto fetch = [&] { context.cache.Fetch(source, {}, [](uint64_t) {}); };
+  *source.mutable_blob() = data;
+  fetch();
+  EXPECT_TRUE(store.Verify(data));
+
+  *source.mutable_blob() = DescribeFile(scratch.Write("other", "only on that peer"));
+  EXPECT_THAT(ErrorOf(fetch, ErrorKind::kSystem), HasSubstr("Input/output"));
 }
 
 TEST_F(WorkerAgent, APartIsReportedOnlyOnceItHasLeftTheNodeAndAnOutageHoldsUpNoStep) {

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <exception>
 
 #include "common/error.h"
 #include "common/waiting.h"
@@ -43,13 +44,16 @@ void BlobCache::Fetch(const v1::BlobSource& source, const std::stop_token& stop,
   // Peers first, so that the coordinator's link isn't the bottleneck of every restore.
   std::vector<std::string> addresses(source.addresses().begin(), source.addresses().end());
   addresses.emplace_back(BlobTransport::kCoordinator);
+  // The failing disk may be a peer's, so the others are tried. It may be ours, so no copy is
+  // blamed.
+  std::exception_ptr disk_failure;
   for (int round = 0; !store_.Verify(source.blob()); ++round) {
     for (auto address = addresses.begin(); address != addresses.end();) {
       try {
         transport_.Download(*address, source.blob(), stop, progress);
         return;
       } catch (const Error& error) {
-        if (error.kind() == ErrorKind::kSystem) throw;
+        if (error.kind() == ErrorKind::kSystem) disk_failure = std::current_exception();
         const bool may_return =
             error.kind() == ErrorKind::kUnreachable &&
             (*address == BlobTransport::kCoordinator || round < kRoundsForPeers);
@@ -59,6 +63,7 @@ void BlobCache::Fetch(const v1::BlobSource& source, const std::stop_token& stop,
         address = may_return ? address + 1 : addresses.erase(address);
       }
     }
+    if (addresses.empty() && disk_failure) std::rethrow_exception(disk_failure);
     if (addresses.empty())
       Fail(ErrorKind::kDamaged, "every copy of blob {:.12} is missing or damaged",
            source.blob().sha256());
