@@ -226,7 +226,7 @@ BlobReceiver::BlobReceiver(v1::Blob blob, fs::path partial)
   }
   if (file_.Size() > blob_.size()) file_.Truncate(0);
   received_ = file_.Size();
-  RequireRoom(fs::absolute(partial_).parent_path(), blob_.size() - received_);
+  RequireRoom(FolderOf(partial_), blob_.size() - received_);
   hash_.UpdateFromFile(partial_);
 }
 
@@ -252,7 +252,7 @@ void BlobReceiver::Commit(const fs::path& destination) {
   }
   if (hash_.Finish() != blob_.sha256()) Discard();
   file_.Sync();
-  const NamesLock lock(fs::absolute(destination).parent_path(), LOCK_SH);
+  const NamesLock lock(FolderOf(destination), LOCK_SH);
   RenameDurably(partial_, destination);
 }
 

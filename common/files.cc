@@ -15,11 +15,8 @@
 #include "common/units.h"
 
 namespace muster {
-namespace {
 
 fs::path FolderOf(const fs::path& path) { return fs::absolute(path).parent_path(); }
-
-}  // namespace
 
 std::optional<fs::path> FindNamed(std::span<const NamedPath> files, std::string_view name) {
   const auto found = std::ranges::find(files, name, &NamedPath::name);

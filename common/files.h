@@ -108,6 +108,8 @@ std::string ReadFile(const fs::path& path, uint64_t limit = uint64_t{256} << 20)
 void WriteFileAtomically(const fs::path& path, std::string_view bytes, mode_t mode = 0644);
 // Renames, then syncs the folder so that the new name survives a power cut.
 void RenameDurably(const fs::path& from, const fs::path& to);
+// Absolute, so that a bare file name has a folder too.
+fs::path FolderOf(const fs::path& path);
 void MakeFolder(const fs::path& path);
 // Refuses a large write that would leave the disk too full for the database and logs to go on.
 void RequireRoom(const fs::path& folder, uint64_t bytes);

@@ -27,7 +27,7 @@ void Issue(const CredentialOptions& options, const Arguments& given) {
   if (fs::exists(options.file))
     Fail(ErrorKind::kRefused, "{} exists; name a new file", options.file);
   // The token is shown only once, so first find out whether it can be written down.
-  static_cast<void>(AtomicFile(fs::absolute(options.file).parent_path()));
+  static_cast<void>(AtomicFile(FolderOf(options.file)));
   const v1::IssuedCredential issued = given.Connect().Issue(options.Request());
   Credentials{issued.address(),
               issued.token(),

@@ -10,7 +10,7 @@ namespace {
 // A link follows the cluster through restarts. Another cluster's credentials are never replaced.
 void LinkConfig(const fs::path& config, const fs::path& target) {
   if (!fs::exists(config)) {
-    MakeFolder(fs::absolute(config).parent_path());
+    MakeFolder(FolderOf(config));
     fs::remove(config);  // A link to a cluster that has been deleted.
     fs::create_symlink(target, config);
   }
