@@ -15,6 +15,17 @@ function(muster_program name)
   add_dependencies(programs ${name})
 endfunction()
 
+# muster_cuda_library(NAME KIND SOURCES ...), of C++ that needs CUDA's headers. A build for CPUs
+# never compiles it, but lists it for the linter.
+function(muster_cuda_library name kind)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "SOURCES")
+  add_library(${name} ${kind} EXCLUDE_FROM_ALL ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE torch)
+  if(NOT TARGET torch_cuda)
+    target_compile_definitions(${name} PRIVATE C10_CUDA_NO_CMAKE_CONFIGURE_FILE)
+  endif()
+endfunction()
+
 function(muster_use_pch target kind)
   if(kind)
     target_link_libraries(${target} PRIVATE muster_pch_${kind})

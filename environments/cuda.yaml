@@ -1,4 +1,5 @@
 # What `scripts/build --cuda` changes in build.yaml. CUDA 12.9 is the last that supports the P100.
+# NCCL is the release that this LibTorch was built with.
 channels: [conda-forge, nodefaults]
 dependencies:
   - libtorch=2.10.0=cuda129_mkl*
@@ -11,3 +12,4 @@ dependencies:
   - libcublas-dev
   - libcusparse-dev
   - libcusolver-dev
+  - nccl=2.29.3

@@ -95,6 +95,8 @@ void TakeFailure(Turn& turn, NodeEntry& node, JobEntry& job, const v1::Member& m
     CountDeath(turn, node, job);
   } else if (failure.kind() == v1::Failure::PERMANENT) {
     Stop(turn, job, v1::FAILED, failure.message());
+  } else if (failure.kind() == v1::Failure::OUT_OF_MEMORY) {
+    Stop(turn, job, v1::FAILED, cause);
   } else if (failure.kind() == v1::Failure::STATE_LOST) {
     Recover(turn, job, all, failure.message(), /*charge=*/false);
   } else if (failure.kind() == v1::Failure::BAD_CHECKPOINT && !job.record.checkpoints().empty()) {

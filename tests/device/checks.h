@@ -4,6 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -39,9 +40,10 @@ void CheckTraining(at::Device device, const KernelBackend* host_kernels,
 void CheckLayouts(const GroupOptions& world);
 // As one of `ranks` processes, the last of which then freezes.
 void CheckGroup(at::Device device, int rank, int ranks, int port);
-// Trains the shape of mT5-small, or of Llama 3.2 1B, on a file of token ids, and prints a line of
-// JSON for each step.
-void TimeSteps(at::Device device, const std::string& file, Setup setup);
+// Trains a model on a file of token ids, and prints a line of JSON for each step. `sizes` are its
+// vocabulary, width, heads, key heads, head width, feed-forward width and layers.
+void TimeSteps(at::Device device, const std::string& file, Setup setup,
+               const std::array<int64_t, 7>& sizes);
 
 // The CUDA kernels, run on this processor with a fibre for each of a block's threads.
 const KernelBackend& EmulatedCudaKernels();

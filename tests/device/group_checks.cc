@@ -1,10 +1,11 @@
 #include <ATen/ATen.h>
 
+#include <atomic>
 #include <csignal>
 #include <thread>
 
 #include "tests/device/checks.h"
-#include "worker/trainer/parallel/backend.h"
+#include "worker/trainer/parallel/device.h"
 
 namespace muster {
 namespace {
@@ -33,12 +34,15 @@ void ExpectSums(Group& group, const std::string& what) {
 // A group of one has no backend, so this goes beneath it.
 void CheckAlone(at::Device device, int port) {
   for (const int generation : {0, 1}) {
-    const auto backend = ConnectBackend(Generation(device, 0, 1, port + generation));
-    std::vector<at::Tensor> x = {at::ones({1 << 20}, at::device(device))};
-    backend->allreduce(x)->wait();
+    const GroupOptions options = Generation(device, 0, 1, port + generation);
+    const auto backend = MakeBackend(options);
+    const auto communicator = backend->Connect(options);
+    const at::Tensor x = at::ones({1 << 20}, at::device(device));
+    Expect("one rank connects", communicator->AwaitReady(1min));
+    const auto sum = communicator->Sum(x);
     Expect(generation == 0 ? "a sum on one rank" : "the same after an abort",
-           x[0].eq(1).all().item<bool>());
-    backend->abort();
+           communicator->AwaitReady(1min) && sum->Await(1min) && x.eq(1).all().item<bool>());
+    backend->Abort();
   }
 }
 
@@ -46,9 +50,10 @@ void CheckAlone(at::Device device, int port) {
 
 void CheckGroup(at::Device device, int rank, int ranks, int port) {
   if (ranks == 1) return CheckAlone(device, port);
-  auto deadline = std::chrono::steady_clock::time_point::max();
+  static std::atomic deadline = std::chrono::steady_clock::time_point::max();
   GroupOptions options = Generation(device, rank, ranks, port);
-  options.interrupted = [&] { return std::chrono::steady_clock::now() > deadline; };
+  options.interrupted = [] { return std::chrono::steady_clock::now() > deadline.load(); };
+  options.backend = MakeBackend(options);
   Group first(options);
   ExpectSums(first, "a sum over all ranks");
   CheckLayouts(options);
@@ -62,7 +67,7 @@ void CheckGroup(at::Device device, int rank, int ranks, int port) {
     first.Sum(at::ones({1 << 20}, at::device(device)));
   } catch (const Interrupted&) {
     interrupted = true;
-    first.Abandon();
+    options.backend->Abort();
   }
   Expect("a wait for a frozen rank is interrupted", interrupted);
   if (ranks == 2) return CheckAlone(device, port + 1);

@@ -1,4 +1,5 @@
 #include <ATen/ATen.h>
+#include <c10/util/ScopeExit.h>
 
 #include <random>
 
@@ -6,8 +7,10 @@
 #include "worker/trainer/kernels/activation.h"
 #include "worker/trainer/kernels/adamw.h"
 #include "worker/trainer/kernels/attention.h"
+#include "worker/trainer/kernels/cpu/cpu_backend.h"
 #include "worker/trainer/kernels/dispatch.h"
 #include "worker/trainer/kernels/norm.h"
+#include "worker/trainer/kernels/reductions.h"
 #include "worker/trainer/kernels/tokens.h"
 #include "worker/trainer/optim/optimizer.h"
 
@@ -231,27 +234,54 @@ class KernelChecks {
         counts.cpu().to(at::kLong).equal(at::tensor(std::vector<int64_t>{2400, loses ? 2400 : 0})));
   }
 
-  // Each of its two forms is the other's twin.
-  void Adafactor(const std::vector<int64_t>& shape) const {
-    const auto run = [&](const AdafactorKernels& kernels, at::Device device) {
+  // Replicas on different processors must stay identical, so these match the CPU's to the bit.
+  void Updates(const std::vector<int64_t>& shape) const {
+    const auto run = [&](bool adafactor, at::ScalarType type, at::Device device) {
       at::manual_seed(2);
       Parameters parameters;
       const Parameters::Handle handle = parameters.Declare({"weight", shape});
-      parameters.Allocate(device);
+      parameters.Allocate(device, /*with_gradients=*/true, type);
       handle.Weight().copy_(at::randn(shape));
-      const auto optimizer = MakeAdafactor(parameters, &kernels);
+      const auto optimizer = adafactor
+                                 ? MakeAdafactor(parameters)
+                                 : MakeAdamW(parameters, {.rounding = Rounding::kCompensated});
       for (int64_t step = 1; step <= 3; ++step) {
-        handle.Gradient().add_(at::randn(shape).mul(step).to(device))[step].zero_();
+        handle.Gradient().add_(at::randn(shape).mul(step).to(device, type))[step].zero_();
         const Update update{step, [](ParameterGroup) { return 0.1; }, 0.2, 0.5};
         optimizer->Prepare(update, std::nullopt);
         optimizer->Step(update);
       }
-      return handle.Weight();
+      return handle.Weight().cpu();
     };
-    ExpectClose("Adafactor", run(PortableAdafactor(), device_), run(HostAdafactor(), at::kCPU));
+    for (const auto& [name, adafactor, type] :
+         {std::tuple("Adafactor", true, at::kFloat), std::tuple("AdamW", false, at::kFloat),
+          std::tuple("AdamW in bf16", false, at::kBFloat16)}) {
+      Expect(c10::str(name, " gives the CPU's bits"),
+             run(adafactor, type, device_).equal(OnPlainCpu([&] {
+               return run(adafactor, type, at::kCPU);
+             })));
+    }
+  }
+
+  void Checksums() const {
+    for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+      const at::Tensor x = Random({kChecksumBlock + 1001}).to(type);
+      Expect(c10::str("a fingerprint of ", type, " is the CPU's"),
+             Fingerprint(x) == OnPlainCpu([&] { return Fingerprint(x.cpu()); }));
+    }
   }
 
  private:
+  // The emulator may be standing in for a device.
+  template <typename Work>
+  static std::invoke_result_t<Work> OnPlainCpu(const Work& work) {
+    const at::Tensor on_host = at::empty({0});
+    const KernelBackend& before = KernelsFor(on_host);
+    ChooseHostKernels(CpuBackends().back());
+    const auto restore = c10::make_scope_exit([&] { ChooseHostKernels(&before); });
+    return work();
+  }
+
   at::Tensor Random(at::IntArrayRef shape) const { return at::randn(shape).to(device_); }
   Dropout DropoutOf(const Packing& rows) const {
     return {kRate, Upload(kKeys, device_), &rows, 5, 1};
@@ -297,8 +327,9 @@ void CheckKernels(at::Device device) {
   for (const Rounding rounding :
        {Rounding::kNearest, Rounding::kStochastic, Rounding::kCompensated})
     checks.SmallUpdates(rounding);
-  checks.Adafactor({600, 37});
-  checks.Adafactor({37});
+  checks.Updates({600, 37});
+  checks.Updates({37});
+  checks.Checksums();
 }
 
 }  // namespace muster

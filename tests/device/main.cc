@@ -1,7 +1,7 @@
 // muster-device-check host                         every CPU instruction set, and CUDA emulated
 // muster-device-check DEVICE kernels               DEVICE is "cpu" or a GPU's number
 // muster-device-check DEVICE group RANK RANKS PORT
-// muster-device-check DEVICE steps FILE fp32|bf16|fp16|pure-bf16 [llama]
+// muster-device-check DEVICE steps FILE PRECISION mt5|llama SIZE...
 
 #include <ATen/ATen.h>
 
@@ -48,10 +48,13 @@ void RunChecks(const std::vector<std::string>& words) {
     return CheckGroup(device, std::stoi(words.at(2)), std::stoi(words.at(3)),
                       std::stoi(words.at(4)));
   if (words[1] == "steps") {
-    const Precision half = words.at(3) == "fp16" ? Precision::kFp16 : Precision::kBf16;
-    return TimeSteps(device, words[2],
-                     {words[3] == "fp32" ? Precision::kFp32 : half, words[3] == "pure-bf16",
-                      words.back() == "llama"});
+    const Precision half = words.at(3) == "fp16-mixed" ? Precision::kFp16 : Precision::kBf16;
+    std::array<int64_t, 7> sizes{};
+    for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = std::stoll(words.at(5 + i));
+    return TimeSteps(
+        device, words[2],
+        {words[3] == "fp32" ? Precision::kFp32 : half, words[3] == "bf16", words[4] == "llama"},
+        sizes);
   }
   std::cout << HardwareName(device) << '\n';
   CheckKernels(device);

@@ -210,23 +210,24 @@ void CheckLayouts(const GroupOptions& world) {
   }
 }
 
-void TimeSteps(at::Device device, const std::string& file, Setup setup) {
+void TimeSteps(at::Device device, const std::string& file, Setup setup,
+               const std::array<int64_t, 7>& sizes) {
   const c10::InferenceMode no_autograd;
-  const T5Config t5{.vocabulary = 250112,
-                    .width = 512,
-                    .heads = 6,
-                    .head_width = 64,
-                    .feed_forward_width = 1024,
-                    .encoder_layers = 8,
-                    .decoder_layers = 8};
-  // With the vocabulary that a swap gives it.
-  const LlamaConfig llama{.vocabulary = 32768,
-                          .width = 2048,
-                          .heads = 32,
-                          .key_heads = 8,
-                          .head_width = 64,
-                          .feed_forward_width = 8192,
-                          .layers = 16,
+  const auto [vocabulary, width, heads, key_heads, head_width, feed_forward_width, layers] = sizes;
+  const T5Config t5{.vocabulary = vocabulary,
+                    .width = width,
+                    .heads = heads,
+                    .head_width = head_width,
+                    .feed_forward_width = feed_forward_width,
+                    .encoder_layers = layers,
+                    .decoder_layers = layers};
+  const LlamaConfig llama{.vocabulary = vocabulary,
+                          .width = width,
+                          .heads = heads,
+                          .key_heads = key_heads,
+                          .head_width = head_width,
+                          .feed_forward_width = feed_forward_width,
+                          .layers = layers,
                           .tied_head = true};
   Trainee trainee = setup.llama ? Trainee(llama, {.device = device}, setup)
                                 : Trainee(t5, {.device = device}, setup);

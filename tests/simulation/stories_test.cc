@@ -36,6 +36,14 @@ class Story : public testing::Test, public World {
   }
 };
 
+TEST_F(Story, AJobThatRunsOutOfMemoryFailsWithTheNodesName) {
+  const int64_t job = Begin(2, {"resources.ranks=2"});
+  EndRank(job, 1, v1::Failure::OUT_OF_MEMORY);
+  ASSERT_TRUE(RunUntil(job, v1::FAILED));
+  EXPECT_THAT(Job(job).reason(), StartsWith("rank 1 on n2: "));
+  EXPECT_EQ(Job(job).restarts(), 0);
+}
+
 TEST_F(Story, ASilentNodeIsNoticedWithinFiveSecondsAndItsReplacementTakesItsRank) {
   const int64_t job = Begin(3, {"resources.ranks=2"});
   nodes["n1"].mute = true;

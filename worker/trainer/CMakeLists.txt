@@ -13,7 +13,9 @@ add_custom_command(
 add_library(muster_source_hash STATIC ${source_hash})
 add_dependencies(generated muster_source_hash)
 
-muster_program(muster-trainer PCH torch
+# Tests link these with a device of their own.
+muster_library(muster_trainer_main PCH torch
   SOURCES main.cc commands/for_worker.cc commands/generate.cc commands/inspect.cc
           commands/planning.cc commands/run.cc commands/score.cc
   LINKS muster_command muster_hub muster_loop muster_source_hash muster_trainer_host)
+muster_program(muster-trainer SOURCES $<TARGET_OBJECTS:muster_trainer_main> LINKS muster_trainer_main)

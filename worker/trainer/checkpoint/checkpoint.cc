@@ -6,6 +6,7 @@
 #include "common/error.h"
 #include "common/job/records.h"
 #include "worker/trainer/checkpoint/safetensors.h"
+#include "worker/trainer/kernels/trouble.h"
 
 namespace muster {
 namespace {
@@ -63,7 +64,7 @@ void Snapshot::Take(std::span<const StateBuffer> state, const Findings& findings
         at::Tensor copy = std::move(previous[name]);
         if (!copy.defined() || copy.sizes() != size)
           copy =
-              at::empty(size, at::dtype(buffer.flat.dtype()).pinned_memory(buffer.flat.is_cuda()));
+              at::empty(size, at::dtype(buffer.flat.dtype()).pinned_memory(!buffer.flat.is_cpu()));
         slices_[name] = copy.copy_(info.In(buffer.flat, box), /*non_blocking=*/true);
       }
       tensors.push_back({{"name", name},
@@ -119,6 +120,7 @@ Findings LoadCheckpoint(const v1::Manifest& manifest, const BlobStore& store,
       FailInvalid("its predictions can't be read");
     return findings;
   } catch (const std::exception& error) {
+    if (TroubleOf(error)) throw;
     Fail(ErrorKind::kDamaged, "can't load the checkpoint of step {}: {}", manifest.loop().step(),
          error.what());
   }

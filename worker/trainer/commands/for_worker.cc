@@ -27,6 +27,7 @@ void PrintDevices() {
 
 v1::Failure::Kind Classify(const std::exception& error) {
   if (dynamic_cast<const StateLost*>(&error) != nullptr) return v1::Failure::STATE_LOST;
+  if (dynamic_cast<const OutOfMemory*>(&error) != nullptr) return v1::Failure::OUT_OF_MEMORY;
   const auto* ours = dynamic_cast<const Error*>(&error);
   if (ours != nullptr && ours->kind() == ErrorKind::kInvalid) return v1::Failure::PERMANENT;
   if (ours != nullptr && ours->kind() == ErrorKind::kDamaged) return v1::Failure::BAD_CHECKPOINT;
@@ -61,7 +62,7 @@ v1::Platform OwnPlatform() {
   v1::Platform platform;
   platform.set_build(std::format("{}+{} libtorch-{}", Version(), SourceHash(), TORCH_VERSION));
   platform.set_device_kind(has_gpu ? "cuda" : "cpu");
-  platform.set_hardware(HardwareName(has_gpu ? at::Device(at::kCUDA, 0) : at::Device(at::kCPU)));
+  platform.set_hardware(HardwareName(DeviceOf(has_gpu ? 0 : -1)));
   return platform;
 }
 

@@ -6,7 +6,7 @@ set_target_properties(muster_cpu_kernels PROPERTIES UNITY_BUILD OFF)
 
 muster_library(muster_kernels
   SOURCES activation.cc adafactor.cc adamw.cc attention.cc cpu/cpu_backend.cc dispatch.cc dropout.cc
-          memory.cc multiply.cc norm.cc packing.cc reductions.cc tokens.cc trace.cc
+          memory.cc multiply.cc norm.cc packing.cc reductions.cc tokens.cc trace.cc trouble.cc
           $<TARGET_OBJECTS:muster_cpu_kernels>
   LINKS torch OpenMP::OpenMP_CXX)
 target_compile_options(muster_kernels PRIVATE -O3 -fno-math-errno -ffp-contract=off)
@@ -14,7 +14,8 @@ set_target_properties(muster_kernels PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 
 if(TARGET torch_cuda)
   muster_library(muster_cuda_kernels SOURCES cuda/cuda_backend.cu LINKS torch)
-  target_compile_options(muster_cuda_kernels PRIVATE --expt-relaxed-constexpr)
+  # Which products get fused depends on the card, and replicas on different cards would drift.
+  target_compile_options(muster_cuda_kernels PRIVATE --expt-relaxed-constexpr --fmad=false)
   target_link_libraries(muster_kernels PUBLIC muster_cuda_kernels)
   target_compile_definitions(muster_kernels PUBLIC MUSTER_CUDA)
 endif()

@@ -217,6 +217,44 @@ struct Bf16AdamWArgs {
       counts;  // For each row: its updates that weren't zero, and those of them that were lost.
 };
 
+// Adafactor's sums of squares are in fp64: of a row in this many interleaved parts, and of a column
+// over this many rows at a time.
+inline constexpr int64_t kSquareLanes = 16;
+inline constexpr int64_t kSquareRows = 256;
+
+// Sums of (gradient × its column's factor)².
+struct SquaresArgs {
+  int64_t rows, width;
+  const float* gradient;
+  const float* column_factors;
+  const double* row_factors;  // May be null. A row whose factor is 0 is left out.
+  double* of_rows;            // These two start at zero.
+  double* of_columns;         // May be null. It has a row for every kSquareRows.
+};
+
+// weight = weight × decay - gradient × its column's factor × its row's × rate.
+struct AdafactorArgs {
+  int64_t rows, width;
+  float* weight;
+  float* gradient;
+  const float* column_factors;
+  const double* row_factors;
+  double rate, decay;
+};
+
+inline constexpr int64_t kChecksumBlock = 1 << 16;
+
+// Adds up TermOf over every kChecksumBlock elements.
+struct ChecksumArgs {
+  int64_t size;
+  const uint32_t* bits;
+  uint64_t* sums;
+
+  constexpr uint32_t TermOf(int64_t i) const {
+    return Mix32(bits[i] + static_cast<uint32_t>(i) * kMixSecond);
+  }
+};
+
 class KernelBackend {
  public:
   virtual ~KernelBackend() = default;
@@ -233,9 +271,13 @@ class KernelBackend {
   virtual void LookUp(const LookupArgs& args) const = 0;
   virtual void Loss(const LossArgs& args) const = 0;
   virtual void AddRows(const AddRowsArgs& args) const = 0;
-  // Also zeroes the gradient.
+  // The rest give the same bits on every kind of processor, for numbers above 1e-38, so that
+  // replicas on different ones stay identical. The three updates also zero the gradient.
   virtual void AdamW(const AdamWArgs& args) const = 0;
   virtual void Bf16AdamW(const Bf16AdamWArgs& args) const = 0;
+  virtual void Adafactor(const AdafactorArgs& args) const = 0;
+  virtual void Squares(const SquaresArgs& args) const = 0;
+  virtual void Checksum(const ChecksumArgs& args) const = 0;
 };
 
 // Only in a build for CUDA. It works on the current stream.

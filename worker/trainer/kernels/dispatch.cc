@@ -8,6 +8,7 @@ namespace muster {
 namespace {
 
 const KernelBackend* chosen = nullptr;
+const KernelBackend* chosen_for_devices = nullptr;
 
 }  // namespace
 
@@ -15,8 +16,9 @@ const KernelBackend& KernelsFor(const at::Tensor& tensor) {
 #ifdef MUSTER_CUDA
   if (tensor.is_cuda()) return CudaKernels();
 #endif
-  TORCH_INTERNAL_ASSERT(tensor.is_cpu());
-  return chosen != nullptr ? *chosen : CpuKernels();
+  if (tensor.is_cpu()) return chosen != nullptr ? *chosen : CpuKernels();
+  TORCH_INTERNAL_ASSERT(chosen_for_devices != nullptr);
+  return *chosen_for_devices;
 }
 
 const CpuBackend& CpuKernels() {
@@ -25,6 +27,8 @@ const CpuBackend& CpuKernels() {
 }
 
 void ChooseHostKernels(const KernelBackend* backend) { chosen = backend; }
+
+void ChooseDeviceKernels(const KernelBackend& backend) { chosen_for_devices = &backend; }
 
 at::Tensor Upload(const at::Tensor& on_host, at::Device device) {
   if (device.is_cpu()) return on_host;

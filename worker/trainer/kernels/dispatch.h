@@ -14,6 +14,8 @@ const KernelBackend& KernelsFor(const at::Tensor& tensor);
 const CpuBackend& CpuKernels();
 // For tests: host tensors go to this backend from now on; null restores the default.
 void ChooseHostKernels(const KernelBackend* backend);
+// For tests: those of a device that is neither the host nor CUDA's.
+void ChooseDeviceKernels(const KernelBackend& backend);
 
 // Of a contiguous tensor; null for an undefined one.
 template <typename T = float>

@@ -4,17 +4,17 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <numeric>
+#include <span>
 #include <vector>
 
-#include "worker/trainer/kernels/hash.h"
+#include "worker/trainer/kernels/dispatch.h"
 #include "worker/trainer/kernels/vectorize.h"
 
 namespace muster {
 namespace {
 
-// So that no tensor is converted, or copied from a GPU, whole.
+// So that no tensor is converted whole.
 constexpr int64_t kPieceElements = int64_t{1} << 24;
 
 MUSTER_VECTORIZE double SquaresOfRange(const float* x, int64_t begin, int64_t end) {
@@ -30,26 +30,17 @@ MUSTER_VECTORIZE double SquaresOfRange(const float* x, int64_t begin, int64_t en
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
-MUSTER_VECTORIZE uint64_t FingerprintOfRange(const float* x, int64_t begin, int64_t end) {
-  uint64_t sum = 0;
-  for (int64_t i = begin; i < end; ++i) {
-    sum += Mix32(std::bit_cast<uint32_t>(x[i]) + static_cast<uint32_t>(i) * kMixSecond);
-  }
-  return sum;
-}
-
 // Blocks have a fixed size and are added in order, whichever thread took them.
-template <typename Sum>
-Sum SumOverBlocks(const at::Tensor& x, Sum (*of_range)(const float*, int64_t, int64_t)) {
+double SquaresOverBlocks(const at::Tensor& x) {
   constexpr int64_t kBlock = 1 << 16;
   const auto* data = x.const_data_ptr<float>();
-  std::vector<Sum> sums((x.numel() + kBlock - 1) / kBlock);
+  std::vector<double> sums((x.numel() + kBlock - 1) / kBlock);
   at::parallel_for(0, std::ssize(sums), 1, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      sums[i] = of_range(data, i * kBlock, std::min((i + 1) * kBlock, x.numel()));
+      sums[i] = SquaresOfRange(data, i * kBlock, std::min((i + 1) * kBlock, x.numel()));
     }
   });
-  return std::accumulate(sums.begin(), sums.end(), Sum{0});
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
 }  // namespace
@@ -62,17 +53,23 @@ double SumOfSquares(const std::vector<at::Tensor>& parts) {
       continue;
     }
     for (const at::Tensor& piece : x.view(-1).split(kPieceElements))
-      sum.add_(SumOverBlocks(piece.to(at::kFloat), SquaresOfRange));
+      sum.add_(SquaresOverBlocks(piece.to(at::kFloat)));
   }
   return sum.item<double>();
 }
 
 uint64_t Fingerprint(const at::Tensor& x) {
-  uint64_t fingerprint = 0;
-  for (const at::Tensor& piece : x.view(-1).split(kPieceElements)) {
-    fingerprint =
-        HashWords({fingerprint, SumOverBlocks(piece.cpu().to(at::kFloat), FingerprintOfRange)});
+  const std::vector<at::Tensor> pieces = x.view(-1).split(kPieceElements);
+  at::Tensor sums = x.new_zeros({std::ssize(pieces), kPieceElements / kChecksumBlock}, at::kLong);
+  for (int64_t i = 0; i < std::ssize(pieces); ++i) {
+    const at::Tensor piece = pieces[i].to(at::kFloat);
+    KernelsFor(x).Checksum({piece.numel(), reinterpret_cast<const uint32_t*>(Data(piece)),
+                            reinterpret_cast<uint64_t*>(Data<int64_t>(sums[i]))});
   }
+  sums = sums.sum(1).cpu();
+  uint64_t fingerprint = 0;
+  for (const int64_t sum : std::span(Data<int64_t>(sums), pieces.size()))
+    fingerprint = HashWords({fingerprint, static_cast<uint64_t>(sum)});
   return fingerprint;
 }
 

@@ -11,7 +11,8 @@ namespace muster {
 
 double SumOfSquares(const std::vector<at::Tensor>& parts);
 
-// A quick checksum that any one changed element changes. It is no defence against an adversary.
+// A quick checksum that any one changed element changes, the same on every device. It is no defence
+// against an adversary.
 uint64_t Fingerprint(const at::Tensor& x);
 
 }  // namespace muster

@@ -33,8 +33,10 @@ SearchOptions SearchOptionsOf(const v1::JobSpec& spec, int32_t end_token) {
           .top_p = generation.top_p()};
 }
 
-Predictor::Predictor(Replica& replica)
-    : replica_(replica), examples_(TestedExamples(replica.spec, replica.dataset)) {
+Predictor::Predictor(Replica& replica, at::Tensor weights)
+    : replica_(replica),
+      examples_(TestedExamples(replica.spec, replica.dataset)),
+      weights_(std::move(weights)) {
   if (!examples_.empty()) kind_ = TestKindOf(replica.dataset.examples.Record(examples_[0]));
   // A round's batches then take about as long as each other, and the one that needs most memory is
   // first.
@@ -48,7 +50,6 @@ Predictor::Predictor(Replica& replica)
       batches_.emplace_back();
     batches_.back().push_back(place);
   }
-  if (!Done()) weights_ = replica.WeightsOf(replica.KeptStep()).to(replica.device);
 }
 
 std::string Predictor::Describe() const {

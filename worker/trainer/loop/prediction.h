@@ -18,7 +18,8 @@ SearchOptions SearchOptionsOf(const v1::JobSpec& spec, int32_t end_token);
 // on the job alone, so no number of ranks, and no failure, changes a prediction.
 class Predictor {
  public:
-  explicit Predictor(Replica& replica);
+  // `weights` are the kept ones, on the device.
+  Predictor(Replica& replica, at::Tensor weights);
 
   bool Done() const { return replica_.findings.predictions.batches_size() == std::ssize(batches_); }
   // "generating: 48 of 200 examples".

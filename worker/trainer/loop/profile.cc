@@ -26,7 +26,7 @@ void StepProfile::Gather(Group& group) {
   const std::vector<Trace::Span> spans = trace_->spans();
   trace_.reset();
   // Machines' clocks differ. Ranks leave a collective together, so all take rank 0's time for that.
-  group.AllGather({0});
+  group.Confirm();
   const auto together = Trace::Clock::now();
   const double time =
       group.AllGather({Microseconds(std::chrono::system_clock::now().time_since_epoch())})[0][0];

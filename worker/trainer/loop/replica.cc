@@ -261,4 +261,10 @@ int64_t Replica::KeptStep() const {
                                                                     : loop.step();
 }
 
+at::Tensor Replica::UploadKeptWeights() const {
+  const at::Tensor& kept = WeightsOf(KeptStep());
+  // No step follows, so the gradients' room is free, and a job that could train can also finish.
+  return kept.device() == device ? kept : model->parameters.gradients().copy_(kept);
+}
+
 }  // namespace muster

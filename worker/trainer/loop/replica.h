@@ -58,6 +58,8 @@ struct Replica {
   const at::Tensor& WeightsOf(int64_t step) const;
   // The step whose weights are the job's result.
   int64_t KeptStep() const;
+  // Those weights on the device, once the steps are done. They are valid until Abandon.
+  at::Tensor UploadKeptWeights() const;
 
   v1::JobSpec spec;
   at::Device device;

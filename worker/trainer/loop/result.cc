@@ -76,7 +76,7 @@ v1::Result MakeResult(const Replica& replica, const Predictor& predictor,
       export_step(result.step() == result.last_step() ? result.best_step() : result.last_step());
   if (writes) *result.mutable_other() = other;
   // With no cluster a rank now ends, and rank 0 must have had all that it sent.
-  if (divided) group.AllGather({0});
+  if (divided) group.Confirm();
   return result;
 }
 

@@ -187,7 +187,7 @@ void UpdateWeights(Replica& replica, Group& group, const Work& work, const v1::S
   replica.optimizer->Prepare(update, PoolingOf(replica, group));
   replica.prepared = update;
   // No other rank may have this one's part. If any gets past here, all can finish the step alone.
-  if (!replica.seat().HoldsAll()) group.AllGather({0});
+  if (!replica.seat().HoldsAll()) group.Confirm();
   replica.ApplyUpdate();
 }
 

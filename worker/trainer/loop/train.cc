@@ -5,12 +5,15 @@
 
 #include "common/error.h"
 #include "common/plan/layout_keys.h"
+#include "common/process.h"
 #include "common/text.h"
+#include "worker/trainer/kernels/trouble.h"
 #include "worker/trainer/loop/catch_up.h"
 #include "worker/trainer/loop/profile.h"
 #include "worker/trainer/loop/result.h"
 #include "worker/trainer/loop/saver.h"
 #include "worker/trainer/loop/warnings.h"
+#include "worker/trainer/parallel/device.h"
 
 namespace muster {
 namespace {
@@ -62,6 +65,7 @@ class Generation {
          .device = replica_.device,
          .host = peer_host,
          .rendezvous = host_.RendezvousOf(placement_.generation()),
+         .generation = placement_.generation(),
          .interrupted =
              [host, generation = placement_.generation()] { return host->Superseded(generation); },
          .waiting =
@@ -121,7 +125,8 @@ class Generation {
 
   void Finish(Group& group) {
     replica_.RequireFiniteWeights();
-    Predictor predictor(replica_);
+    const at::Tensor kept_weights = replica_.UploadKeptWeights();
+    Predictor predictor(replica_, kept_weights);
     while (!predictor.Done()) {
       Enter(v1::FINISHING, predictor.Describe());
       if (Saver::IsDue(predictor.RunRound(group, saver_.Vote(), pulse_)) && !predictor.Done())
@@ -130,8 +135,7 @@ class Generation {
     Validation validation;
     if (Trains(replica_.spec)) {
       Enter(v1::FINISHING, "validating");
-      const Parameters::Substitution kept(
-          replica_.model->parameters, replica_.WeightsOf(replica_.KeptStep()).to(replica_.device));
+      const Parameters::Substitution kept(replica_.model->parameters, kept_weights);
       validation = Validate(replica_, group, pulse_);
     }
     Enter(v1::SAVING, "writing the results");
@@ -193,7 +197,7 @@ void TrainInEachGeneration(const LocalJob& job, at::Device device, Host& host) {
     // The group stays open meanwhile: a peer may still be reading our last message.
     placement = host.AwaitPlacement(number);
     if (fault && !placement)
-      Fail(ErrorKind::kSystem, "lost contact with another rank; run again to resume");
+      Fail(ErrorKind::kSystem, "lost contact with another rank ({}); run again to resume", *fault);
   }
 }
 
@@ -202,15 +206,17 @@ void TrainInEachGeneration(const LocalJob& job, at::Device device, Host& host) {
 void Train(const LocalJob& job, at::Device device, Host& host) {
   try {
     TrainInEachGeneration(job, device, host);
-  } catch (const c10::Error& error) {
-    const std::string cause = error.what_without_backtrace();
-    if (cause.find("out of memory") == cause.npos &&
-        cause.find("can't allocate memory") == cause.npos)
-      throw;
-    FailInvalid(
-        "out of memory on {}; lower train.micro_batch_tokens, generation.batch_size or "
-        "data.max_source_tokens, or see which layout `jobctl plan` picks",
-        device.str());
+  } catch (const std::exception& error) {
+    const std::optional<Trouble> trouble = TroubleOf(error);
+    if (!trouble) throw;
+    const std::string place =
+        trouble == Trouble::kHostMemory
+            ? HostName()
+            : std::format("GPU {} ({}) of {}", device.index(), HardwareName(device), HostName());
+    if (trouble != Trouble::kDeviceError) throw OutOfMemory(place);
+    const std::string_view cause = error.what();
+    Fail(ErrorKind::kSystem, "{} failed with {}; check the card with `nvidia-smi`", place,
+         Printable(cause.substr(0, cause.find('\n'))));
   }
 }
 

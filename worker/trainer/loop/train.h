@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include "common/error.h"
 #include "worker/trainer/loop/host.h"
 
 namespace muster {
@@ -12,6 +13,15 @@ namespace muster {
 class StateLost : public std::runtime_error {
  public:
   StateLost() : std::runtime_error("the ranks of the group don't hold all the weights") {}
+};
+
+class OutOfMemory : public Error {
+ public:
+  explicit OutOfMemory(const std::string& place)
+      : Error(ErrorKind::kInvalid,
+              "out of memory on " + place +
+                  "; lower train.micro_batch_tokens, generation.batch_size or "
+                  "data.max_source_tokens, or see which layout `jobctl plan` picks") {}
 };
 
 // Trains in every generation that the host gives, and returns once it gives no more.

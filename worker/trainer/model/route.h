@@ -35,6 +35,9 @@ class Route {
   virtual void Open(Direction /*direction*/, int64_t /*stage*/, int64_t /*next*/) {}
   // After them all.
   virtual void Send(Direction /*direction*/, const Flow& /*flow*/) {}
+  // Before a pass that a pass the other way will follow at once: the first one's Send may be left
+  // to the second one's Receive.
+  virtual void CrossNextSend() {}
 
   // Returns the value that this has where the head is. Elsewhere only its shape and type count.
   virtual at::Tensor FromHead(const at::Tensor& on_host) { return on_host; }

@@ -12,8 +12,7 @@ namespace {
 // a vector by element, as rows. That is so little that every rank has all of it, in host memory.
 class Adafactor final : public Optimizer {
  public:
-  Adafactor(const Parameters& parameters, const AdafactorKernels& kernels)
-      : parameters_(parameters), kernels_(kernels) {
+  explicit Adafactor(const Parameters& parameters) : parameters_(parameters) {
     for (const ParameterInfo& info : parameters.infos()) {
       Entry entry{.info = &info};
       entry.rows = rows_.Declare({info.name, {info.shape.front()}}).info().offset;
@@ -40,9 +39,9 @@ class Adafactor final : public Optimizer {
     for_shares([&](size_t i, const Box& share, const at::Tensor& gradient) {
       const Entry& entry = entries_[i];
       double unused = 0;
-      kernels_.SumSquares(gradient, Run(row_sums, entry.rows, share.rows),
-                          entry.columns < 0 ? std::span(&unused, 1)
-                                            : Run(column_sums, entry.columns, share.columns));
+      SumSquares(gradient, Run(row_sums, entry.rows, share.rows),
+                 entry.columns < 0 ? std::span(&unused, 1)
+                                   : Run(column_sums, entry.columns, share.columns));
     });
     if (pooling) pooling->sum(sums);
 
@@ -54,7 +53,7 @@ class Adafactor final : public Optimizer {
     squared_updates_ = at::zeros({std::ssize(entries_)}, at::kDouble);
     for_shares([&](size_t i, const Box& share, const at::Tensor& gradient) {
       squared_updates_.data_ptr<double>()[i] =
-          kernels_.SquaredUpdate(gradient, entries_[i].FactorsOf(share));
+          SquaredUpdate(gradient, entries_[i].FactorsOf(share));
     });
     if (pooling) pooling->sum(squared_updates_);
   }
@@ -68,10 +67,10 @@ class Adafactor final : public Optimizer {
       const double rate = update.learning_rate(info.group);
       const double root_mean_square =
           std::sqrt(squared_updates_.data_ptr<double>()[i] / static_cast<double>(info.size()));
-      kernels_.Apply(AsMatrix(info, parameters_.weights(), info.owned),
-                     AsMatrix(info, parameters_.gradients(), info.owned),
-                     entries_[i].FactorsOf(info.owned), rate / std::max(1.0, root_mean_square),
-                     1 - rate * (info.decays ? update.weight_decay : 0));
+      AdafactorUpdate(AsMatrix(info, parameters_.weights(), info.owned),
+                      AsMatrix(info, parameters_.gradients(), info.owned),
+                      entries_[i].FactorsOf(info.owned), rate / std::max(1.0, root_mean_square),
+                      1 - rate * (info.decays ? update.weight_decay : 0));
     }
   }
 
@@ -132,7 +131,6 @@ class Adafactor final : public Optimizer {
   }
 
   const Parameters& parameters_;
-  const AdafactorKernels& kernels_;
   Parameters rows_;
   Parameters columns_;
   // What Prepare leaves for Step.
@@ -144,11 +142,8 @@ class Adafactor final : public Optimizer {
 
 }  // namespace
 
-std::unique_ptr<Optimizer> MakeAdafactor(const Parameters& parameters,
-                                         const AdafactorKernels* kernels) {
-  if (kernels == nullptr)
-    kernels = parameters.weights().is_cpu() ? &HostAdafactor() : &PortableAdafactor();
-  return std::make_unique<Adafactor>(parameters, *kernels);
+std::unique_ptr<Optimizer> MakeAdafactor(const Parameters& parameters) {
+  return std::make_unique<Adafactor>(parameters);
 }
 
 }  // namespace muster

@@ -66,10 +66,8 @@ class Optimizer {
 std::unique_ptr<Optimizer> MakeAdamW(const Parameters& parameters, const AdamWStep& settings,
                                      bool state_on_host = false);
 // As Transformers' Trainer sets it up: a given learning rate, no scaling by the size of the
-// weights, and no momentum. The weights must be fp32. With no kernels it takes the best for their
-// device.
-std::unique_ptr<Optimizer> MakeAdafactor(const Parameters& parameters,
-                                         const AdafactorKernels* kernels = nullptr);
+// weights, and no momentum. The weights must be fp32.
+std::unique_ptr<Optimizer> MakeAdafactor(const Parameters& parameters);
 
 // What to multiply gradients by, as in PyTorch's clip_grad_norm_. A limit of 0 is none.
 inline double ClippingFactor(double norm, double limit) {

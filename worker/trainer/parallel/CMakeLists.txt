@@ -1,14 +1,23 @@
 muster_library(muster_parallel PCH torch
-  SOURCES backend.cc device.cc division.cc gradient_sum.cc group.cc mesh.cc partition.cc pipeline.cc
-          sharded_stages.cc sharded_vocabulary.cc store_server.cc whole_state.cc
+  SOURCES device.cc division.cc gloo_backend.cc gradient_sum.cc group.cc mesh.cc partition.cc
+          pipeline.cc sharded_stages.cc sharded_vocabulary.cc store.cc store_server.cc
+          whole_state.cc
   LINKS muster_model)
 target_compile_definitions(muster_parallel PRIVATE USE_C10D_GLOO)
-if(TARGET torch_cuda)
-  target_compile_definitions(muster_parallel PRIVATE USE_C10D_NCCL)
-endif()
 
 find_path(GLOO_INCLUDE_DIR gloo/context.h HINTS ${TORCH_INCLUDE_DIRS} ${TORCH_INSTALL_PREFIX}/include
           NO_DEFAULT_PATH)
 if(NOT GLOO_INCLUDE_DIR)
   target_include_directories(muster_parallel SYSTEM PRIVATE gloo_declarations)
+endif()
+
+muster_cuda_library(muster_nccl OBJECT
+  SOURCES cuda/accelerator.cc cuda/nccl_backend.cc cuda/nccl_handles.cc)
+if(TARGET torch_cuda)
+  # The one that LibTorch loads: beside it in a conda environment, or in a package of pip's.
+  find_library(NCCL_LIBRARY libnccl.so.2 REQUIRED NO_DEFAULT_PATH
+               HINTS ${TORCH_INSTALL_PREFIX}/lib ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/lib)
+  get_filename_component(nccl_folder ${NCCL_LIBRARY} DIRECTORY)
+  target_include_directories(muster_nccl SYSTEM BEFORE PRIVATE ${nccl_folder}/../include)
+  target_link_libraries(muster_parallel PRIVATE muster_nccl ${NCCL_LIBRARY})
 endif()

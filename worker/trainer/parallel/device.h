@@ -2,12 +2,17 @@
 
 #include <c10/core/Device.h>
 
+#include <memory>
 #include <string>
+
+#include "worker/trainer/parallel/backend.h"
 
 namespace muster {
 
 // GPUs that this build can use.
 int CountGpus();
+// That GPU, or the CPU if `gpu` is negative.
+at::Device DeviceOf(int gpu);
 std::string HardwareName(at::Device device);
 // All that it has. For the CPU that counts swap.
 int64_t DeviceMemoryBytes(at::Device device);
@@ -18,8 +23,11 @@ bool SupportsBf16(at::Device device);
 // Waits for this thread's work on the device, but not for collectives.
 void Settle(at::Device device);
 
-// Sets the process up for reproducible work on a GPU, or on the CPU if `gpu` is negative. Call it
-// once, before other threads start.
+// Sets the process up for reproducible work on DeviceOf(gpu). Call it once, before other threads
+// start.
 at::Device PrepareDevice(int gpu, int threads);
+
+// The one for `options.device`.
+std::shared_ptr<Backend> MakeBackend(const GroupOptions& options);
 
 }  // namespace muster

@@ -87,12 +87,19 @@ void Division::Send(Direction direction, const Flow& flow) {
   links_.Send(direction, flow);
 }
 
-// Even lanes that all have the head take one's word, since processors round differently.
+// Even lanes that all have the head take one's word, since processors round differently. It comes
+// under a seal, because a stale token would be looked up in the embedding.
 at::Tensor Division::FromHead(const at::Tensor& on_host) {
   if (seat().layout.team_size() == 1) return on_host;
   Group& team = mesh_.team();
-  return team.Finish(team.StartBroadcast(on_host.contiguous().to(team.device()), seat().LeadOf(0)))
-      .cpu();
+  at::Tensor value = on_host.clone(at::MemoryFormat::Contiguous);
+  auto* bytes = static_cast<char*>(value.data_ptr());
+  const int lead = seat().LeadOf(0);
+  Group::Counts sizes(team.size());
+  sizes[lead] = static_cast<int64_t>(value.nbytes());
+  std::ranges::copy(team.AllGatherBytes(std::string_view(bytes, sizes[team.rank()]), sizes)[lead],
+                    bytes);
+  return value;
 }
 
 }  // namespace muster

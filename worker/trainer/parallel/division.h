@@ -41,6 +41,7 @@ class Division final : public Route, public std::enable_shared_from_this<Divisio
   void Receive(Direction direction, Flow& flow) override { links_.Receive(direction, flow); }
   void Open(Direction direction, int64_t stage, int64_t next) override;
   void Send(Direction direction, const Flow& flow) override;
+  void CrossNextSend() override { links_.CrossNextSend(); }
   at::Tensor FromHead(const at::Tensor& on_host) override;
 
  private:

@@ -1,48 +1,23 @@
 #include "worker/trainer/parallel/group.h"
 
 #include <ATen/ops/cat.h>
-#include <ATen/ops/tensor.h>
+#include <ATen/ops/zeros.h>
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
-#include <future>
+#include <cstring>
 #include <numeric>
-#include <thread>
 #include <utility>
 
+#include "worker/trainer/kernels/dispatch.h"
 #include "worker/trainer/kernels/trace.h"
 #include "worker/trainer/model/box.h"
-#include "worker/trainer/parallel/backend.h"
+#include "worker/trainer/parallel/device.h"
 
 namespace muster {
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr auto kInterruptionPeriod = 5ms;
-
-template <typename T>
-T Await(std::future<T> future, const GroupOptions& options) {
-  while (future.wait_for(kInterruptionPeriod) != std::future_status::ready) {
-    if (options.interrupted()) throw Interrupted();
-  }
-  return future.get();
-}
-
-void Await(const c10::intrusive_ptr<c10d::Work>& work, const GroupOptions& options) {
-  if (options.device.is_cuda()) {
-    // NCCL's future is ready as soon as the kernel is queued, so it says nothing of the peers.
-    while (!work->isCompleted()) {
-      if (options.interrupted()) throw Interrupted();
-      std::this_thread::sleep_for(50us);
-    }
-  } else {
-    const auto done = std::make_shared<std::promise<void>>();
-    work->getFuture()->addCallback([done](c10::ivalue::Future&) { done->set_value(); });
-    Await(done->get_future(), options);
-  }
-  work->wait();
-}
+constexpr std::chrono::milliseconds kInterruptionPeriod{5};
 
 std::vector<int64_t> WithRows(const at::Tensor& tensor, int64_t rows) {
   std::vector<int64_t> shape = tensor.sizes().vec();
@@ -52,47 +27,19 @@ std::vector<int64_t> WithRows(const at::Tensor& tensor, int64_t rows) {
 
 }  // namespace
 
-struct Group::Backend {
-  c10::intrusive_ptr<c10d::Backend> c10d;
-};
-
-struct Group::Work {
-  c10::intrusive_ptr<c10d::Work> c10d;
-};
-
 Group::Group(GroupOptions options) : options_(std::move(options)) {
   if (size() == 1) return;
-  Wait([&] {
-    // Connecting can't be interrupted, so it gets a thread that can be left behind.
-    std::packaged_task connect([options = options_] { return ConnectBackend(options); });
-    auto connected = connect.get_future();
-    std::thread(std::move(connect)).detach();
-    backend_ = std::make_shared<Backend>(Await(std::move(connected), options_));
-  });
-}
-
-Group::~Group() {
-  if (!backend_) return;
-  // Gloo's destructor waits for collectives in flight, which a frozen peer never lets finish.
-  std::thread([backend = std::move(backend_)] { backend->c10d->abort(); }).detach();
-}
-
-void Group::Abandon() {
-  if (backend_ && options_.device.is_cuda()) std::exchange(backend_, nullptr)->c10d->abort();
+  if (!options_.backend) options_.backend = MakeBackend(options_);
+  communicator_ = options_.backend->Connect(options_);
+  Wait([&](auto limit) { return communicator_->AwaitReady(limit); });
 }
 
 Group::Transfer Group::StartSum(const at::Tensor& tensor) {
-  return Start(tensor, [&] {
-    std::vector<at::Tensor> one = {tensor};
-    return Work{backend_->c10d->allreduce(one)};
-  });
+  return Start(tensor, [&] { return communicator_->Sum(tensor); });
 }
 
 Group::Transfer Group::StartBroadcast(const at::Tensor& tensor, int root) {
-  return Start(tensor, [&] {
-    std::vector<at::Tensor> one = {tensor};
-    return Work{backend_->c10d->broadcast(one, {.rootRank = root})};
-  });
+  return Start(tensor, [&] { return communicator_->Broadcast(tensor, root); });
 }
 
 Group::Transfer Group::StartJoin(const at::Tensor& own, const Counts& rows) {
@@ -100,20 +47,18 @@ Group::Transfer Group::StartJoin(const at::Tensor& own, const Counts& rows) {
   if (size() == 1 || most == 0) return Start(own, nullptr);
   at::Tensor padded = own.contiguous();
   if (own.size(0) < most) padded = at::cat({own, own.new_zeros(WithRows(own, most - own.size(0)))});
-  at::Tensor joined = own.new_empty(WithRows(own, most * size()));
-  Transfer transfer =
-      Start(joined, [&] { return Work{backend_->c10d->_allgather_base(joined, padded)}; });
+  const at::Tensor joined = own.new_empty(WithRows(own, most * size()));
+  Transfer transfer = Start(joined, [&] { return communicator_->Gather(padded, joined); });
   if (least < most) transfer.unpadded_ = rows;
   return transfer;
 }
 
 Group::Transfer Group::StartExchange(const at::Tensor& outgoing, Counts sent, Counts received) {
   if (size() == 1) return Start(outgoing, nullptr);
-  at::Tensor input = outgoing.contiguous();
-  at::Tensor output = outgoing.new_empty(
+  const at::Tensor input = outgoing.contiguous();
+  const at::Tensor output = outgoing.new_empty(
       WithRows(outgoing, std::accumulate(received.begin(), received.end(), int64_t{0})));
-  return Start(output,
-               [&] { return Work{backend_->c10d->alltoall_base(output, input, received, sent)}; });
+  return Start(output, [&] { return communicator_->Exchange(input, sent, output, received); });
 }
 
 // Gloo's own reduce-scatter is an all-reduce, which sends twice as much.
@@ -124,7 +69,7 @@ Group::Transfer Group::StartScatter(const at::Tensor& outgoing, const Counts& ro
 }
 
 at::Tensor Group::Finish(const Transfer& transfer) {
-  if (transfer.work_) Wait([&] { Await(transfer.work_->c10d, options_); });
+  if (transfer.work_) Wait([&](auto limit) { return transfer.work_->Await(limit); });
   if (transfer.unpadded_.empty()) return transfer.result_;
   std::vector<at::Tensor> parts = transfer.result_.chunk(size());
   for (int i = 0; i < size(); ++i) parts[i] = parts[i].narrow(0, 0, transfer.unpadded_[i]);
@@ -145,55 +90,88 @@ Group::Counts Group::AllCounts(int64_t own) {
 }
 
 std::vector<std::vector<double>> Group::AllGather(const std::vector<double>& values) {
-  if (size() == 1) return {values};
-  const at::Tensor all =
-      Join(at::tensor(values).to(device()), Counts(size(), std::ssize(values))).cpu();
+  const std::string_view own(reinterpret_cast<const char*>(values.data()),
+                             values.size() * sizeof(double));
   std::vector<std::vector<double>> gathered;
-  for (const auto* next = all.const_data_ptr<double>(); std::ssize(gathered) < size();
-       next += values.size())
-    gathered.emplace_back(next, next + values.size());
+  for (const std::string& row : AllGatherBytes(own, Counts(size(), std::ssize(own))))
+    std::memcpy(gathered.emplace_back(values.size()).data(), row.data(), row.size());
   return gathered;
 }
 
 std::vector<std::string> Group::AllGatherBytes(const std::string& bytes) {
-  if (size() == 1) return {bytes};
-  const Counts sizes = AllCounts(std::ssize(bytes));
-  const at::Tensor all =
-      Join(at::tensor(std::vector<uint8_t>(bytes.begin(), bytes.end())).to(device()), sizes).cpu();
-  std::string_view left(static_cast<const char*>(all.const_data_ptr()), all.nbytes());
+  return AllGatherBytes(bytes, AllCounts(std::ssize(bytes)));
+}
+
+std::vector<std::string> Group::AllGatherBytes(std::string_view bytes, const Counts& sizes) {
+  if (size() == 1) return {std::string(bytes)};
+  ++sealed_gathers_;
+  // A rank's row is a word of seal, and then its bytes.
+  const int64_t words = 1 + (std::ranges::max(sizes) + 7) / 8;
+  const at::Tensor own = at::zeros({words}, at::kLong);
+  auto* row = static_cast<uint64_t*>(own.data_ptr());
+  row[0] = Seal(bytes, rank());
+  std::ranges::copy(bytes, reinterpret_cast<char*>(row + 1));
+  const at::Tensor all = Join(Upload(own, device()), Counts(size(), words)).cpu();
+  row = static_cast<uint64_t*>(all.data_ptr());
   std::vector<std::string> gathered;
-  for (const int64_t length : sizes) {
-    gathered.emplace_back(left.substr(0, length));
-    left.remove_prefix(length);
-  }
+  Guard([&] {
+    for (int from = 0; from < size(); ++from, row += words) {
+      gathered.emplace_back(reinterpret_cast<const char*>(row + 1), sizes[from]);
+      if (row[0] != Seal(gathered.back(), from))
+        throw GroupBroken("a peer gave up in the middle of a collective");
+    }
+  });
   return gathered;
 }
 
-Group::Transfer Group::Start(const at::Tensor& result, const std::function<Work()>& start) {
+// No earlier row, of any group or generation, has the same.
+uint64_t Group::Seal(std::string_view bytes, int rank) const {
+  const std::hash<std::string_view> hash;
+  return HashWords({static_cast<uint64_t>(options_.generation), hash(options_.name),
+                    sealed_gathers_, static_cast<uint64_t>(rank), hash(bytes)});
+}
+
+Group::Transfer Group::Start(const at::Tensor& result,
+                             const std::function<std::shared_ptr<Collective>()>& start) {
   Transfer transfer;
   transfer.result_ = result;
-  if (size() > 1 && start) Guard([&] { transfer.work_ = std::make_shared<Work>(start()); });
+  if (size() == 1 || !start) return transfer;
+  bool launched = false;
+  Guard([&] {
+    transfer.work_ = start();
+    launched = communicator_->AwaitReady(kInterruptionPeriod);
+  });
+  // NCCL connects two ranks when they first have something to say.
+  if (!launched) Wait([&](auto limit) { return communicator_->AwaitReady(limit); });
   return transfer;
 }
 
-void Group::Wait(const std::function<void()>& body) {
+void Group::Wait(const std::function<bool(std::chrono::milliseconds)>& done) {
   const TraceSpan span("peers");
-  const auto start = std::chrono::steady_clock::now();
+  const auto waited = [start = std::chrono::steady_clock::now()] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start);
+  };
   options_.waiting(true);
-  const auto done = c10::make_scope_exit([&] { options_.waiting(false); });
-  Guard(body);
-  seconds_waited_ +=
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  const auto end = c10::make_scope_exit([&] { options_.waiting(false); });
+  Guard([&] {
+    while (!done(kInterruptionPeriod)) {
+      if (options_.interrupted()) throw Interrupted();
+      if (waited() > kPeerTimeout)
+        throw GroupBroken(c10::str("no answer for ", kPeerTimeout.count(), " minutes"));
+    }
+  });
+  seconds_waited_ += waited().count();
 }
 
 void Group::Guard(const std::function<void()>& body) {
   try {
     if (!failure_) body();
-  } catch (const std::exception& error) {
-    const std::string cause = error.what();
-    failure_ = options_.interrupted()
-                   ? std::make_exception_ptr(Interrupted())
-                   : std::make_exception_ptr(GroupBroken(cause.substr(0, cause.find('\n'))));
+  } catch (const GroupBroken&) {
+    // Peers that hear of a new generation first leave this one, and that is no fault.
+    failure_ =
+        options_.interrupted() ? std::make_exception_ptr(Interrupted()) : std::current_exception();
+  } catch (const std::exception&) {
+    failure_ = std::current_exception();
   }
   if (failure_) std::rethrow_exception(failure_);
 }

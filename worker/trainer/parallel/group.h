@@ -5,47 +5,24 @@
 #include <exception>
 #include <functional>
 #include <memory>
-#include <stdexcept>
+#include <string>
 #include <vector>
 
-#include "worker/trainer/parallel/rendezvous.h"
+#include "worker/trainer/parallel/backend.h"
 
 namespace muster {
 
-// A newer generation has begun.
-class Interrupted : public std::runtime_error {
- public:
-  Interrupted() : std::runtime_error("interrupted") {}
-};
-
-// A collective failed, most likely because a peer died.
-class GroupBroken : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-struct GroupOptions {
-  int rank = 0;
-  int size = 1;
-  at::Device device = at::kCPU;
-  std::string host;  // The address to listen on; empty leaves the choice to the backend.
-  RendezvousPoint rendezvous;
-  std::string name;  // Tells apart the groups that meet there.
-  // Asked every few milliseconds during a wait.
-  std::function<bool()> interrupted = [] { return false; };
-  // Told when a wait for peers begins and ends.
-  std::function<void(bool)> waiting = [](bool) {};
-};
-
 // Ranks of one generation, over NCCL on GPUs and Gloo on CPUs. For one thread.
 //
-// All ranks must start their collectives in the same order. The constructor blocks, as does every
-// method that isn't named Start. All may throw Interrupted or GroupBroken. After either, the group
-// throws the same again, and no tensor that was in a collective may be used: the abandoned backend
-// may yet write to it.
+// All ranks must start their collectives in the same order. Any method may wait for peers, though
+// one named Start does so only to connect to them. All may throw Interrupted or GroupBroken. After
+// either, the group throws the same again, and no tensor that was in a collective may be used: the
+// abandoned backend may yet write to it.
+//
+// A rank that aborts a collective on a GPU may pass on stale bytes, and others then see a success.
+// So a tensor's contents are only provisional until an AllGather or a Confirm has followed. Those
+// carry a seal, and return only if every rank got that far with no failure.
 class Group {
-  struct Work;
-
  public:
   // How many rows, for each rank.
   using Counts = std::vector<int64_t>;
@@ -53,7 +30,7 @@ class Group {
   // A collective under way.
   class Transfer {
     friend class Group;
-    std::shared_ptr<Work> work_;  // Null if there is nothing to wait for.
+    std::shared_ptr<Collective> work_;  // Null if there is nothing to wait for.
     at::Tensor result_;
     Counts unpadded_;  // If the result has equal room for each rank's rows, and they aren't equal.
   };
@@ -61,7 +38,6 @@ class Group {
   explicit Group(GroupOptions options);
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
-  ~Group();
 
   int rank() const { return options_.rank; }
   int size() const { return options_.size; }
@@ -93,23 +69,23 @@ class Group {
   // Returns every rank's values, in rank order.
   std::vector<std::vector<double>> AllGather(const std::vector<double>& values);
   std::vector<std::string> AllGatherBytes(const std::string& bytes);
-
-  // After a failure, and before any more work on the device. NCCL's kernels would otherwise wait on
-  // the GPU for a dead peer, and hold up whatever needs the whole device, such as freeing memory.
-  void Abandon();
+  // The same in one collective, where all know how many bytes each has.
+  std::vector<std::string> AllGatherBytes(std::string_view bytes, const Counts& sizes);
+  void Confirm() { AllGatherBytes("", Counts(size())); }
 
   // Spent in collectives so far, waiting for slower ranks included.
   double seconds_waited() const { return seconds_waited_; }
 
  private:
-  struct Backend;
-
-  Transfer Start(const at::Tensor& result, const std::function<Work()>& start);
-  void Wait(const std::function<void()>& body);
+  Transfer Start(const at::Tensor& result,
+                 const std::function<std::shared_ptr<Collective>()>& start);
+  void Wait(const std::function<bool(std::chrono::milliseconds)>& done);
   void Guard(const std::function<void()>& body);
+  uint64_t Seal(std::string_view bytes, int rank) const;
 
   GroupOptions options_;
-  std::shared_ptr<Backend> backend_;  // Null for a single rank.
+  std::unique_ptr<Communicator> communicator_;  // Null for a single rank.
+  uint64_t sealed_gathers_ = 0;
   double seconds_waited_ = 0;
   std::exception_ptr failure_;
 };

@@ -2,10 +2,14 @@
 
 #include <algorithm>
 
+#include "worker/trainer/parallel/device.h"
+
 namespace muster {
 
 void Mesh::Connect(const GroupOptions& options, const Partition& partition) {
+  Abandon();
   groups_.clear();
+  backend_ = options.size > 1 ? MakeBackend(options) : nullptr;
   seat_.rank = options.rank;
   seat_.ranks = options.size;
   const auto join = [&](const std::string& name, const auto& belongs) {
@@ -32,12 +36,11 @@ void Mesh::Connect(const GroupOptions& options, const Partition& partition) {
   embedding_ = join("passes", [&](const Seat& other) {
     return embeds(seat_) && embeds(other) && in_team(other) && in_lane(other);
   });
-  const auto link = [&](int segment) -> Links {
-    if (segment < 0 || segment == seat_.layout.segments) return {};
-    const auto is_there = [&](const Seat& other) {
+  const auto link = [&](int segment) -> Group* {
+    if (segment < 0 || segment == seat_.layout.segments) return nullptr;
+    return join("passes", [&](const Seat& other) {
       return other.rank == seat_.RankAt(seat_.team(), segment, seat_.lane());
-    };
-    return {join("forward", is_there), join("backward", is_there)};
+    });
   };
   before_ = link(seat_.segment() - 1);
   after_ = link(seat_.segment() + 1);
@@ -46,6 +49,7 @@ void Mesh::Connect(const GroupOptions& options, const Partition& partition) {
 Group* Mesh::Join(const GroupOptions& options, const std::string& name,
                   const std::vector<int>& ranks) {
   GroupOptions own = options;
+  own.backend = backend_;
   own.rank = static_cast<int>(std::ranges::find(ranks, seat_.rank) - ranks.begin());
   own.size = static_cast<int>(ranks.size());
   // No two of a layout's groups have all of these in common.
@@ -54,7 +58,7 @@ Group* Mesh::Join(const GroupOptions& options, const std::string& name,
 }
 
 void Mesh::Abandon() {
-  for (auto& [name, group] : groups_) group.Abandon();
+  if (backend_) backend_->Abort();
 }
 
 double Mesh::seconds_waited() const {

@@ -14,17 +14,12 @@ namespace muster {
 // A group's ranks are in the order of their numbers. Each lasts until the next Connect.
 class Mesh {
  public:
-  // One way between two neighbouring segments. Null at a pipeline's ends.
-  struct Links {
-    Group* forward = nullptr;
-    Group* backward = nullptr;
-  };
-
   explicit Mesh(const Seat& seat) : seat_(seat) {}
 
   // `options` are those of all ranks together.
   void Connect(const GroupOptions& options, const Partition& partition);
-  // As Group's, for them all.
+  // After a failure, and before any more work on the device. NCCL's kernels would otherwise wait on
+  // the GPU for a dead peer, and hold up whatever needs the whole device, such as freeing memory.
   void Abandon();
   double seconds_waited() const;
 
@@ -38,15 +33,17 @@ class Mesh {
   Group& vocabulary() const { return *vocabulary_; }
   // Those of this team and lane that have a copy of the embedding.
   Group& embedding() const { return *embedding_; }
-  const Links& before() const { return before_; }
-  const Links& after() const { return after_; }
+  // This rank and its neighbour in the pipeline. Null at the ends.
+  Group* before() const { return before_; }
+  Group* after() const { return after_; }
 
  private:
-  // Groups of one name and the same ranks are one. A group works in order, so what travels in the
-  // background has names of its own, and holds up nothing else.
+  // Groups of one name and the same ranks are one. With Gloo a group works in order, so what
+  // travels in the background has names of its own, and holds up nothing else.
   Group* Join(const GroupOptions& options, const std::string& name, const std::vector<int>& ranks);
 
   Seat seat_;
+  std::shared_ptr<Backend> backend_;  // Null for a single rank.
   std::map<std::string, Group> groups_;
   Group* world_ = nullptr;
   Group* team_ = nullptr;
@@ -54,8 +51,8 @@ class Mesh {
   Group* peers_ = nullptr;
   Group* vocabulary_ = nullptr;
   Group* embedding_ = nullptr;
-  Links before_;
-  Links after_;
+  Group* before_ = nullptr;
+  Group* after_ = nullptr;
 };
 
 }  // namespace muster

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <span>
 
@@ -9,21 +8,25 @@
 
 namespace muster {
 
-// Carries flows between a segment and its neighbours. A message is a broadcast in a group of two,
-// which, unlike Gloo's send, can be waited for in a way that can be interrupted.
+// Carries flows between a segment and its neighbours.
+//
+// Where a flow goes forwards just as a gradient comes back, the two cross in one exchange. On GPUs
+// a send waits for its receiver, so neighbours that both sent first would wait for ever.
 class PipelineLinks {
  public:
   explicit PipelineLinks(const Mesh& mesh) : mesh_(mesh) {}
 
-  // As Route's. Sending waits only if the neighbour is a whole pipeline behind.
-  void Receive(Direction direction, Flow& flow) const;
+  // As Route's.
+  void Receive(Direction direction, Flow& flow);
   void Send(Direction direction, const Flow& flow);
+  void CrossNextSend() { crossing_ = true; }
   // Drops all that a failure left under way.
-  void Reset() { unconfirmed_ = {}; }
+  void Reset();
 
  private:
   const Mesh& mesh_;
-  std::array<std::deque<Group::Transfer>, 2> unconfirmed_;  // By direction.
+  bool crossing_ = false;
+  Flow held_;  // What the next Receive is to send.
 };
 
 // Adds the batches' gradients, and returns their loss. A segment goes ahead by a forward pass for

@@ -2,7 +2,9 @@
 
 #include <ATen/ops/empty_like.h>
 
-#include "worker/trainer/kernels/dispatch.h"
+#include <cstring>
+
+#include "worker/trainer/kernels/hash.h"
 #include "worker/trainer/kernels/reductions.h"
 
 namespace muster {
@@ -21,6 +23,7 @@ void SupplyState(Group& group, std::span<const at::Tensor> buffers, int supplier
       on_progress();
     }
   }
+  group.Confirm();
 }
 
 at::Tensor CollectRows(const Division& division, const ParameterInfo& info, const at::Tensor& flat,
@@ -65,18 +68,15 @@ uint64_t FingerprintOfCopy(const Division& division, const Parameters& parameter
     uint64_t& hash = seat.shard() >= level ? unique : copied;
     hash = HashWords({hash, Fingerprint(info.In(flat, info.owned))});
   }
-  Group& world = division.mesh().world();
-  const at::Tensor all =
-      world
-          .Join(Upload(std::vector{static_cast<int64_t>(copied), static_cast<int64_t>(unique)},
-                       world.device()),
-                Group::Counts(world.size(), 2))
-          .cpu();
-  const auto* next = static_cast<const uint64_t*>(all.const_data_ptr());
+  std::array hashes = {copied, unique};
+  const std::vector<std::string> all = division.mesh().world().AllGatherBytes(
+      {reinterpret_cast<const char*>(hashes.data()), sizeof hashes},
+      Group::Counts(seat.ranks, sizeof hashes));
   copied = unique = 0;
-  for (Seat other{seat.layout, 0, seat.ranks}; other.rank < other.ranks; ++other.rank, next += 2) {
-    if (other.team() == seat.team()) copied = HashWords({copied, next[0]});
-    unique = HashWords({unique, next[1]});
+  for (Seat other{seat.layout, 0, seat.ranks}; other.rank < other.ranks; ++other.rank) {
+    std::memcpy(hashes.data(), all[other.rank].data(), sizeof hashes);
+    if (other.team() == seat.team()) copied = HashWords({copied, hashes[0]});
+    unique = HashWords({unique, hashes[1]});
   }
   return HashWords({copied, unique});
 }

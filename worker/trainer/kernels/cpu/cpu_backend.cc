@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <memory>
 #include <new>
+#include <numeric>
 
 #include "worker/trainer/kernels/bf16_update.h"
 
@@ -29,6 +30,48 @@ MUSTER_VECTORIZE void UpdateRow(float* __restrict weight, float* __restrict grad
 
 MUSTER_VECTORIZE UpdateCounts UpdateRowInBf16(const Bf16AdamWArgs& args, int64_t row) {
   return UpdateBf16Row(args, row, 0, 1);
+}
+
+// The sum of (x × factor)². Adds each term to `terms` too, unless that is null.
+MUSTER_VECTORIZE double WeightedSquares(const float* __restrict x, const float* __restrict factor,
+                                        double* __restrict terms, int64_t size) {
+  std::array<double, kSquareLanes> sums{};
+  const auto add = [&](int64_t i, int64_t lane) __attribute__((always_inline)) {
+    const double value = static_cast<double>(x[i]) * factor[i];
+    sums[lane] += value * value;
+    if (terms != nullptr) terms[i] += value * value;
+  };
+  int64_t i = 0;
+  for (; i + kSquareLanes <= size; i += kSquareLanes) {
+    for (int64_t lane = 0; lane < kSquareLanes; ++lane) add(i + lane, lane);
+  }
+  for (; i < size; ++i) add(i, 0);
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
+}
+
+MUSTER_VECTORIZE void ApplyToRow(float* __restrict weight, float* __restrict gradient,
+                                 const float* __restrict factor, float rate, float decay,
+                                 int64_t size) {
+  for (int64_t i = 0; i < size; ++i) {
+    weight[i] = weight[i] * decay - gradient[i] * factor[i] * rate;
+    gradient[i] = 0;
+  }
+}
+
+MUSTER_VECTORIZE uint64_t ChecksumOfRange(ChecksumArgs args, int64_t begin, int64_t end) {
+  uint64_t sum = 0;
+  for (int64_t i = begin; i < end; ++i) sum += args.TermOf(i);
+  return sum;
+}
+
+// One thread takes each kSquareRows, in order.
+void ForRowsInRuns(int64_t rows, const auto& body) {
+#pragma omp parallel if (rows > kSquareRows)
+  {
+    const FlushDenormals flush;
+#pragma omp for schedule(static, kSquareRows)
+    for (int64_t row = 0; row < rows; ++row) body(row);
+  }
 }
 
 }  // namespace
@@ -67,6 +110,33 @@ void CpuBackend::Bf16AdamW(const Bf16AdamWArgs& args) const {
       args.counts[2 * row] = counts.made;
       args.counts[2 * row + 1] = counts.lost;
     }
+  }
+}
+
+void CpuBackend::Adafactor(const AdafactorArgs& args) const {
+  ForRowsInRuns(args.rows, [&](int64_t row) {
+    if (args.row_factors[row] == 0 && args.decay == 1) return;
+    ApplyToRow(args.weight + row * args.width, args.gradient + row * args.width,
+               args.column_factors, static_cast<float>(args.rate * args.row_factors[row]),
+               static_cast<float>(args.decay), args.width);
+  });
+}
+
+void CpuBackend::Squares(const SquaresArgs& args) const {
+  ForRowsInRuns(args.rows, [&](int64_t row) {
+    if (args.row_factors != nullptr && args.row_factors[row] == 0) return;
+    double* columns =
+        args.of_columns == nullptr ? nullptr : args.of_columns + row / kSquareRows * args.width;
+    args.of_rows[row] =
+        WeightedSquares(args.gradient + row * args.width, args.column_factors, columns, args.width);
+  });
+}
+
+void CpuBackend::Checksum(const ChecksumArgs& args) const {
+#pragma omp parallel for if (args.size > kChecksumBlock)
+  for (int64_t begin = 0; begin < args.size; begin += kChecksumBlock) {
+    args.sums[begin / kChecksumBlock] =
+        ChecksumOfRange(args, begin, std::min(begin + kChecksumBlock, args.size));
   }
 }
 

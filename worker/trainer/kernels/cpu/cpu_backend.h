@@ -56,6 +56,9 @@ class CpuBackend : public KernelBackend {
   void AddRows(const AddRowsArgs& args) const final;
   void AdamW(const AdamWArgs& args) const final;
   void Bf16AdamW(const Bf16AdamWArgs& args) const final;
+  void Adafactor(const AdafactorArgs& args) const final;
+  void Squares(const SquaresArgs& args) const final;
+  void Checksum(const ChecksumArgs& args) const final;
 };
 
 // Those that this processor can run, the fastest first.

@@ -80,7 +80,8 @@ struct PairProduct {
       for (int k = 0; k < kDepth; ++k) {
         for (int i = 0; i < 4; ++i) {
           for (int j = 0; j < 4; ++j)
-            sums[i][j] += a_staged[k * kStride + row + i] * b_staged[k * kStride + column + j];
+            sums[i][j] = fmaf(a_staged[k * kStride + row + i], b_staged[k * kStride + column + j],
+                              sums[i][j]);
         }
       }
       thread.Sync();

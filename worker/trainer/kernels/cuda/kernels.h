@@ -2,6 +2,7 @@
 
 #include "worker/trainer/kernels/cuda/attention_kernels.h"
 #include "worker/trainer/kernels/cuda/row_kernels.h"
+#include "worker/trainer/kernels/cuda/state_kernels.h"
 
 namespace muster::gpu {
 
@@ -58,6 +59,17 @@ class Kernels final : public KernelBackend {
   void AdamW(const AdamWArgs& args) const override { ForRows(args.rows, AdamWRow{args}); }
   void Bf16AdamW(const Bf16AdamWArgs& args) const override {
     ForRows(args.rows, Bf16AdamWRow{args});
+  }
+  void Adafactor(const AdafactorArgs& args) const override {
+    ForRows(args.rows, AdafactorRow{args});
+  }
+  void Squares(const SquaresArgs& args) const override {
+    Launcher::Launch(BlocksFor(args.rows, RowSquares::kRows), RowSquares{args});
+    if (const ColumnSquares columns{args}; args.of_columns != nullptr)
+      Launcher::Launch(BlocksFor(columns.Sums(), kBlockThreads), columns);
+  }
+  void Checksum(const ChecksumArgs& args) const override {
+    Launcher::Launch(BlocksFor(args.size, kChecksumBlock), BlockChecksum{args});
   }
 
  private:

@@ -1,7 +1,6 @@
 // CUDA twins of the kernels that take one row at a time.
 #pragma once
 
-#include "worker/trainer/kernels/bf16_update.h"
 #include "worker/trainer/kernels/cuda/threads.h"
 
 namespace muster::gpu {
@@ -171,43 +170,6 @@ struct AddOwnRows {
       for (int64_t i = thread.index; i < args.width; i += kBlockThreads)
         args.table_vd[id * args.width + i] += args.rows_td[row * args.width + i];
     }
-  }
-};
-
-struct AdamWRow {
-  AdamWArgs args;
-
-  template <typename Thread>
-  MUSTER_DEVICE void operator()(const Thread& /*thread*/, int64_t row, int lane) const {
-    const AdamWFactors& factors = args.factors;
-    const bool live = args.live == nullptr || args.live[row];
-    if (!live && factors.decay == 1) return;
-    for (int64_t i = row * args.width + lane; i < (row + 1) * args.width; i += kWarp) {
-      if (!live) {
-        args.weight[i] *= factors.decay;
-        continue;
-      }
-      const float g = args.gradient[i] * factors.clip;
-      const float m = args.mean[i] + factors.gain1 * (g - args.mean[i]);
-      const float v = args.mean_square[i] * factors.beta2 + factors.gain2 * g * g;
-      args.weight[i] = args.weight[i] * factors.decay -
-                       factors.rate * (m / (sqrtf(v) * factors.unbias2 + factors.epsilon));
-      args.mean[i] = m;
-      args.mean_square[i] = v;
-      args.gradient[i] = 0;
-    }
-  }
-};
-
-struct Bf16AdamWRow {
-  Bf16AdamWArgs args;
-
-  template <typename Thread>
-  MUSTER_DEVICE void operator()(const Thread& thread, int64_t row, int lane) const {
-    const UpdateCounts own = UpdateBf16Row(args, row, lane, kWarp);
-    const float made = WarpSum(thread, static_cast<float>(own.made));
-    const float lost = WarpSum(thread, static_cast<float>(own.lost));
-    if (lane < 2) args.counts[2 * row + lane] = static_cast<int32_t>(lane == 0 ? made : lost);
   }
 };
 

@@ -1,5 +1,6 @@
 // What the CUDA kernels ask of a thread. They are plain C++ over a Thread type, so that tests can
-// run the same code on a CPU. None uses tensor cores or atomics, and sums have a fixed order.
+// run the same code on a CPU. None uses tensor cores or atomics, and sums have a fixed order. The
+// compiler fuses no product with a sum; a kernel that wants that calls fmaf.
 //
 //   thread.block, thread.index    its block, and its place among that block's kBlockThreads
 //   thread.shared                 the block's kSharedFloats

@@ -1,21 +1,13 @@
-#include "worker/trainer/parallel/backend.h"
+#include "worker/trainer/parallel/store.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
-#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
-#ifdef USE_C10D_NCCL
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
-#endif
 
 #include "worker/trainer/parallel/store_server.h"
 
 namespace muster {
 namespace {
-
-// Only a last resort: under a coordinator, waits are ended from outside.
-constexpr std::chrono::minutes kTimeout{30};
 
 // Gloo and NCCL meet with set, get and wait alone.
 class RelayedStore final : public c10d::Store {
@@ -62,41 +54,15 @@ c10::intrusive_ptr<c10d::Store> MakeSharedStore(const RendezvousPoint& point) {
       kServers->push_back(ServeStore(tcp->host, tcp->port));
   }
   const c10d::TCPStoreOptions options{.port = static_cast<uint16_t>(tcp->port),
-                                      .timeout = kTimeout};
+                                      .timeout = kPeerTimeout};
   return c10::make_intrusive<c10d::PrefixStore>(
       tcp->prefix, c10::make_intrusive<c10d::TCPStore>(tcp->host, options));
 }
 
-c10::intrusive_ptr<c10d::Store> MakeStore(const GroupOptions& group) {
-  return c10::make_intrusive<c10d::PrefixStore>(group.name, MakeSharedStore(group.rendezvous));
-}
-
-c10::intrusive_ptr<c10d::Backend> ConnectGloo(const GroupOptions& group) {
-  using Gloo = c10d::ProcessGroupGloo;
-  const auto options = Gloo::Options::create(kTimeout);
-  if (const char* interface = std::getenv("GLOO_SOCKET_IFNAME")) {
-    options->devices = {Gloo::createDeviceForInterface(interface)};
-  } else {
-    options->devices = {group.host.empty() ? Gloo::createDefaultDevice()
-                                           : Gloo::createDeviceForHostname(group.host)};
-  }
-  return c10::make_intrusive<Gloo>(MakeStore(group), group.rank, group.size, options);
-}
-
 }  // namespace
 
-c10::intrusive_ptr<c10d::Backend> ConnectBackend(const GroupOptions& options) {
-#ifdef USE_C10D_NCCL
-  if (options.device.is_cuda()) {
-    const auto nccl = c10d::ProcessGroupNCCL::Options::create();
-    nccl->timeout = kTimeout;
-    auto backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(MakeStore(options), options.rank,
-                                                               options.size, nccl);
-    backend->eagerConnectSingleDevice(options.device);
-    return backend;
-  }
-#endif
-  return ConnectGloo(options);
+c10::intrusive_ptr<c10d::Store> MakeStore(const GroupOptions& group) {
+  return c10::make_intrusive<c10d::PrefixStore>(group.name, MakeSharedStore(group.rendezvous));
 }
 
 }  // namespace muster
