@@ -1,0 +1,81 @@
+"""What each release stored opens whole. write_release.py made the folders beside this file."""
+
+import hashlib
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.cluster import Cluster
+from support.programs import Trained, run
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/said.json"))
+# Whatever else a later release shows, it must show these as that one did.
+LASTING = ("id", "state", "step", "total_steps", "spec", "inputs", "result")
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def release(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "release")
+
+
+def assert_contains(now, then):
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_contains(now[key], value)
+    else:
+        assert now == then
+
+
+def hash_of(model):
+    return hashlib.sha256((model / "model.safetensors").read_bytes()).hexdigest()
+
+
+def assert_has_both_jobs(cluster, release):
+    said = json.loads((release / "said.json").read_text())
+    finished, paused = said["jobs"]
+    for job in said["jobs"]:
+        assert_contains(cluster.status(job["id"]), {key: job[key] for key in LASTING if key in job})
+    assert cluster.losses(1) == said["losses"][0]
+    assert "parameters on cpu" in cluster.jobctl("logs", 1).stdout
+    cluster.jobctl("export", 1, release / "export")
+    assert hash_of(release / "export") == finished["result"]["weights_sha256"]
+
+    cluster.add_workers("c", "d")
+    cluster.jobctl("resume", 2)
+    assert cluster.finish(2)["restarts"] == 0
+    # Another processor rounds differently, and that grows with the steps.
+    ours, theirs, step = cluster.losses(2), said["losses"][1], paused["step"]
+    assert ours[:step] == theirs[:step]
+    assert ours[: step + 20] == pytest.approx(theirs[: step + 20], rel=1e-5)
+
+
+def test_its_database_opens_and_the_paused_job_finishes(release):
+    with Cluster(release) as cluster:
+        assert_has_both_jobs(cluster, release)
+
+
+def test_its_backup_is_restored_and_the_paused_job_finishes(release, cluster):
+    assert cluster.jobctl("restore", release / "backup").stdout.split() == ["1", "2"]
+    assert_has_both_jobs(cluster, release)
+
+
+def test_its_output_folder_is_read_and_resumed(release):
+    def run_again():
+        flags = ["--output", release / "run", "--set", "checkpoint.every=12 steps"]
+        return run("muster-trainer", "run", release / "job/tiny.yaml", *flags)
+
+    then = Trained(release / "run")
+    assert json.loads(run_again().stdout) == then.result
+    assert hash_of(then.model) == then.result["weights_sha256"]
+    (release / "run/result.json").unlink()
+    assert "loaded the checkpoint of step 12" in run_again().stderr
+    assert Trained(release / "run").losses == pytest.approx(then.losses, rel=1e-5)
+
+
+def test_it_holds_no_credential_and_no_absolute_path(release):
+    for file in filter(Path.is_file, release.rglob("*")):
+        assert file.name not in ("identity.json", "client.yaml", "join.yaml")
+        assert not re.search(rb"PRIVATE KEY|/(tmp|home|root|work)/", file.read_bytes()), file
