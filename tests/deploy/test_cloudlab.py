@@ -12,7 +12,7 @@ from machine import Machine
 
 from support.needs import hub_file, unavailable
 from support.network import Network
-from support.programs import ROOT, run, set_flags
+from support.programs import BIN, ROOT, run, set_flags
 
 TOOLCHAIN = (ROOT / "build/environment").read_text().strip()
 
@@ -116,6 +116,7 @@ def machines(clone, tmp_path):
                 shutil.rmtree(machine.folder)
 
 
+@pytest.mark.slow
 def test_nodes_boot_into_a_cluster_that_ends_its_job_through_a_power_cut(
     machines, package, tiny, tmp_path
 ):
@@ -170,6 +171,38 @@ def test_nodes_boot_into_a_cluster_that_ends_its_job_through_a_power_cut(
     assert "SUCCEEDED" in backup.read_text()
 
 
+def test_a_node_whose_cuda_fails_says_so_and_does_not_join(tmp_path):
+    """The card is there and its driver loads, but the trainer sees no GPU."""
+    machine = Machine(tmp_path / "node", [], ROOT)
+    programs = machine.folder / "srv/muster/programs"
+    programs.mkdir()
+    (programs / "bin").symlink_to(BIN)
+    (programs / ".complete").touch()
+    machine.add_tool("nvidia-smi", "test -e /run/loaded")
+    machine.add_tool("modprobe", '[ "$1" != nvidia ] || touch /run/loaded')
+    for tool in ("apt-get", "update-initramfs"):
+        machine.add_tool(tool, f"echo ran {tool}")
+    (machine.folder / "etc/modprobe.d").mkdir(exist_ok=True)
+    machine.boot()
+    try:
+        machine.run(
+            "mount -t tmpfs none /sys/bus && mkdir -p /sys/bus/pci/devices/card && cd $_ && "
+            "echo 0x10de >vendor && echo 0x030200 >class"
+        )
+        set_up = "/local/repository/deploy/cloudlab/set-up --node=1 --coordinator=127.0.0.1"
+        result = machine.run(set_up, check=False)
+    finally:
+        machine.lose_power()
+    assert (result.returncode, "FAILED at the step check_cuda" in result.stderr) == (1, True)
+    assert "an NVIDIA card that muster-trainer can't use" in machine.log()
+    assert not list(machine.folder.glob("etc/systemd/system/muster-*"))
+    assert (
+        "blacklist nouveau" in (machine.folder / "etc/modprobe.d/muster-nouveau.conf").read_text()
+    )
+    assert "ran update-initramfs" in machine.log()
+
+
+@pytest.mark.slow
 def test_the_package_runs_the_demo_job_with_no_checkout_and_no_toolchain(package, clone, tmp_path):
     hub_file("google/flan-t5-small")
     if os.geteuid() != 0:
@@ -197,6 +230,7 @@ def test_the_package_runs_the_demo_job_with_no_checkout_and_no_toolchain(package
     assert (tmp_path / "model/scores.json").exists()
 
 
+@pytest.mark.slow
 def test_jobctl_builds_without_libtorch(clone):
     """With the whole toolchain, whose objects are cached, but with those packages out of bounds."""
     folder = clone / "build-jobctl"
