@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForSeq2SeqLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 Example = list[list[int]]
 
@@ -32,6 +32,31 @@ def collate(examples: list[Example], options: argparse.Namespace) -> dict[str, A
     return {key: value.to(options.device) for key, value in batch.items()}
 
 
+def collate_documents(examples: list[Example], options: argparse.Namespace) -> dict[str, Any]:
+    """They are equally long, so they need no mask, and attention can take its fastest path."""
+    ids = torch.tensor([source + target for source, target in examples]).to(options.device)
+    return {"input_ids": ids, "labels": ids}
+
+
+def load_model(options: argparse.Namespace) -> Any:
+    config = AutoConfig.from_pretrained(options.model)
+    if not config.is_encoder_decoder:
+        with torch.device(options.device):
+            return AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
+    config.dropout_rate = options.dropout
+    if options.random:
+        with torch.device(options.device):
+            model = AutoModelForSeq2SeqLM.from_config(config)
+        # Transformers ties the head of a model that it builds from a config, and mT5's isn't.
+        model.lm_head.weight = torch.nn.Parameter(
+            model.shared.weight.detach() / config.d_model**0.5
+        )
+    else:
+        model = AutoModelForSeq2SeqLM.from_pretrained(options.model, config=config)
+    assert model.lm_head.weight is not model.shared.weight
+    return model.to(options.device)
+
+
 def peak_bytes(device: str) -> int:
     if device != "cpu":
         return int(torch.cuda.max_memory_reserved())
@@ -43,15 +68,15 @@ class Peer:
         self.options = options
         self.rank = int(os.environ.get("RANK", "0"))
         self.ranks = int(os.environ.get("WORLD_SIZE", "1"))
-        self.model = AutoModelForSeq2SeqLM.from_pretrained(
-            options.model, dropout_rate=options.dropout
-        ).to(options.device)
-        assert self.model.lm_head.weight is not self.model.shared.weight
+        self.model = load_model(options)
+        self.collate = collate if self.model.config.is_encoder_decoder else collate_documents
         self.model.train(not options.generate)
         self.optimizer = torch.optim.AdamW(
             self.model.parameters(), lr=5e-5, weight_decay=0, fused=True
         )
-        self.forward = torch.compile(self.model, dynamic=True) if options.compile else self.model
+        # Only the documents have one shape at every step.
+        varies = self.model.config.is_encoder_decoder
+        self.forward = torch.compile(self.model, dynamic=varies) if options.compile else self.model
         if self.ranks > 1:
             torch.distributed.init_process_group("gloo")
             self.forward = torch.nn.parallel.DistributedDataParallel(
@@ -61,7 +86,8 @@ class Peer:
     def train(self, examples: list[Example]) -> dict[str, float]:
         own = examples[self.rank :: self.ranks]
         share = sum(len(target) for _, target in own) / sum(len(target) for _, target in examples)
-        loss = self.forward(**collate(own, self.options), use_cache=False).loss
+        with torch.autocast(self.options.device, torch.bfloat16, enabled=self.options.bf16):
+            loss = self.forward(**self.collate(own, self.options), use_cache=False).loss
         (loss * share * self.ranks).backward()
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0, foreach=True)
         self.optimizer.step()
@@ -99,6 +125,8 @@ def main() -> None:
     parser.add_argument("--dropout", type=float, default=0.1)
     parser.add_argument("--pad", type=int, nargs=2, default=(None, None), help="fixed lengths")
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--bf16", action="store_true", help="mixed precision")
+    parser.add_argument("--random", action="store_true", help="no weights, as ever for a Llama")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--generate", type=int, metavar="TOKENS", help="with four beams")
     Peer(parser.parse_args()).run()

@@ -26,7 +26,7 @@ set_target_properties(fake_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1)
 muster_test(unit data SOURCES data_test.cc documents_test.cc formats_test.cc layouts_test.cc
   LINKS muster_data)
 muster_test(unit trainer
-  SOURCES kernels_test.cc model_test.cc new_rows_test.cc plan_test.cc regroup_test.cc
+  SOURCES group_test.cc kernels_test.cc model_test.cc new_rows_test.cc plan_test.cc regroup_test.cc
           tensor_files_test.cc warnings_test.cc
   LINKS muster_loop)
 muster_test(simulation core
@@ -34,12 +34,19 @@ muster_test(simulation core
           stories_test.cc world.cc
   LINKS muster_core muster_job)
 
+# A slow suite is in no run but `ctest -C All`, which is `scripts/test --all`. It needs the cores or
+# the memory to itself.
+function(muster_slow_test name label)
+  add_test(NAME ${name} CONFIGURATIONS All COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 3600 RUN_SERIAL ON)
+endfunction()
+
 foreach(sanitizer address thread)
-  add_test(NAME sanitizers.${sanitizer} COMMAND ${PROJECT_SOURCE_DIR}/scripts/sanitize ${sanitizer})
-  set_tests_properties(sanitizers.${sanitizer} PROPERTIES LABELS sanitizers TIMEOUT 1800)
+  muster_slow_test(sanitizers.${sanitizer} sanitizers scripts/sanitize ${sanitizer})
 endforeach()
 
 add_subdirectory(device)
+add_subdirectory(gpu)
 add_test(NAME device.kernels COMMAND muster-device-check host)
 set_tests_properties(device.kernels PROPERTIES LABELS device TIMEOUT 900)
 
@@ -52,8 +59,13 @@ file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */
 foreach(file ${python_tests})
   string(REGEX REPLACE "/test_(.*)\\.py" ".\\1" name ${file})
   string(REGEX REPLACE "/.*" "" label ${file})
-  add_test(NAME ${name} COMMAND env python -B -m pytest -q tests/${file}
-           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1500
-                       ENVIRONMENT MUSTER_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  set(pytest env MUSTER_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} python -B -m pytest -q tests/${file})
+  file(STRINGS ${file} all_slow REGEX "^pytestmark = pytest.mark.slow")
+  if(all_slow)
+    muster_slow_test(${name} ${label} ${pytest})
+  else()
+    add_test(NAME ${name} COMMAND ${pytest} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 3000)
+  endif()
 endforeach()
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${python_tests})

@@ -58,7 +58,7 @@ def own_includes(source: Path, search: list[Path]) -> list[Path]:
     return found
 
 
-def check(entry: dict[str, str], build: Path, cache: Path, version: bytes) -> bool:
+def check(entry: dict[str, str], build: Path, cache: Path, cuda: Path, version: bytes) -> bool:
     source = Path(entry["file"])
     reached = own_includes(source, [ROOT, build / "generated"])
     ours = [path for path in reached if path.suffix == ".cc" and build not in path.parents]
@@ -67,6 +67,10 @@ def check(entry: dict[str, str], build: Path, cache: Path, version: bytes) -> bo
     settings = [folder / ".clang-tidy" for folder in ours[0].parents if folder.is_relative_to(ROOT)]
     settings = [path for path in settings if path.exists()]
     flags = clang_flags(entry["command"])
+    if "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE" in flags:
+        flags += [
+            f"-isystem{cuda / folder}" for folder in ("include", "targets/x86_64-linux/include")
+        ]
     key = hashlib.sha256(version + " ".join([*flags, str(source)]).replace(str(ROOT), "").encode())
     for path in reached + settings:
         key.update(contents(path))
@@ -90,13 +94,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True)
     parser.add_argument("--cache", type=Path, required=True)
+    parser.add_argument("--cuda", type=Path, required=True, help="the prefix of its headers")
     arguments = parser.parse_args()
     build: Path = arguments.build.resolve()
     arguments.cache.mkdir(parents=True, exist_ok=True)
     commands: list[dict[str, str]] = json.loads((build / "compile_commands.json").read_text())
     commands = [entry for entry in commands if not entry["file"].endswith(".cu")]
     version = subprocess.check_output(["clang-tidy", "--version"])
-    run = functools.partial(check, build=build, cache=arguments.cache, version=version)
+    run = functools.partial(
+        check, build=build, cache=arguments.cache, cuda=arguments.cuda, version=version
+    )
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         passed = list(pool.map(run, commands))
     print(f"clang-tidy: {sum(passed)} of {len(passed)} batches are clean")

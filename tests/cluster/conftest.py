@@ -1,3 +1,9 @@
+import fcntl
+import functools
+import json
+import os
+from pathlib import Path
+
 import pytest
 
 from support.cluster import Cluster
@@ -15,12 +21,30 @@ class LongJob:
     )
 
     def __init__(self, folder):
+        self.folder = folder
         self.file = TinyJob(folder / "job").file
-        with Cluster(folder / "cluster") as cluster:
-            cluster.add_workers("a", "b")
-            job = self.submit(cluster)
-            self.result = cluster.finish(job)["result"]
-            self.losses = cluster.losses(job)
+
+    @functools.cached_property
+    def clean(self):
+        """The result and the losses with no fault. Under scripts/test, all suites share one run."""
+        shared = Path(os.environ.get("MUSTER_TEST_SCRATCH", self.folder)) / "long-job.json"
+        with shared.open("a+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if not shared.read_text():
+                with Cluster(self.folder / "cluster") as cluster:
+                    cluster.add_workers("a", "b")
+                    job = self.submit(cluster)
+                    json.dump([cluster.finish(job)["result"], cluster.losses(job)], file)
+                    file.flush()
+            return json.loads(shared.read_text())
+
+    @property
+    def result(self):
+        return self.clean[0]
+
+    @property
+    def losses(self):
+        return self.clean[1]
 
     def submit(self, cluster, *overrides):
         return cluster.submit(self.file, *self.SETTINGS, *overrides)

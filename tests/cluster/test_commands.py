@@ -19,6 +19,7 @@ def descendants(cluster, name):
     return psutil.Process(cluster.processes[name].pid).children(recursive=True)
 
 
+@pytest.mark.slow
 def test_a_ddp_script_ends_as_under_torchrun_through_a_workers_death(cluster, tmp_path):
     file = command_job(tmp_path / "job", [sys.executable, "train.py"], resources={"ranks": 2})
     script = shutil.copy(Path(__file__).with_name("ddp_script.py"), file.parent / "train.py")

@@ -5,6 +5,7 @@ import pytest
 from support.programs import run, set_flags
 
 
+@pytest.mark.slow_except("live")
 @pytest.mark.parametrize("mode", ["live", "checkpoint"])
 def test_a_drill_strikes_every_kind_of_fault_and_cleans_up(mode, tiny, tmp_path):
     flags = set_flags(

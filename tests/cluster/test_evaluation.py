@@ -110,6 +110,7 @@ def test_stops_early_keeps_the_best_and_scores_it(overfitting, cluster, tiny, tm
         assert fact in card
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["live", "checkpoint"])
 def test_the_best_weights_outlive_the_ranks_that_saw_them(
     mode, overfitting, cluster, tiny, tmp_path
@@ -142,6 +143,7 @@ def test_the_best_weights_outlive_the_ranks_that_saw_them(
     assert first == second
 
 
+@pytest.mark.slow_except("evaluate-2")
 @pytest.mark.parametrize(
     ("kind", "ranks"),
     [

@@ -18,6 +18,7 @@ def await_restart(cluster, job, count):
     cluster.await_status(job, lambda status: status["restarts"] >= count, f"restart {count}")
 
 
+@pytest.mark.slow_except("killed-0", "frozen-1")
 @pytest.mark.parametrize("rank", [0, 1])
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_a_trainer_fails_and_its_peer_keeps_its_process(number, rank, cluster, long_job):
@@ -50,6 +51,7 @@ def test_the_survivor_dies_in_the_middle_of_the_recovery(cluster, long_job):
     long_job.assert_ends_unharmed(cluster, job, restarts=2)
 
 
+@pytest.mark.slow_except("checkpoint")
 @pytest.mark.parametrize("mode", ["live", "checkpoint"])
 def test_a_kill_in_the_middle_of_a_save(mode, cluster, long_job):
     job = long_job.start(cluster, f"recovery.mode={mode}")
@@ -75,6 +77,7 @@ def test_a_frozen_node_is_replaced_and_its_old_rank_is_killed_when_it_returns(cl
     assert cluster.events(job, "failure") == ["lost rank 1: b stopped answering"]
 
 
+@pytest.mark.slow_except("9", "19")
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP], ids=str)
 def test_training_goes_on_while_the_coordinator_is_away(number, cluster, long_job):
     job = long_job.start(cluster)

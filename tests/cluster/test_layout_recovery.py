@@ -19,6 +19,9 @@ def four(cluster, tiny):
     return cluster
 
 
+@pytest.mark.slow_except(
+    "{shard: vocabulary}-60-0-False", "{tensor: 2}-50-0-True", "{pipeline: 2}-150-3-True"
+)
 @pytest.mark.parametrize(
     ("layout", "steps", "victim", "live"),
     [
@@ -71,6 +74,7 @@ def test_paused_on_four_ranks_it_exports_and_resumes_on_three(four, tiny, tmp_pa
     assert four.losses(job)[: step + 20] == pytest.approx(alone.losses[: step + 20], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_an_elastic_pipeline_loses_a_team_and_gains_one_with_no_checkpoint(four, tiny, tmp_path):
     settings = ("train.steps=100000", "train.schedule=constant", "model.lora.rank=2")
     job = four.submit(

@@ -1,38 +1,14 @@
 """However ranks divide a model, they train, score and export what one rank does."""
 
-import functools
 import json
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
-from support import llama
-from support.programs import run, set_flags, train, train_on_ranks
-from support.tiny import CONFIG, TinyJob
+from support.layouts import SETTINGS, Jobs, assert_same_training
+from support.programs import run, set_flags, train_on_ranks
 
-# Two, three and four divide none of the heads, the inner features or the vocabulary.
-T5 = {**CONFIG, "vocab_size": 67, "d_model": 29, "num_heads": 5, "d_ff": 47}
-LLAMA = {
-    "vocab_size": 401,
-    "hidden_size": 70,
-    "intermediate_size": 71,
-    "num_attention_heads": 10,
-    "num_key_value_heads": 5,
-    "head_dim": 6,
-    "num_hidden_layers": 3,
-    "attention_dropout": 0.1,
-}
-# Teams get different numbers of micro-batches, and of test batches, and sometimes none.
-SETTINGS = (
-    "train.micro_batch_tokens=70",
-    "train.weight_decay=0.1",
-    "validation.every=7 steps",
-    "data.test=validation",
-    "generation.batch_size=2",
-    "generation.max_tokens=8",
-    "generation.beams=2",
-)
 LAYOUTS = [
     ("{shard: vocabulary}", 3),
     ("{shard: optimizer, host_optimizer: true}", 3),
@@ -47,70 +23,19 @@ LAYOUTS = [
 ]
 
 
-class Jobs:
-    def __init__(self, make_folder):
-        self.make_folder = make_folder
-        self.file = functools.cache(self.write)
-        self.alone = functools.cache(self.train_alone)
-
-    def write(self, family):
-        folder = self.make_folder(family)
-        if family in ("mt5", "t5"):
-            tiny = TinyJob(folder)
-            (tiny.model / "config.json").write_text(json.dumps({**T5, "model_type": family}))
-            return tiny.file
-        changes = {"tie_word_embeddings": True}
-        if family == "mistral":
-            changes = {"model_type": "mistral", "sliding_window": 9}
-        model = llama.write_model(folder / "model", **LLAMA, **changes)
-        return llama.write_job(folder, model, llama.pairs(), batch_size=5)
-
-    def train_alone(self, family, *settings):
-        return train(self.file(family), self.make_folder("alone") / "out", *settings)
-
-    def divided(self, family, layout, ranks, *settings):
-        output = self.make_folder("divided") / "out"
-        return train_on_ranks(
-            self.file(family), output, *settings, f"parallel={layout}", ranks=ranks
-        )
-
-    def compare(self, family, layout, ranks, *settings, tolerance=1e-4):
-        alone = self.alone(family, *settings)
-        divided = self.divided(family, layout, ranks, *settings)
-        assert_same_training(divided, alone, tolerance)
-        return divided, alone
-
-
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
     return Jobs(tmp_path_factory.mktemp)
 
 
-def weights_of(trained):
-    [file] = trained.model.glob("*.safetensors")
-    return load_file(file)
-
-
-def assert_same_training(divided, alone, tolerance=1e-4):
-    assert len(alone.losses) == 20
-    errors = [abs(a / b - 1) for a, b in zip(divided.losses, alone.losses, strict=True)]
-    print(f"largest relative difference in the loss: {max(errors):.1e}")
-    assert max(errors) <= tolerance
-    for ours, theirs in zip(divided.metrics, alone.metrics, strict=True):
-        assert ours.keys() == theirs.keys()
-        assert ours["tokens"] == theirs["tokens"]
-        assert ours["grad_norm"] == pytest.approx(theirs["grad_norm"], rel=10 * tolerance)
-        assert ours.get("validation_loss") == pytest.approx(
-            theirs.get("validation_loss"), rel=tolerance
-        )
-    for key in ("validation_loss", "validation_examples", "step"):
-        assert divided.result[key] == pytest.approx(alone.result[key], rel=tolerance)
-    ours, theirs = weights_of(divided), weights_of(alone)
-    assert ours.keys() == theirs.keys()
-    for name, weight in theirs.items():
-        assert (ours[name] - weight).float().norm() <= 10 * tolerance * weight.float().norm(), name
-
-
+@pytest.mark.slow_except(
+    "mt5-{shard: vocabulary}-3",
+    "llama-{shard: optimizer, host_optimizer: true}-3",
+    "llama-{shard: all}-4",
+    "llama-{tensor: 3}-3",
+    "llama-{pipeline: 4}-4",
+    "mt5-{shard: optimizer, pipeline: 2}-4",
+)
 @pytest.mark.parametrize(("layout", "ranks"), LAYOUTS)
 @pytest.mark.parametrize("family", ["mt5", "llama"])
 def test_a_layout_gives_one_ranks_results(family, layout, ranks, jobs):
@@ -121,11 +46,13 @@ def test_a_layout_gives_one_ranks_results(family, layout, ranks, jobs):
     assert divided.result["state_bytes"] < 0.95 * alone.result["state_bytes"]
 
 
+@pytest.mark.slow
 def test_all_three_at_once_on_eight_ranks(jobs):
     divided, alone = jobs.compare("mt5", "{shard: all, tensor: 2, pipeline: 2}", 8, *SETTINGS)
     assert divided.predictions == alone.predictions
 
 
+@pytest.mark.slow_except("t5-{pipeline: 2}-train.optimizer=adafactor")
 @pytest.mark.parametrize(
     ("family", "layout", "settings"),
     [
@@ -145,12 +72,14 @@ def test_other_keys_mean_the_same_in_a_layout(family, layout, settings, jobs):
     jobs.compare(family, layout, 4, *settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["bf16", "fp16-mixed"])
 def test_sixteen_bits_stay_close(precision, jobs):
     settings = (f"train.precision={precision}", "train.send_gradients=bf16")
     jobs.compare("mistral", "{shard: all, pipeline: 2}", 4, *settings, tolerance=1e-2)
 
 
+@pytest.mark.slow
 def test_the_best_weights_are_tested_and_both_are_exported(jobs):
     settings = (*SETTINGS, "validation.every=4 steps", "validation.keep=best")
     rising = ("data.max_examples=5", "train.learning_rate=0.01")
@@ -178,6 +107,7 @@ def test_a_job_that_only_evaluates(settings, jobs):
         assert ours == pytest.approx(theirs, rel=1e-5)
 
 
+@pytest.mark.slow_except("mt5-{tensor: 2, pipeline: 2}-{shard: all}-adamw")
 @pytest.mark.parametrize(
     ("family", "before", "after", "optimizer"),
     [

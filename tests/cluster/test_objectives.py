@@ -28,6 +28,7 @@ STORIES = {
 }
 
 
+@pytest.mark.slow_except("replies, swapped, with LoRA")
 @pytest.mark.parametrize("story", STORIES)
 def test_same_result(story, cluster, tiny, tmp_path):
     mode, *own = STORIES[story]

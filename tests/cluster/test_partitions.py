@@ -26,6 +26,7 @@ def cluster(network, tmp_path):
         yield running
 
 
+@pytest.mark.slow_except("a")
 @pytest.mark.parametrize("name", ["a", "b"])
 def test_a_node_is_cut_off_and_comes_back(name, network, cluster, long_job):
     job = long_job.start(cluster, workers="abc")

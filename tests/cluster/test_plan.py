@@ -120,6 +120,7 @@ def test_a_job_that_cannot_fit_is_never_queued(cluster, tiny, tmp_path):
     assert (alone.returncode, "this job can't fit" in alone.stderr) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", ["safetensors", "zip", "legacy"])
 def test_no_rank_holds_the_whole_model_in_loading_or_export(stored, tmp_path):
     """With LoRA and few tokens, the weights are nearly all that there is to hold."""

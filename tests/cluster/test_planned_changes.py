@@ -19,6 +19,7 @@ def test_pause_frees_the_slots_and_resume_goes_on(cluster, long_job):
     assert_no_step_lost(cluster, job)
 
 
+@pytest.mark.slow_except("drain-live", "SIGTERM-checkpoint")
 @pytest.mark.parametrize("mode", ["live", "checkpoint"])
 @pytest.mark.parametrize("how", ["drain", "SIGTERM"])
 def test_a_rank_moves_off_its_node(how, mode, cluster, long_job):

@@ -6,6 +6,7 @@ from support.programs import train, write_lines
 from support.tiny import rows
 
 
+@pytest.mark.slow_except("sparse embedding")
 @pytest.mark.parametrize("model_type", ["mt5", "t5"], ids=["sparse embedding", "tied embedding"])
 def test_one_two_and_three_ranks_agree_with_dropout_on(model_type, cluster, tiny, tmp_path):
     config = tiny.model / "config.json"

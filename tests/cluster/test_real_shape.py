@@ -2,9 +2,13 @@
 
 import math
 
+import pytest
+
 from support import mt5
 from support.needs import shared_data
 from support.programs import run
+
+pytestmark = pytest.mark.slow
 
 
 def test_two_workers_train_checkpoint_and_export(cluster, tmp_path):

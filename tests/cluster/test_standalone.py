@@ -14,6 +14,7 @@ def manifests(output):
     return sorted(output.glob("checkpoints/*/manifest.json"))
 
 
+@pytest.mark.slow_except("shard")
 @pytest.mark.parametrize("damage", [None, "shard", "manifest"])
 def test_a_killed_run_resumes_to_the_same_weights(damage, tiny, tmp_path):
     clean = train(tiny.file, tmp_path / "clean", *LONG)

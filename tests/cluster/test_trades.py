@@ -23,6 +23,7 @@ TRADES = (
 )
 
 
+@pytest.mark.slow_except("every trade-live")
 @pytest.mark.parametrize("mode", ["live", "checkpoint"])
 @pytest.mark.parametrize("trades", [TRADES, ()], ids=["every trade", "rare tokens"])
 def test_same_weights_and_one_trace(trades, mode, cluster, tiny, tmp_path):

@@ -46,6 +46,7 @@ def submit_and_catch(cluster, job_file, mode, step):
     raise AssertionError(f"never saw step {step}")
 
 
+@pytest.mark.slow_except("at a random step-live", "at a random step-checkpoint")
 @pytest.mark.parametrize("mode", ["live", "checkpoint"])
 @pytest.mark.parametrize(
     ("step", "victim"),

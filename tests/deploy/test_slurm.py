@@ -10,6 +10,8 @@ import pytest
 
 from support.programs import BIN, ROOT, Trained, run, set_flags, train, wait_until
 
+pytestmark = pytest.mark.slow
+
 SRUN = """#!/bin/bash
 while [[ $1 == --* ]]; do
   [[ $1 == --ntasks=* ]] && export SLURM_STEP_NUM_TASKS=${1#*=}

@@ -1,27 +1,103 @@
-"""scripts/gpu-check's checks, with the program of this build."""
+"""scripts/gpu-check, with the programs of this build and as an archive."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import psutil
 import pytest
 
+from support.cluster import is_gone
+from support.needs import root_tool, tool
 from support.programs import BIN, ROOT, run
 
-WITH_GPUS = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
+PHASES = ["kernels", "collectives", "cluster", "race"]
+# The limits are for a machine that has nothing else to do.
+PATIENT = [f"--phase={name}=900" for name in PHASES]
+WHEEL = "torch==2.11.0"
 
 
-def gpu_check(*flags):
-    command = [ROOT / "scripts/gpu-check", "--program", BIN / "muster-device-check", *flags]
-    environment = {**WITH_GPUS, "PYTHON": sys.executable}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+def gpu_check(folder, *flags, program=BIN / "muster-device-check"):
+    flags = ("--program", program, "--output", folder, *flags)
+    result = run(ROOT / "scripts/gpu-check", *flags, env={"PYTHON": sys.executable}, check=False)
+    print(result.stdout, result.stderr)
+    return result, json.loads((folder / "results.json").read_text())["phases"]
 
 
-def test_on_the_cpu_three_ranks_outlive_a_frozen_one():
-    assert "a sum over the survivors" in gpu_check("--cpu")
+def test_on_the_cpu_three_ranks_outlive_a_frozen_one(tmp_path):
+    result, phases = gpu_check(tmp_path, "--cpu", *PATIENT[:2])
+    assert result.returncode == 0
+    assert "a sum over the survivors" in result.stdout
+    assert "a sum over the survivors" in (tmp_path / "report.txt").read_text()
+    assert [phase["outcome"] for phase in phases.values()] == ["passed"] * 2
+
+
+def test_a_phase_that_fails_or_hangs_stops_no_other_and_leaves_no_process(tmp_path):
+    program = tmp_path / "muster-device-check"
+    program.write_text(
+        f'#!/bin/sh\n[ "$2" = group ] && exit 1\necho $$ >{tmp_path}/pid\nexec sleep 600\n'
+    )
+    program.chmod(0o755)
+    flags = ["--cpu", "--phase=kernels=2", "--phase=collectives", "--phase=cluster"]
+    result, phases = gpu_check(tmp_path, *flags, program=program)
+    assert result.returncode == 1
+    assert [phase["outcome"] for phase in phases.values()] == ["failed", "failed", "skipped"]
+    assert "past its limit" in phases["kernels"]["checks"][0]["summary"]
+    pid = int((tmp_path / "pid").read_text())
+    assert not psutil.pid_exists(pid) or is_gone(psutil.Process(pid))
+
+
+@pytest.fixture
+def wheel():
+    """A Python with pip's PyTorch for CUDA, kept beside the environments."""
+    folder = Path((BIN.parent / "environment").read_text().strip()).with_name(WHEEL)
+    if not (folder / ".complete").exists():
+        run(sys.executable, "-m", "venv", "--clear", folder)
+        run(
+            folder / "bin/pip",
+            "install",
+            "--no-compile",
+            WHEEL,
+            "transformers==5.17.*",
+            timeout=2400,
+        )
+        (folder / ".complete").touch()
+    return folder / "bin/python"
+
+
+@pytest.mark.slow
+def test_the_archive_passes_every_phase_with_no_checkout_no_toolchain_and_no_network(
+    request, tmp_path
+):
+    if "release 13." not in run(tool("nvcc"), "--version").stdout:
+        pytest.skip(f"needs CUDA 13's nvcc, to build against {WHEEL}")
+    unshare, ip = root_tool("unshare"), root_tool("ip")
+    env = {"PYTHON": str(request.getfixturevalue("wheel"))}
+    archive = tmp_path / "check.tar.xz"
+    run(ROOT / "scripts/gpu-check", "--pack", archive, env=env, timeout=2400)
+    assert archive.stat().st_size < 60e6
+    shutil.unpack_archive(archive, tmp_path)
+    toolchain = (BIN.parent / "environment").read_text().strip()
+    cuda = Path(tool("nvcc")).resolve().parents[1]
+    script = f"""
+        {ip} link set lo up
+        for folder in {ROOT} {toolchain} {cuda}; do mount -t tmpfs none $folder; done
+        muster-gpu-check/scripts/gpu-check --cpu {" ".join(PATIENT)}
+    """
+    print(run(unshare, "--mount", "--net", "bash", "-ec", script, env=env, cwd=tmp_path).stdout)
+    results = json.loads((tmp_path / "gpu-check-results/results.json").read_text())
+    assert results["machine"]["build"].endswith("libtorch-2.11.0")
+    checks = {name: phase["checks"] for name, phase in results["phases"].items()}
+    assert {check["outcome"] for name in PHASES for check in checks[name]} == {"passed"}
+    assert len([check for check in checks["cluster"] if check["weights_sha256"]]) == 6
+    assert len([check for check in checks["race"] if "muster_speedup" in check]) == 4
+
+    unpacked = tmp_path / "muster-gpu-check/scripts/gpu-check"
+    refusal = run(unpacked, "--cpu", env={"PYTHON": sys.executable}, check=False, cwd=tmp_path)
+    assert "this archive is for PyTorch 2.11.0" in refusal.stderr
 
 
 def test_on_a_gpu():
@@ -29,4 +105,5 @@ def test_on_a_gpu():
         run("muster-trainer", "devices", env={"CUDA_VISIBLE_DEVICES": "0"}).stdout
     ).get("gpus"):
         pytest.skip("needs an NVIDIA GPU, and a build for CUDA")
-    subprocess.run([BIN / "muster-device-check", "0", "kernels"], env=WITH_GPUS, check=True)
+    with_gpus = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
+    subprocess.run([BIN / "muster-device-check", "0", "kernels"], env=with_gpus, check=True)

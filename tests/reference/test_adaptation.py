@@ -160,6 +160,7 @@ def test_lora_on_t5_merged_and_as_an_adapter(tmp_path):
     assert "only an adapter" in refusal.stderr
 
 
+@pytest.mark.slow_except("t5")
 @pytest.mark.parametrize("family", ["llama", "t5"])
 def test_pure_bf16_loses_small_updates_only_with_plain_rounding(family, tmp_path):
     model = (write_model if family == "llama" else write_t5)(tmp_path / "model")

@@ -62,6 +62,7 @@ def test_variants(variant, tiny, tmp_path):
     assert_trains_alike(tiny, tmp_path)
 
 
+@pytest.mark.slow_except("5-linear", "0-cosine", "5-constant", "5-inverse_sqrt")
 @pytest.mark.parametrize("schedule", ["linear", "cosine", "constant", "inverse_sqrt"])
 @pytest.mark.parametrize("warmup", [0, 5])
 def test_schedules(schedule, warmup, tiny, tmp_path):

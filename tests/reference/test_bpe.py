@@ -51,6 +51,7 @@ def assert_same_ids(model, texts, scratch):
     assert not different, f"{len(different)} of {len(texts)} differ, such as {different[:5]!r}"
 
 
+@pytest.mark.slow
 def test_smollm2_on_thirteen_languages(tmp_path):
     hub_file(llama.SMOL)
     assert_same_ids(llama.SMOL, shared_texts(), tmp_path)

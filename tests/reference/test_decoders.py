@@ -94,6 +94,7 @@ def test_instruction_tuning_has_its_loss_on_the_reply_alone(tmp_path):
     assert_same_steps(train(job, tmp_path / "out"), follow(reference, job, examples))
 
 
+@pytest.mark.slow
 def test_smollm2(tmp_path):
     hub_file(llama.SMOL)
     lines = (shared_data() / "parallel/ntrex.deu.txt").read_text().split("\n")
@@ -114,6 +115,7 @@ def test_smollm2(tmp_path):
     assert CausalReference(trained.model).chat(rows[0]["messages"]) == examples[0]
 
 
+@pytest.mark.slow_except("tied-1", "mistral-3")
 @pytest.mark.parametrize("beams", [1, 3])
 @pytest.mark.parametrize("variant", ["tied", "mistral"])
 def test_generation(variant, beams, tmp_path):

@@ -26,6 +26,7 @@ def assert_same_text(ours, reference, max_tokens, **settings):
     assert [row["prediction"] for row in ours.predictions] == theirs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "beams"), [(FLAN, 1), (FLAN, 4), ("google-t5/t5-small", 4)])
 def test_pretrained_models_write_what_transformers_writes(model, beams, tmp_path):
     hub_file(model)

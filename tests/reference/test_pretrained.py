@@ -11,6 +11,8 @@ from support.needs import hub_file, shared_data
 from support.programs import train, write_lines
 from support.reference import Reference, assert_logits_close, muster_logits, probe, random_weights
 
+pytestmark = pytest.mark.slow
+
 
 def translation_rows():
     def lines(language):
@@ -76,9 +78,9 @@ def test_agrees_with_transformers(name, tied, tmp_path):
         max(abs(a / b - 1) for a, b in zip(ours.losses, theirs, strict=True)),
     )
     assert len(theirs) == 20
-    assert ours.losses == pytest.approx(theirs, rel=1e-3)
+    assert ours.losses == pytest.approx(theirs, rel=1e-5)
     assert ours.result["validation_loss"] == pytest.approx(
-        reference.loss(plan["validation"]), rel=1e-3
+        reference.loss(plan["validation"]), rel=1e-5
     )
 
     del reference

@@ -44,6 +44,7 @@ def model(request, tmp_path):
     return request.param
 
 
+@pytest.mark.slow_except("google/flan-t5-small")
 def test_real_text_in_thirteen_languages(model, tmp_path):
     assert_same_ids(model, shared_texts(), tmp_path)
 

@@ -91,6 +91,7 @@ def mt5_tokenizer(folder):
     return {"vocab_size": 250112}
 
 
+@pytest.mark.slow_except("both files")
 @pytest.mark.parametrize(
     "install",
     [

@@ -4,7 +4,6 @@ import functools
 import hashlib
 import json
 import os
-import re
 import shutil
 import subprocess
 import threading
@@ -12,36 +11,26 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 import pytest
-import torch
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from support.needs import hub_file
+from support.demo import assert_learned_dates, run_demo
 from support.programs import ROOT, run, set_flags
 
 # Stands in for micromamba: it records its arguments, and makes the prefix.
 CLIENT = b'#!/bin/bash\necho "$@" >>"$CALLS"\nmkdir -p "$4"\n'
 
 
+@pytest.mark.slow
 def test_the_demo_recovers_learns_and_leaves_no_process(tmp_path):
-    hub_file("google/flan-t5-small")
-    output = run(ROOT / "scripts/demo", tmp_path, env={"DEMO_MARK": str(tmp_path)}).stderr
-    assert re.search(
-        "killing node2.*failure: lost rank 1.*recovered: .*SUCCEEDED.*the model is in", output, re.S
-    )
+    # With no programs named, it builds them as it does for a new user.
+    run_demo(tmp_path, {"DEMO_MARK": str(tmp_path), "MUSTER_BIN": ""})
     everyone = psutil.process_iter(["environ"])
     assert [
         each for each in everyone if (each.info["environ"] or {}).get("DEMO_MARK") == str(tmp_path)
     ] == []
-
-    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "model")
-    model = AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "model")
-    with torch.no_grad():
-        ids = model.generate(
-            **tokenizer("In German: Friday, May 30", return_tensors="pt"), max_new_tokens=20
-        )
-    assert tokenizer.decode(ids[0], skip_special_tokens=True) == "Freitag, 30. Mai"
+    assert_learned_dates(tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_the_study_runs_on_one_two_and_four_ranks(tiny, tmp_path):
     settings = [
         f"model.from={tiny.model}",

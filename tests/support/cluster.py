@@ -19,8 +19,9 @@ def is_gone(process):
 
 
 class Cluster:
-    def __init__(self, folder, env=None, host="127.0.0.1", launcher=lambda name: []):
+    def __init__(self, folder, env=None, host="127.0.0.1", launcher=lambda name: [], programs=BIN):
         """`launcher` gives the words that put a process in its network namespace."""
+        self.programs = programs
         self.host = host
         self.launcher = launcher
         self.folder = folder
@@ -44,7 +45,7 @@ class Cluster:
             self.processes[name] = subprocess.Popen(
                 [
                     *self.launcher(name),
-                    BIN / program,
+                    self.programs / program,
                     "--state-dir",
                     self.folder / name,
                     *map(str, arguments),
@@ -112,7 +113,7 @@ class Cluster:
     def jobctl(self, *arguments, **options):
         return run(
             *self.launcher("coordinator"),
-            BIN / "jobctl",
+            self.programs / "jobctl",
             "--config",
             self.config,
             *arguments,

@@ -79,10 +79,13 @@ def train(job, output, *overrides, ranks=1, env=None):
 def wait_until(condition, what, timeout=90):
     """Returns the condition's first true value."""
     deadline = time.monotonic() + timeout
-    while not (value := condition()):
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, f"timed out waiting until {what}"
-        time.sleep(0.01)
-    return value
+        # A condition that starts a program would otherwise take most of a core.
+        time.sleep(min(max(2 * (time.monotonic() - asked), 0.01), 0.1))
 
 
 def flip_byte(path):
@@ -98,7 +101,7 @@ def peak_memory(pid):
     return 1024 * int(found[1]) if found else 0
 
 
-def train_on_ranks(job, output, *overrides, ranks):
+def train_on_ranks(job, output, *overrides, ranks, programs=BIN, env=lambda rank: {}):
     """As under srun, which starts sooner than torchrun. Each rank's log is beside the output."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -110,14 +113,14 @@ def train_on_ranks(job, output, *overrides, ranks):
         "GLOO_SOCKET_IFNAME": "lo",
         "OMP_NUM_THREADS": "1",
     }
-    command = [BIN / "muster-trainer", "run", job, "--output", output, *set_flags(overrides)]
+    command = [programs / "muster-trainer", "run", job, "--output", output, *set_flags(overrides)]
     logs = [Path(f"{output}-{rank}.log") for rank in range(ranks)]
     processes, peaks = [], []
     try:
         for rank, log in enumerate(logs):
             with log.open("w") as file:
-                env = {**os.environ, **shared, "RANK": str(rank)}
-                processes.append(subprocess.Popen(command, env=env, stdout=file, stderr=file))
+                own = {**os.environ, **shared, "RANK": str(rank), **env(rank)}
+                processes.append(subprocess.Popen(command, env=own, stdout=file, stderr=file))
 
         def ended():
             peaks.extend(peak_memory(each.pid) for each in processes if each.poll() is None)
@@ -131,5 +134,5 @@ def train_on_ranks(job, output, *overrides, ranks):
             process.kill()
             process.wait()
     trained = Trained(output)
-    trained.peak_memory = max(peaks)
+    trained.peak_memory = max(peaks, default=0)
     return trained

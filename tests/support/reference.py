@@ -31,7 +31,7 @@ def assert_logits_close(ours, theirs):
     assert ours.shape == theirs.shape
     error = float((ours - theirs).abs().max() / theirs.abs().max())
     print(f"largest difference in logits, over their scale: {error:.1e}")
-    assert error <= 1e-4
+    assert error <= 2e-5
 
 
 class Reference:
@@ -90,7 +90,9 @@ class Reference:
         scheduler = transformers.get_scheduler(name, optimizer, warmup, len(steps))
         metrics = []
         for ids in steps:
-            loss = self.model(**self._batch(ids)).loss
+            batch = self._batch(ids)
+            labelled = batch["labels"] != -100
+            loss = cross_entropy(self.model(**batch).logits[labelled], batch["labels"][labelled])
             loss.backward()
             norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), clip or float("inf"))
             rate = scheduler.get_last_lr()[0]

@@ -187,8 +187,9 @@ class NcclCommunicator final : public Communicator {
       ncclResult_t result = ncclGroupStart();
       // Both ends know of an empty run, and by skipping it need no connection.
       const auto post = [&](auto call, char*& next, int64_t rows, int peer) {
-        if (rows * row_bytes > 0 && result == ncclSuccess)
-          result = call(next, rows * row_bytes, ncclUint8, peer, handle_, stream);
+        if (rows * row_bytes == 0) return;
+        const ncclResult_t posted = call(next, rows * row_bytes, ncclUint8, peer, handle_, stream);
+        if (posted != ncclSuccess && posted != ncclInProgress) result = posted;
         next += rows * row_bytes;
       };
       auto* from = static_cast<char*>(outgoing.data_ptr());

@@ -1,0 +1,132 @@
+"""On the strict device, the whole trainer gives the numbers that it gives on the CPU."""
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from support.cluster import Cluster
+from support.demo import assert_learned_dates, run_demo
+from support.layouts import SETTINGS, Jobs, assert_same_training
+from support.programs import ROOT, run, train_on_ranks
+
+SAMPLING = ("generation.beams=1", "generation.temperature=0.8", "generation.top_p=0.9")
+BEST = ("validation.every=4 steps", "validation.keep=best")
+RISING = ("data.max_examples=5", "train.learning_rate=0.01")
+AT_ONCE = ("train.micro_batch_tokens=4096",)
+# The families, keys and precisions are spread over the layouts, so that each is run at least once.
+STORIES = {
+    "one rank": ("mt5", "{shard: none}", 1, *SETTINGS),
+    "replicas, Adafactor": ("t5", "{shard: none}", 2, *SETTINGS, "train.optimizer=adafactor"),
+    "vocabulary, sampling": ("mt5", "{shard: vocabulary}", 2, *SETTINGS, *SAMPLING),
+    "optimizer on the host, the best weights": (
+        *("llama", "{shard: optimizer, host_optimizer: true}", 2),
+        *(*SETTINGS, *AT_ONCE, *BEST, *RISING),
+    ),
+    "all, LoRA": ("mistral", "{shard: all}", 2, *SETTINGS, *AT_ONCE, "model.lora.rank=3"),
+    "tensor, a new tokenizer": ("llama", "{tensor: 2}", 2, "model.swap_tokenizer.vocab_size=333"),
+    "pipeline": ("mt5", "{pipeline: 3}", 3, *SETTINGS, "train.activation_checkpointing=true"),
+}
+
+
+@pytest.fixture(scope="module")
+def jobs(strict, tmp_path_factory):
+    return Jobs(tmp_path_factory.mktemp, strict)
+
+
+def log_of(trained):
+    return trained.folder.with_name("out-0.log").read_text()
+
+
+@pytest.mark.parametrize("story", STORIES)
+def test_training_and_generation(story, jobs):
+    on_device, on_cpu = jobs.compare(*STORIES[story])
+    assert "parameters on strict:0" in log_of(on_device)
+    if on_cpu.result.get("test"):
+        assert on_device.predictions == on_cpu.predictions
+    assert (on_cpu.result["step"] < 20) == ("best" in story)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "bf16-mixed", "fp16-mixed"])
+def test_sixteen_bits(precision, jobs):
+    settings = (f"train.precision={precision}", "train.send_gradients=bf16")
+    jobs.compare("mistral", "{shard: none}", 2, *settings, tolerance=1e-2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("precision", "tolerance"),
+    [("fp32", 1e-4), ("bf16", 1e-2), ("bf16-mixed", 1e-2), ("fp16-mixed", 1e-2)],
+)
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "{shard: vocabulary, pipeline: 2}",
+        "{shard: optimizer, host_optimizer: true, tensor: 2}",
+        "{shard: all}",
+    ],
+)
+def test_each_layout_in_each_precision(layout, precision, tolerance, jobs):
+    jobs.compare(
+        "mistral", layout, 4, *SETTINGS, f"train.precision={precision}", tolerance=tolerance
+    )
+
+
+def test_a_checkpoint_goes_from_the_device_to_the_cpu_and_back(jobs, strict):
+    settings = ("checkpoint.every=8 steps", "checkpoint.keep=1", *BEST)
+    first = jobs.divided("mt5", "{shard: none}", 1, *settings)
+    for programs in ({}, {"programs": strict}):
+        (first.folder / "result.json").unlink()
+        resumed = train_on_ranks(jobs.file("mt5"), first.folder, *settings, ranks=1, **programs)
+        assert "loaded the checkpoint of step 16" in log_of(resumed)
+        assert_same_training(resumed, jobs.alone("mt5", *settings))
+
+
+def test_a_newcomer_catches_up_to_the_same_weights(strict, tiny, tmp_path):
+    settings = ("resources.ranks=2", "train.steps=100", "checkpoint.every=10 steps", *BEST)
+    with Cluster(tmp_path / "cluster", programs=strict) as cluster:
+        cluster.add_workers("a", "b")
+        clean = cluster.finish(cluster.submit(tiny.file, *settings))
+        job = cluster.submit(tiny.file, *settings)
+        cluster.await_checkpoint(job)
+        cluster.kill("a")
+        cluster.add_workers("c")
+        status = cluster.finish(job)
+        assert (status["result"], status["restarts"]) == (clean["result"], 1)
+        assert "took the state of step" in cluster.jobctl("logs", job).stdout
+        assert [each["hardware"] for each in status["platforms"]] == ["Strict device"]
+
+
+def test_a_lack_of_memory_is_reported_as_that_with_the_nodes_name(strict, tiny, tmp_path):
+    def launcher(name):
+        return ["/usr/bin/env", "STRICT_DEVICE_MEMORY=1500000"] if name == "small" else []
+
+    with Cluster(tmp_path / "cluster", launcher=launcher, programs=strict) as cluster:
+        cluster.add_workers("large", "small")
+        job = cluster.submit(tiny.file, "resources.ranks=2", "data.test=0.5", "generation.beams=64")
+        assert cluster.jobctl("wait", job, check=False).returncode == 100
+        status = cluster.status(job)
+        assert "on small: out of memory on GPU 0 (Strict device)" in status["reason"]
+        assert status["restarts"] == 0
+
+
+def test_generate_writes_what_it_writes_on_the_cpu(jobs, strict):
+    flags = ["generate", "--model", jobs.alone("mt5", *SETTINGS).model]
+    flags += ["--set", "generation.max_tokens=8"]
+    ours, theirs = (
+        run(program, *flags, input="abc\nde\n").stdout
+        for program in (strict / "muster-trainer", "muster-trainer")
+    )
+    assert (ours, ours.count("\n")) == (theirs, 2)
+
+
+@pytest.mark.slow
+def test_the_demo_learns_what_it_learns_on_the_cpu(strict, tmp_path):
+    run_demo(tmp_path, {"MUSTER_BIN": str(strict)})
+    assert "Strict device" in (tmp_path / "model/README.md").read_text()
+    assert_learned_dates(tmp_path / "model")
+    ours = [
+        each.value for each in EventAccumulator(str(tmp_path / "model")).Reload().Scalars("loss")
+    ]
+    theirs = train_on_ranks(ROOT / "configs/demo.yaml", tmp_path / "cpu", ranks=2).losses
+    errors = [abs(a / b - 1) for a, b in zip(ours, theirs, strict=True)]
+    print(f"largest relative difference in {len(errors)} losses: {max(errors):.1e}")
+    assert max(errors) <= 1e-4

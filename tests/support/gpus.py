@@ -1,0 +1,74 @@
+"""The four programs on a machine with no GPU, as if it had one. tests/gpu has the two rigs."""
+
+import os
+import shlex
+import shutil
+import struct
+from pathlib import Path
+
+from support.cluster import Cluster
+from support.programs import BIN, ROOT, run, train_on_ranks
+
+COUNTS = ("launches", "waits", "collectives", "bytes_sent", "bytes_downloaded", "peak_bytes")
+
+
+def programs_with_trainer(folder, built, *trainer):
+    """Copies, since a worker starts the trainer that is beside it."""
+    for name in ("jobctl", "muster-coordinator", "muster-worker"):
+        shutil.copy(built / name, folder)
+    (folder / "muster-trainer").write_text(
+        f'#!/bin/sh\nexec {shlex.join(map(str, trainer))} "$@"\n'
+    )
+    (folder / "muster-trainer").chmod(0o755)
+    return folder
+
+
+def strict_programs(folder):
+    return programs_with_trainer(folder, BIN, BIN.parent / "tests/gpu/strict-trainer")
+
+
+class SimulatedGpu:
+    """Builds for CUDA, in a folder of its own."""
+
+    def __init__(self, folder):
+        self.build = Path(os.environ.get("MUSTER_CUDA_BUILD", ROOT / "build-cuda"))
+        if "MUSTER_CUDA_BUILD" not in os.environ:
+            build = {"MUSTER_BUILD": str(self.build)}
+            run(ROOT / "scripts/build", "--cuda", "simulation_rig", env=build, timeout=3000)
+        self.toolchain = Path((self.build / "environment").read_text().strip())
+        # Only the worker gets the stand-in for NVML, which has less than LibTorch would ask of it.
+        preload = f"LD_PRELOAD={self.build}/tests/gpu/libcuda.so.1"
+        self.launcher = ["/usr/bin/env", "LD_LIBRARY_PATH=", "CUDA_VISIBLE_DEVICES=0", preload]
+        built = self.build / "bin"
+        self.programs = programs_with_trainer(
+            folder, built, *self.launcher, built / "muster-trainer"
+        )
+        (folder / "cards").write_text("12 40 0 0")
+        self.env = {
+            "CUDA_VISIBLE_DEVICES": "0",
+            "LD_LIBRARY_PATH": str(self.build / "tests"),
+            "FAKE_GPUS": str(folder / "cards"),
+        }
+
+    def run(self, program, *arguments, **options):
+        return run(*self.launcher, self.build / program, *arguments, **options)
+
+    def cluster(self, folder, **settings_by_node):
+        def launcher(name):
+            return ["/usr/bin/env", f"NCCL_HOSTID={name}", *settings_by_node.get(name, [])]
+
+        return Cluster(folder, self.env, launcher=launcher, programs=self.programs)
+
+    def train(self, job, output, *overrides, ranks=1, **settings):
+        """The result has what the first rank's card counted."""
+
+        def env(rank):
+            counts = f"{output}-{rank}.counts"
+            return {"NCCL_HOSTID": str(rank), "SIMULATED_GPU_COUNTS": counts, **settings}
+
+        trained = train_on_ranks(
+            job, output, *overrides, ranks=ranks, programs=self.programs, env=env
+        )
+        numbers = struct.unpack_from(f"{len(COUNTS)}q", Path(f"{output}-0.counts").read_bytes())
+        trained.counts = dict(zip(COUNTS, numbers, strict=True))
+        return trained

@@ -1,0 +1,100 @@
+"""Small jobs that no layout divides evenly, and their results on one rank of the CPU."""
+
+import functools
+import json
+
+import pytest
+from safetensors.torch import load_file
+
+from support import llama
+from support.programs import BIN, train, train_on_ranks
+from support.tiny import CONFIG, TinyJob
+
+# Two, three and four divide none of the heads, the inner features or the vocabulary.
+T5 = {**CONFIG, "vocab_size": 67, "d_model": 29, "num_heads": 5, "d_ff": 47}
+LLAMA = {
+    "vocab_size": 401,
+    "hidden_size": 70,
+    "intermediate_size": 71,
+    "num_attention_heads": 10,
+    "num_key_value_heads": 5,
+    "head_dim": 6,
+    "num_hidden_layers": 3,
+    "attention_dropout": 0.1,
+}
+# Teams get different numbers of micro-batches, and of test batches, and sometimes none.
+SETTINGS = (
+    "train.micro_batch_tokens=70",
+    "train.weight_decay=0.1",
+    "validation.every=7 steps",
+    "data.test=validation",
+    "generation.batch_size=2",
+    "generation.max_tokens=8",
+    "generation.beams=2",
+)
+
+
+class Jobs:
+    def __init__(self, make_folder, programs=BIN):
+        """`programs` run the divided jobs."""
+        self.programs = programs
+        self.make_folder = make_folder
+        self.file = functools.cache(self.write)
+        self.alone = functools.cache(self.train_alone)
+
+    def write(self, family):
+        folder = self.make_folder(family)
+        if family in ("mt5", "t5"):
+            tiny = TinyJob(folder)
+            (tiny.model / "config.json").write_text(json.dumps({**T5, "model_type": family}))
+            return tiny.file
+        changes = {"tie_word_embeddings": True}
+        if family == "mistral":
+            changes = {"model_type": "mistral", "sliding_window": 9}
+        model = llama.write_model(folder / "model", **LLAMA, **changes)
+        return llama.write_job(folder, model, llama.pairs(), batch_size=5)
+
+    def train_alone(self, family, *settings):
+        return train(self.file(family), self.make_folder("alone") / "out", *settings)
+
+    def divided(self, family, layout, ranks, *settings):
+        output = self.make_folder("divided") / "out"
+        return train_on_ranks(
+            self.file(family),
+            output,
+            *settings,
+            f"parallel={layout}",
+            ranks=ranks,
+            programs=self.programs,
+        )
+
+    def compare(self, family, layout, ranks, *settings, tolerance=1e-4):
+        alone = self.alone(family, *settings)
+        divided = self.divided(family, layout, ranks, *settings)
+        assert_same_training(divided, alone, tolerance)
+        return divided, alone
+
+
+def weights_of(trained):
+    [file] = trained.model.glob("*.safetensors")
+    return load_file(file)
+
+
+def assert_same_training(divided, alone, tolerance=1e-4):
+    assert len(alone.losses) == 20
+    errors = [abs(a / b - 1) for a, b in zip(divided.losses, alone.losses, strict=True)]
+    print(f"largest relative difference in the loss: {max(errors):.1e}")
+    assert max(errors) <= tolerance
+    for ours, theirs in zip(divided.metrics, alone.metrics, strict=True):
+        assert ours.keys() == theirs.keys()
+        assert ours["tokens"] == theirs["tokens"]
+        assert ours["grad_norm"] == pytest.approx(theirs["grad_norm"], rel=10 * tolerance)
+        assert ours.get("validation_loss") == pytest.approx(
+            theirs.get("validation_loss"), rel=tolerance
+        )
+    for key in ("validation_loss", "validation_examples", "step"):
+        assert divided.result[key] == pytest.approx(alone.result[key], rel=tolerance)
+    ours, theirs = weights_of(divided), weights_of(alone)
+    assert ours.keys() == theirs.keys()
+    for name, weight in theirs.items():
+        assert (ours[name] - weight).float().norm() <= 10 * tolerance * weight.float().norm(), name
