@@ -22,3 +22,5 @@ target_link_libraries(torch INTERFACE ${MUSTER_TORCH}/lib/libtorch_cpu.so ${MUST
                       ${MUSTER_TORCH}/lib/libc10_cuda.so CUDA::cudart)
 # LD_LIBRARY_PATH, which says where the wheel is on another machine, then wins over the paths here.
 add_link_options(LINKER:--enable-new-dtags LINKER:--allow-shlib-undefined)
+# CMake would otherwise pad those paths with empty ones, which mean the current folder.
+set(CMAKE_SKIP_INSTALL_RPATH ON)

@@ -11,13 +11,14 @@ import psutil
 import pytest
 
 from support.cluster import is_gone
+from support.gpus import SimulatedGpu
 from support.needs import root_tool, tool
 from support.programs import BIN, ROOT, run
 
 PHASES = ["kernels", "collectives", "cluster", "race"]
 # The limits are for a machine that has nothing else to do.
 PATIENT = [f"--phase={name}=900" for name in PHASES]
-WHEEL = "torch==2.11.0"
+WHEEL = "2.11.0"
 
 
 def gpu_check(folder, *flags, program=BIN / "muster-device-check"):
@@ -50,34 +51,42 @@ def test_a_phase_that_fails_or_hangs_stops_no_other_and_leaves_no_process(tmp_pa
     assert not psutil.pid_exists(pid) or is_gone(psutil.Process(pid))
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def wheel():
     """A Python with pip's PyTorch for CUDA, kept beside the environments."""
-    folder = Path((BIN.parent / "environment").read_text().strip()).with_name(WHEEL)
+    if "release 13." not in run(tool("nvcc"), "--version").stdout:
+        pytest.skip(f"needs CUDA 13's nvcc, to build against PyTorch {WHEEL}")
+    folder = Path((BIN.parent / "environment").read_text().strip()).with_name(f"wheel-{WHEEL}")
     if not (folder / ".complete").exists():
         run(sys.executable, "-m", "venv", "--clear", folder)
-        run(
-            folder / "bin/pip",
-            "install",
-            "--no-compile",
-            WHEEL,
-            "transformers==5.17.*",
-            timeout=2400,
-        )
+        packages = [f"torch=={WHEEL}", "transformers==5.17.*"]
+        run(folder / "bin/pip", "install", "--no-compile", *packages, timeout=2400)
         (folder / ".complete").touch()
-    return folder / "bin/python"
+    return {"PYTHON": str(folder / "bin/python")}
+
+
+@pytest.fixture(scope="module")
+def archive(wheel, tmp_path_factory):
+    file = tmp_path_factory.mktemp("packed") / "check.tar.xz"
+    run(ROOT / "scripts/gpu-check", "--pack", file, env=wheel, timeout=2400)
+    return file
+
+
+@pytest.mark.slow
+def test_the_archives_trainer_runs_on_simulated_gpus(archive, tiny, tmp_path):
+    [build] = ROOT.glob(f"build-wheel-{WHEEL}*")
+    run(ROOT / "scripts/build", "--cpu", "simulated_gpu", env={"MUSTER_BUILD": str(build)})
+    gpu = SimulatedGpu(tmp_path, build)
+    settings = ("parallel={shard: vocabulary, pipeline: 2}", "train.steps=3", "data.test=0.02")
+    trained = gpu.train(tiny.file, tmp_path / "out", *settings, "generation.max_tokens=2", ranks=4)
+    assert (trained.result["step"], trained.counts["collectives"] > 0) == (3, True)
 
 
 @pytest.mark.slow
 def test_the_archive_passes_every_phase_with_no_checkout_no_toolchain_and_no_network(
-    request, tmp_path
+    archive, wheel, tmp_path
 ):
-    if "release 13." not in run(tool("nvcc"), "--version").stdout:
-        pytest.skip(f"needs CUDA 13's nvcc, to build against {WHEEL}")
     unshare, ip = root_tool("unshare"), root_tool("ip")
-    env = {"PYTHON": str(request.getfixturevalue("wheel"))}
-    archive = tmp_path / "check.tar.xz"
-    run(ROOT / "scripts/gpu-check", "--pack", archive, env=env, timeout=2400)
     assert archive.stat().st_size < 60e6
     shutil.unpack_archive(archive, tmp_path)
     toolchain = (BIN.parent / "environment").read_text().strip()
@@ -87,9 +96,9 @@ def test_the_archive_passes_every_phase_with_no_checkout_no_toolchain_and_no_net
         for folder in {ROOT} {toolchain} {cuda}; do mount -t tmpfs none $folder; done
         muster-gpu-check/scripts/gpu-check --cpu {" ".join(PATIENT)}
     """
-    print(run(unshare, "--mount", "--net", "bash", "-ec", script, env=env, cwd=tmp_path).stdout)
+    print(run(unshare, "--mount", "--net", "bash", "-ec", script, env=wheel, cwd=tmp_path).stdout)
     results = json.loads((tmp_path / "gpu-check-results/results.json").read_text())
-    assert results["machine"]["build"].endswith("libtorch-2.11.0")
+    assert results["machine"]["build"].endswith(f"libtorch-{WHEEL}")
     checks = {name: phase["checks"] for name, phase in results["phases"].items()}
     assert {check["outcome"] for name in PHASES for check in checks[name]} == {"passed"}
     assert len([check for check in checks["cluster"] if check["weights_sha256"]]) == 6
@@ -97,7 +106,7 @@ def test_the_archive_passes_every_phase_with_no_checkout_no_toolchain_and_no_net
 
     unpacked = tmp_path / "muster-gpu-check/scripts/gpu-check"
     refusal = run(unpacked, "--cpu", env={"PYTHON": sys.executable}, check=False, cwd=tmp_path)
-    assert "this archive is for PyTorch 2.11.0" in refusal.stderr
+    assert f"this archive is for PyTorch {WHEEL}" in refusal.stderr
 
 
 def test_on_a_gpu():

@@ -1,11 +1,20 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from support.gpus import SimulatedGpu, strict_programs
+from support.programs import ROOT, run
 
 
 @pytest.fixture(scope="session")
 def gpu(tmp_path_factory):
-    return SimulatedGpu(tmp_path_factory.mktemp("simulated"))
+    """MUSTER_CUDA_BUILD names a folder that is built already, such as an older release's."""
+    build = Path(os.environ.get("MUSTER_CUDA_BUILD", ROOT / "build-cuda"))
+    if "MUSTER_CUDA_BUILD" not in os.environ:
+        env = {"MUSTER_BUILD": str(build)}
+        run(ROOT / "scripts/build", "--cuda", "simulation_rig", env=env, timeout=3000)
+    return SimulatedGpu(tmp_path_factory.mktemp("simulated"), build)
 
 
 @pytest.fixture(scope="session")

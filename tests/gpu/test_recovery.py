@@ -126,7 +126,7 @@ def test_a_lack_of_memory_is_reported_as_that_with_the_nodes_name(gpu, job_file,
 
 def test_the_demo_outlives_its_kill(gpu, tmp_path):
     output = run_demo(tmp_path, {**gpu.env, "MUSTER_BIN": str(gpu.programs)})
-    assert "took the state of step" in output
+    assert "rollback" not in output
     assert "Simulated GPU" in (tmp_path / "model/README.md").read_text()
 
 

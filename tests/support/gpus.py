@@ -1,13 +1,12 @@
 """The four programs on a machine with no GPU, as if it had one. tests/gpu has the two rigs."""
 
-import os
 import shlex
 import shutil
 import struct
 from pathlib import Path
 
 from support.cluster import Cluster
-from support.programs import BIN, ROOT, run, train_on_ranks
+from support.programs import BIN, run, train_on_ranks
 
 COUNTS = ("launches", "waits", "collectives", "bytes_sent", "bytes_downloaded", "peak_bytes")
 
@@ -28,13 +27,10 @@ def strict_programs(folder):
 
 
 class SimulatedGpu:
-    """Builds for CUDA, in a folder of its own."""
+    """`build` is a build for CUDA that has the target simulated_gpu."""
 
-    def __init__(self, folder):
-        self.build = Path(os.environ.get("MUSTER_CUDA_BUILD", ROOT / "build-cuda"))
-        if "MUSTER_CUDA_BUILD" not in os.environ:
-            build = {"MUSTER_BUILD": str(self.build)}
-            run(ROOT / "scripts/build", "--cuda", "simulation_rig", env=build, timeout=3000)
+    def __init__(self, folder, build):
+        self.build = build
         self.toolchain = Path((self.build / "environment").read_text().strip())
         # Only the worker gets the stand-in for NVML, which has less than LibTorch would ask of it.
         preload = f"LD_PRELOAD={self.build}/tests/gpu/libcuda.so.1"

@@ -68,6 +68,10 @@ def pack(archive: Path) -> None:
     # As deep as the usual folder, so that the compiler's cache serves all that needs no LibTorch.
     build = ROOT / f"build-wheel-{torch.__version__}"
     variables = {"MUSTER_BUILD": str(build), "MUSTER_TORCH": str(torch_folder())}
+    # The same version may have moved to another folder since the last time.
+    cache = build / "CMakeCache.txt"
+    if cache.exists() and f"={torch_folder()}\n" not in cache.read_text():
+        shutil.rmtree(build)
     run(ROOT / "scripts/build", "--cpu", *PROGRAMS, **variables)
     toolchain = Path((build / "environment").read_text().strip())
     programs = [build / "bin" / name for name in PROGRAMS]

@@ -24,7 +24,8 @@ thread_local std::vector<Operator> operators;
 void FollowAllocation(const c10::cuda::CUDACachingAllocator::TraceEntry& entry) {
   if (entry.action_ != c10::cuda::CUDACachingAllocator::TraceEntry::ALLOC) return;
   const auto* start = std::bit_cast<const char*>(entry.addr_);
-  Enqueue(entry.stream_, "the allocator", {{start, entry.size_, Access::kWrite}},
+  Enqueue(static_cast<cudaStream_t>(entry.stream_), "the allocator",
+          {{start, entry.size_, Access::kWrite}},
           [bytes = Reach(start, entry.size_)] { Zero(bytes); });
 }
 

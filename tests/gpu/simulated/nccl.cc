@@ -8,15 +8,14 @@
 #include "tests/gpu/simulated/communicator.h"
 
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
-// NOLINTNEXTLINE(google-build-using-namespace)
-using namespace muster::simulated;
 
 // Never freed, so that a call after the end is reported.
-struct ncclComm : Communicator {
+struct ncclComm : muster::simulated::Communicator {
   using Communicator::Communicator;
   std::atomic<int> callers = 0;
 };
 
+namespace muster::simulated {
 namespace {
 
 // What ncclGroupEnd will do. A group here has collectives of one communicator, or else ends some.
@@ -208,4 +207,6 @@ ncclResult_t ncclCommUserRank(ncclComm_t own, int* rank) {
   return ncclSuccess;
 }
 }
+
+}  // namespace muster::simulated
 // NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)

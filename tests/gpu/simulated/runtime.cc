@@ -70,12 +70,9 @@ void Download(Bytes to, const void* from, cudaStream_t stream) {
 }
 
 }  // namespace
-}  // namespace muster::simulated
 
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
-// NOLINTBEGIN(bugprone-reserved-identifier,google-build-using-namespace)
-using namespace muster::simulated;
-
+// NOLINTBEGIN(bugprone-reserved-identifier)
 extern "C" {
 
 void** __cudaRegisterFatBinary(void* /*code*/) {
@@ -114,6 +111,16 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** a
     Enqueue(stream, CurrentOperator(), UsesOfOperator());
   }
   return StickyError();
+}
+
+// CUDA 13's compiler launches through these two.
+cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* stub) {
+  *kernel = static_cast<cudaKernel_t>(const_cast<void*>(stub));
+  return cudaSuccess;
+}
+cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void** arguments,
+                               size_t shared, cudaStream_t stream) {
+  return cudaLaunchKernel(kernel, grid, block, arguments, shared, stream);
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
@@ -247,7 +254,11 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t /*stream*/, cudaStreamCaptureStat
 }
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
                                      unsigned long long*,  // NOLINT(google-runtime-int)
-                                     cudaGraph_t*, const cudaGraphNode_t**, size_t*) {
+                                     cudaGraph_t*, const cudaGraphNode_t**,
+#if CUDART_VERSION >= 13000
+                                     const cudaGraphEdgeData**,
+#endif
+                                     size_t*) {
   return cudaStreamIsCapturing(stream, status);
 }
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }
@@ -297,5 +308,7 @@ int cublasSetWorkspace_v2() { return 0; }
 int cublasSgemm_v2() { return LaunchProduct(); }
 int cublasGemmEx() { return LaunchProduct(); }
 }
-// NOLINTEND(bugprone-reserved-identifier,google-build-using-namespace)
+// NOLINTEND(bugprone-reserved-identifier)
 // NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+
+}  // namespace muster::simulated

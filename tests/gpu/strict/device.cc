@@ -78,11 +78,12 @@ at::Tensor EmptyStrided(at::IntArrayRef sizes, at::IntArrayRef strides,
 // Only an empty tensor, which stands for a result, is ever given another size.
 const at::Tensor& Resize(const at::Tensor& tensor, at::IntArrayRef sizes,
                          std::optional<at::MemoryFormat> /*format*/) {
-  if (tensor.sizes() == sizes) return tensor;
-  TORCH_INTERNAL_ASSERT(tensor.numel() == 0);
-  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(tensor.new_empty(sizes).storage());
-  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
-  return tensor;
+  if (tensor.sizes() != sizes) {
+    TORCH_INTERNAL_ASSERT(tensor.numel() == 0);
+    tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(tensor.new_empty(sizes).storage());
+    tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
+  }
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): ATen sets this signature.
 }
 
 at::Tensor CopyFrom(const at::Tensor& from, const at::Tensor& to, bool /*non_blocking*/) {
