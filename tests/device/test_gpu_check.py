@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ import pytest
 from support.cluster import is_gone
 from support.gpus import SimulatedGpu
 from support.needs import root_tool, tool
-from support.programs import BIN, ROOT, run
+from support.programs import BIN, ROOT, run, wait_until
 
 PHASES = ["kernels", "collectives", "cluster", "race"]
 # The limits are for a machine that has nothing else to do.
@@ -51,6 +52,29 @@ def test_a_phase_that_fails_or_hangs_stops_no_other_and_leaves_no_process(tmp_pa
     assert not psutil.pid_exists(pid) or is_gone(psutil.Process(pid))
 
 
+def test_a_hangup_ends_what_was_started_and_keeps_the_other_phases_results(tmp_path):
+    program = tmp_path / "muster-device-check"
+    program.write_text(
+        f"#!/bin/sh\n[ -e {tmp_path}/again ] || exit 0\necho $$ >{tmp_path}/pid\nkill -STOP $$\n"
+    )
+    program.chmod(0o755)
+    gpu_check(tmp_path, "--cpu", *PATIENT[:2], program=program)
+    (tmp_path / "again").touch()
+    command = [ROOT / "scripts/gpu-check", "--cpu", "--program", program, "--output", tmp_path]
+    with subprocess.Popen(
+        [*command, PATIENT[0]], env={**os.environ, "PYTHON": sys.executable}
+    ) as top:
+        wait_until(
+            lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text(), "it runs"
+        )
+        frozen = psutil.Process(int((tmp_path / "pid").read_text()))
+        top.send_signal(signal.SIGHUP)
+    wait_until(lambda: is_gone(frozen), "the frozen process is gone")
+    phases = json.loads((tmp_path / "results.json").read_text())["phases"]
+    assert [phase["outcome"] for phase in phases.values()] == ["interrupted", "passed"]
+    assert "kernels passed" in (tmp_path / "report.txt").read_text()
+
+
 @pytest.fixture(scope="module")
 def wheel():
     """A Python with pip's PyTorch for CUDA, kept beside the environments."""
@@ -78,7 +102,9 @@ def test_the_archives_trainer_runs_on_simulated_gpus(archive, tiny, tmp_path):
     run(ROOT / "scripts/build", "--cpu", "simulated_gpu", env={"MUSTER_BUILD": str(build)})
     gpu = SimulatedGpu(tmp_path, build)
     settings = ("parallel={shard: vocabulary, pipeline: 2}", "train.steps=3", "data.test=0.02")
-    trained = gpu.train(tiny.file, tmp_path / "out", *settings, "generation.max_tokens=2", ranks=4)
+    settings += ("generation.max_tokens=2",)
+    # CUDA 13 has no code for a P100.
+    trained = gpu.train(tiny.file, tmp_path / "out", *settings, ranks=4, SIMULATED_GPU_MAJOR="9")
     assert (trained.result["step"], trained.counts["collectives"] > 0) == (3, True)
 
 

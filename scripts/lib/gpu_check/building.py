@@ -19,7 +19,13 @@ PROGRAMS = [
     "muster-trainer",
     "muster-device-check",
 ]
-SCRIPTS = ["scripts/gpu-check", "scripts/lib/gpu_check", "bench/train_peer.py", "LICENSE"]
+SCRIPTS = [
+    "scripts/gpu-check",
+    "scripts/lib/gpu_check",
+    "bench/train_peer.py",
+    "docs/gpus.md",
+    "LICENSE",
+]
 MOST_BYTES = 60_000_000
 # In an archive: the PyTorch that it was built against.
 STAMP = "pytorch.txt"
@@ -63,6 +69,8 @@ def libraries_of(programs: list[Path], toolchain: Path) -> set[Path]:
 
 
 def pack(archive: Path) -> None:
+    if (ROOT / STAMP).exists():
+        raise Failure("this is an unpacked archive, with no source; run --pack in a checkout")
     require_nvcc()
     archive.parent.mkdir(parents=True, exist_ok=True)
     # As deep as the usual folder, so that the compiler's cache serves all that needs no LibTorch.
@@ -78,7 +86,7 @@ def pack(archive: Path) -> None:
     libraries = {path.name: path for path in libraries_of(programs, toolchain)}
     say("packing")
     with tempfile.TemporaryDirectory() as scratch:
-        staged = Path(scratch)
+        (staged := Path(scratch) / "staged").mkdir()
         for folder, files in (("bin", programs), ("lib", libraries.values())):
             (staged / folder).mkdir()
             for file in files:

@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +29,7 @@ def say(text: str) -> None:
 def torch_folder() -> Path:
     found = importlib.util.find_spec("torch")
     if found is None or found.origin is None:
-        raise Failure("this Python has no PyTorch; set PYTHON to one that has")
+        raise Failure(f"{sys.executable} has no PyTorch; set PYTHON to a Python that has")
     return Path(found.origin).parent
 
 
