@@ -133,7 +133,8 @@ def test_the_demo_outlives_its_kill(gpu, tmp_path):
 def test_gpu_checks_cluster_runs_with_every_rank_on_one_card(gpu, tmp_path):
     flags = ["--program", shutil.copy(gpu.build / "bin/muster-device-check", gpu.programs)]
     flags += ["--phase", "cluster=900", "--output", tmp_path]
-    print(run(ROOT / "scripts/gpu-check", *flags, env={**gpu.env, "PYTHON": sys.executable}).stdout)
+    env = {**gpu.env, "PYTHON": sys.executable}
+    print(run(ROOT / "scripts/gpu-check", *flags, env=env, check=False).stdout)
     results = json.loads((tmp_path / "results.json").read_text())
     assert results["machine"]["hardware"] == "Simulated GPU"
     assert [check["outcome"] for check in results["phases"]["cluster"]["checks"]] == ["passed"] * 6

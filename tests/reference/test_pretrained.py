@@ -78,9 +78,13 @@ def test_agrees_with_transformers(name, tied, tmp_path):
         max(abs(a / b - 1) for a, b in zip(ours.losses, theirs, strict=True)),
     )
     assert len(theirs) == 20
-    assert ours.losses == pytest.approx(theirs, rel=1e-5)
+    assert ours.losses[:5] == pytest.approx(theirs[:5], rel=1e-5)
+    # With ReLU, rounding decides whether a unit near zero learns, and the difference then grows.
+    # Transformers differs from itself by 3e-5 on T5-small, with its loss in fp32 and in float64.
+    tolerance = 1e-3 if name == "google-t5/t5-small" else 1e-5
+    assert ours.losses == pytest.approx(theirs, rel=tolerance)
     assert ours.result["validation_loss"] == pytest.approx(
-        reference.loss(plan["validation"]), rel=1e-5
+        reference.loss(plan["validation"]), rel=tolerance
     )
 
     del reference

@@ -152,6 +152,19 @@ TEST_P(Regroup, NoInterruptionChangesTheWeights) {
   EXPECT_EQ(harmed, clean);
 }
 
+TEST_P(Regroup, OnlyTheWeightsThatARankOwnsCanFailItsJob) {
+  const c10::InferenceMode no_autograd;
+  Replica replica(job_, at::kCPU);
+  replica.TakeSeat(job_, {LayoutOf(job_.spec), 0, 2});
+  const at::Tensor& weights = replica.model->parameters.weights();
+  weights.fill_(NAN);
+  EXPECT_THAT(ErrorOf([&] { replica.RequireFiniteWeights(); }), HasSubstr("not finite"));
+  for (const ParameterInfo& info : replica.model->parameters.infos()) {
+    if (info.owned.size() > 0) info.In(weights, info.owned).zero_();
+  }
+  EXPECT_NO_THROW(replica.RequireFiniteWeights());
+}
+
 INSTANTIATE_TEST_SUITE_P(Layouts, Regroup,
                          testing::Values("parallel.shard: optimizer, train.optimizer: adafactor",
                                          "parallel.shard: all", "parallel.tensor: 2",

@@ -116,13 +116,13 @@ class Cluster:
         )
         return self.await_status("it takes a step", lambda now: now["step"] > status["step"])
 
-    def weights(self, job: int, *flags: object) -> str:
-        self.jobctl("export", job, self.folder / str(job), *flags)
+    def weights(self, job: int, step: int) -> str:
+        self.jobctl("export", job, self.folder / str(job), "--step", step)
         return hashlib.sha256((self.folder / f"{job}/model.safetensors").read_bytes()).hexdigest()
 
 
 def drill(cluster: Cluster, job: Path, layout: str, ranks: int) -> dict[str, Any]:
-    """The faults strike a job with no end. A clean one then takes as many steps as that did."""
+    """The faults strike a job with no end. A clean one then saves the step where that stopped."""
     cluster.start("coordinator", "muster-coordinator", "--listen", "127.0.0.1:0")
     cluster.wait("the coordinator listens", cluster.config.exists)
     for _ in range(ranks + 1):
@@ -147,9 +147,10 @@ def drill(cluster: Cluster, job: Path, layout: str, ranks: int) -> dict[str, Any
     cluster.jobctl("pause", 1)
 
     figures["steps"] = steps = cluster.json("status", 1)["checkpoint"]["step"]
-    cluster.jobctl(*submit, f"--set=train.steps={steps}", "--wait")
-    figures["weights_sha256"] = cluster.weights(1, "--step", steps)
-    if figures["weights_sha256"] != cluster.weights(2):
+    clean = [f"--set=train.steps={steps + 1}", f"--set=checkpoint.every={steps} steps"]
+    cluster.jobctl(*submit, *clean, "--wait")
+    figures["weights_sha256"] = cluster.weights(1, steps)
+    if figures["weights_sha256"] != cluster.weights(2, steps):
         raise Failure(f"after {steps} steps, the weights differ from a clean run's")
     return figures
 

@@ -190,7 +190,12 @@ double Replica::TargetBytes(ExampleId id) const {
 }
 
 void Replica::RequireFiniteWeights() const {
-  if (std::isfinite(SumOfSquares({model->parameters.weights()}))) return;
+  // Copies of other ranks' rows may hold whatever an aborted collective left there.
+  std::vector<at::Tensor> owned;
+  for (const ParameterInfo& info : model->parameters.infos()) {
+    if (info.owned.size() > 0) owned.push_back(info.In(model->parameters.weights(), info.owned));
+  }
+  if (owned.empty() || std::isfinite(SumOfSquares(owned))) return;
   if (loop.step() == 0) FailInvalid("the model's weights are not finite; use a sound copy of it");
   FailInvalid("the weights are not finite after step {}; lower train.learning_rate", loop.step());
 }

@@ -35,7 +35,7 @@ struct Replica {
   // The UTF-8 bytes that the example's loss is on. Not a number if it hides spans.
   double TargetBytes(ExampleId id) const;
   ModelExporter Exporter() const { return {spec, pretrained, model->parameters, *division}; }
-  // Throws kInvalid if a weight is infinite or not a number.
+  // Throws kInvalid if a weight that this rank owns is infinite or not a number.
   void RequireFiniteWeights() const;
   // Whether the step that gave `row` passed a multiple of an interval that is not a time.
   bool Passed(const Interval& interval, const v1::StepMetrics& row) const;
