@@ -1,4 +1,8 @@
-"""What each release stored opens whole. write_release.py made the folders beside this file."""
+"""What each release stored opens whole.
+
+write_release.py makes the folders beside this file. Of 6da13b3 only checkpoint format 1 was
+released, so its folder has only the output of `muster-trainer run`, on two ranks.
+"""
 
 import hashlib
 import json
@@ -11,7 +15,13 @@ import pytest
 from support.cluster import Cluster
 from support.programs import Trained, run
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/said.json"))
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/run"))
+with_a_cluster = pytest.mark.parametrize(
+    "release",
+    [folder for folder in RELEASES if (folder / "said.json").exists()],
+    ids=lambda folder: folder.name,
+    indirect=True,
+)
 # Whatever else a later release shows, it must show these as that one did.
 LASTING = ("id", "state", "step", "total_steps", "spec", "inputs", "result")
 
@@ -52,11 +62,13 @@ def assert_has_both_jobs(cluster, release):
     assert ours[: step + 20] == pytest.approx(theirs[: step + 20], rel=1e-5)
 
 
+@with_a_cluster
 def test_its_database_opens_and_the_paused_job_finishes(release):
     with Cluster(release) as cluster:
         assert_has_both_jobs(cluster, release)
 
 
+@with_a_cluster
 def test_its_backup_is_restored_and_the_paused_job_finishes(release, cluster):
     assert cluster.jobctl("restore", release / "backup").stdout.split() == ["1", "2"]
     assert_has_both_jobs(cluster, release)
