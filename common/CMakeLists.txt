@@ -22,6 +22,7 @@ muster_library(muster_plan PCH base
   LINKS muster_job)
 
 muster_library(muster_hub PCH base SOURCES hub/datasets.cc hub/http.cc hub/hub.cc hub/repository.cc
+          hub/refusals.cc hub/retries.cc
   LINKS muster_job CURL::libcurl)
 
 muster_library(muster_rpc PCH base

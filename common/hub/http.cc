@@ -62,7 +62,9 @@ class Transfer {
     const CURLcode code = curl_easy_perform(curl_.get());
     if (error_) std::rethrow_exception(error_);
     if (code != CURLE_OK) Fail(ErrorKind::kUnreachable, "{}", curl_easy_strerror(code));
-    HttpResponse response{.status = Status()};
+    HttpResponse response{.status = Status(),
+                          .url = Text(CURLINFO_EFFECTIVE_URL),
+                          .redirect = Text(CURLINFO_REDIRECT_URL)};
     curl_header* header = nullptr;
     while ((header = curl_easy_nextheader(curl_.get(), CURLH_HEADER, -1, header)) != nullptr) {
       response.headers[Lower(header->name)] = header->value;
@@ -71,6 +73,12 @@ class Transfer {
   }
 
  private:
+  std::string Text(CURLINFO what) const {
+    const char* text = nullptr;
+    curl_easy_getinfo(curl_.get(), what, &text);
+    return text == nullptr ? "" : text;
+  }
+
   // The library's own list is in the environment that it was installed in, which a package lacks.
   void UseSystemAuthoritiesIfMoved() {
     const char* own = nullptr;
@@ -133,6 +141,27 @@ std::string UrlEscape(std::string_view text) {
       curl_easy_escape(nullptr, text.data(), static_cast<int>(text.size())), curl_free);
   Check(escaped != nullptr);
   return escaped.get();
+}
+
+std::string OriginOf(const std::string& url) {
+  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
+  if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), CURLU_GUESS_SCHEME) != CURLUE_OK)
+    return "";
+  const auto part = [&](CURLUPart which) {
+    char* text = nullptr;
+    curl_url_get(parsed.get(), which, &text, CURLU_NO_DEFAULT_PORT);
+    const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
+    return Lower(text == nullptr ? "" : text);
+  };
+  const std::string port = part(CURLUPART_PORT);
+  return std::format("{}://{}{}{}", part(CURLUPART_SCHEME), part(CURLUPART_HOST),
+                     port.empty() ? "" : ":", port);
+}
+
+std::optional<std::chrono::sys_seconds> ParseHttpDate(const std::string& text) {
+  const time_t seconds = curl_getdate(text.c_str(), nullptr);
+  if (seconds < 0) return std::nullopt;
+  return std::chrono::sys_seconds(std::chrono::seconds(seconds));
 }
 
 }  // namespace muster

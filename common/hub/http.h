@@ -1,8 +1,10 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <string_view>
@@ -17,6 +19,8 @@ struct HttpRequest {
 
 struct HttpResponse {
   int status = 0;
+  std::string url;       // Where this reply came from, after any redirects.
+  std::string redirect;  // The whole address of a redirect that wasn't followed, or empty.
   std::map<std::string, std::string> headers;  // Names in lower case.
 
   // Empty if absent.
@@ -34,5 +38,9 @@ HttpResponse HttpGet(const HttpRequest& request, uint64_t offset,
 
 // For one segment of a path.
 std::string UrlEscape(std::string_view text);
+// The scheme, host and port, as in https://huggingface.co. Empty if `url` isn't an address.
+std::string OriginOf(const std::string& url);
+// Reads a date such as `Wed, 21 Oct 2015 07:28:00 GMT`.
+std::optional<std::chrono::sys_seconds> ParseHttpDate(const std::string& text);
 
 }  // namespace muster

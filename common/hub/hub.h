@@ -22,6 +22,9 @@ struct HubOptions {
   // Shown a model's config.json before its weights are downloaded. May throw kInvalid.
   std::function<void(const fs::path&)> check_config = [](const fs::path&) {};
   std::stop_token stop;
+  // For advice in errors: what to do once the cause is mended, and which machine has `cache`.
+  std::string try_again = "try again";
+  std::string machine = "this machine";
 
   // From HF_ENDPOINT, HF_HUB_CACHE, HF_HOME, HF_HUB_OFFLINE and HubToken().
   static HubOptions FromEnvironment();
@@ -36,7 +39,8 @@ struct HubModel {
 };
 
 // Downloads what the cache lacks, all from one commit. Uses the cache alone if the Hub is out of
-// reach. Throws kInvalid if the Hub refuses, and kUnreachable if it can't be had.
+// reach or the model is gated. Waits out a rate limit. Throws kInvalid if the Hub refuses, and
+// kUnreachable if it can't be had.
 HubModel FetchHubModel(const v1::JobSpec::Model& model, const HubOptions& options);
 
 // For a program with no cluster: fills in what is on the Hub, with progress on stderr. Returns the

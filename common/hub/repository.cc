@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "common/error.h"
+#include "common/file_stamp.h"
 #include "common/job/local_inputs.h"
 #include "common/progress_line.h"
 #include "common/sha256.h"
@@ -22,8 +23,16 @@ std::string EscapePath(const std::string& path) {
   return Join(segments, "/");
 }
 
-std::string OriginOf(const std::string& url) {
-  return url.substr(0, url.find('/', url.find("//") + 2));
+// With no word from the Hub, a large file can still be checked: its link names its SHA-256.
+void RequireSoundCache(const std::vector<NamedPath>& files, std::string_view why_needed) {
+  for (const NamedPath& file : files) {
+    std::error_code not_a_link;
+    const std::string hash = fs::read_symlink(file.path, not_a_link).filename();
+    if (IsHex(hash, 64) && RememberedSha256(file.path) != hash) {
+      FailInvalid("the cached {} doesn't match its checksum, and can't be fetched again: {}",
+                  file.path.string(), why_needed);
+    }
+  }
 }
 
 }  // namespace
@@ -42,55 +51,61 @@ struct HubRepository::RemoteFile {
 
 HubRepository::HubRepository(Kind kind, std::string name, std::string revision,
                              const HubOptions& options)
-    : is_model_(kind == Kind::kModel),
-      name_(std::move(name)),
-      revision_(std::move(revision)),
+    : subject_{kind == Kind::kModel, std::move(name), std::move(revision)},
       options_(options),
-      folder_name_((is_model_ ? "models--" : "datasets--") + Join(Split(name_, "/"), "--")),
-      folder_(options.cache / folder_name_) {
-  if (!IsHubName(name_)) FailInvalid("{} is not a Hub name", Quoted(name_));
-  if (revision_.empty() || revision_.starts_with('/') || revision_.find("..") != std::string::npos)
-    FailInvalid("the revision {} is not a branch, tag or commit", Quoted(revision_));
+      folder_name_((subject_.is_model ? "models--" : "datasets--") +
+                   Join(Split(subject_.name, "/"), "--")),
+      folder_(options.cache / folder_name_),
+      retries_(subject_.name, options) {
+  if (!IsHubName(subject_.name)) FailInvalid("{} is not a Hub name", Quoted(subject_.name));
+  if (subject_.revision.empty() || subject_.revision.starts_with('/') ||
+      subject_.revision.find("..") != std::string::npos)
+    FailInvalid("the revision {} is not a branch, tag or commit", Quoted(subject_.revision));
   if (options.token.find_first_of("\r\n") != std::string::npos)
     FailInvalid("the Hub token has a line break in it; set HF_TOKEN again");
 }
 
 std::optional<fs::path> HubRepository::Cached(const std::string& file) {
-  const fs::path ref = folder_ / "refs" / revision_;
-  cached_commit_ = fs::is_regular_file(ref) ? std::string(Trim(ReadFile(ref))) : revision_;
+  const fs::path ref = folder_ / "refs" / subject_.revision;
+  cached_commit_ = fs::is_regular_file(ref) ? std::string(Trim(ReadFile(ref))) : subject_.revision;
   const fs::path path = folder_ / "snapshots" / cached_commit_ / file;
   return IsHex(cached_commit_, 40) && fs::exists(path) ? std::optional(path) : std::nullopt;
 }
 
 std::optional<fs::path> HubRepository::Fetch(const std::string& file, bool required) {
   std::optional<RemoteFile> remote;
-  Retry(file, [&] { remote = Describe(commit_.empty() ? revision_ : commit_, file, required); });
+  retries_.Run(file, [&] {
+    remote = Describe(commit_.empty() ? subject_.revision : commit_, file, required);
+  });
   if (!remote) return std::nullopt;
   if (commit_.empty()) commit_ = remote->commit;
   return Store(file, *remote, folder_ / "snapshots" / commit_ / file);
 }
 
 std::vector<std::string> HubRepository::List() {
-  const std::string api = std::format("{}/api/datasets/{}", options_.endpoint, name_);
+  const std::string api = std::format("{}/api/datasets/{}", options_.endpoint, subject_.name);
   std::vector<std::string> files;
   try {
-    std::string next = std::format("{}/revision/{}", api, UrlEscape(revision_));
+    std::string next = std::format("{}/revision/{}", api, UrlEscape(subject_.revision));
     commit_ = GetPage(next).at("sha");
     if (!IsHex(commit_, 40))
-      FailInvalid("{} gave no commit for {}; check HF_ENDPOINT", options_.endpoint, name_);
+      FailInvalid("{} gave no commit for {}; check HF_ENDPOINT", options_.endpoint, subject_.name);
     next = std::format("{}/tree/{}?recursive=true", api, commit_);
     for (int pages = 0; !next.empty(); ++pages) {
       if (pages == 1000)
-        FailInvalid("{} lists more than 1,000 pages of files; download those that you need", name_);
+        FailInvalid("{} lists more than 1,000 pages of files; download those that you need",
+                    subject_.name);
       for (const Json& entry : GetPage(next)) {
         if (entry.at("type") != "file") continue;
         const std::string& path = files.emplace_back(entry.at("path"));
         if (path.starts_with('/') || !std::ranges::all_of(Split(path, "/"), IsPlainFileName))
-          FailInvalid("{} lists {}, which would land outside the cache", name_, Quoted(path));
+          FailInvalid("{} lists {}, which would land outside the cache", subject_.name,
+                      Quoted(path));
       }
     }
   } catch (const Json::exception&) {
-    FailInvalid("{} doesn't list {} as the Hub does; check HF_ENDPOINT", options_.endpoint, name_);
+    FailInvalid("{} doesn't list {} as the Hub does; check HF_ENDPOINT", options_.endpoint,
+                subject_.name);
   }
   return files;
 }
@@ -100,31 +115,36 @@ std::vector<NamedPath> HubRepository::PreferHub(const Getter& from_cache, const 
   try {
     cached = from_cache();
   } catch (const Error& error) {
-    spdlog::debug("{} is not cached whole: {}", name_, error.what());
+    spdlog::debug("{} is not cached whole: {}", subject_.name, error.what());
   }
   if (options_.offline && cached.empty())
-    FailInvalid("{} is not in {}, and HF_HUB_OFFLINE is set; unset it", name_,
+    FailInvalid("{} is not in {}, and HF_HUB_OFFLINE is set; unset it", subject_.name,
                 options_.cache.string());
+  std::string why_cached = "HF_HUB_OFFLINE is set; unset it";
   if (!options_.offline) {
     try {
-      tries_ = cached.empty() ? kTries : 1;
+      retries_.SetPatient(cached.empty());
       std::vector<NamedPath> files = from_hub();
       RecordRevision();
       return files;
     } catch (const Error& error) {
-      if (cached.empty() || error.kind() != ErrorKind::kUnreachable ||
-          options_.stop.stop_requested())
-        throw;
-      spdlog::warn("using the cached copy of {}: {}", name_, error.what());
+      // A gated repository is in the cache because someone here has accepted its licence. A private
+      // one stays refused, because a coordinator's cache serves many people.
+      const bool cache_may_serve = error.kind() == ErrorKind::kUnreachable ||
+                                   dynamic_cast<const HubGated*>(&error) != nullptr;
+      if (cached.empty() || !cache_may_serve || options_.stop.stop_requested()) throw;
+      why_cached = error.what();
+      spdlog::warn("using the cached copy of {}: {}", subject_.name, why_cached);
     }
   }
+  RequireSoundCache(cached, why_cached);
   commit_ = cached_commit_;
   return cached;
 }
 
 void HubRepository::RecordRevision() const {
-  if (revision_ == commit_) return;
-  const fs::path ref = folder_ / "refs" / revision_;
+  if (subject_.revision == commit_) return;
+  const fs::path ref = folder_ / "refs" / subject_.revision;
   MakeFolder(ref.parent_path());
   WriteFileAtomically(ref, commit_);
 }
@@ -132,82 +152,56 @@ void HubRepository::RecordRevision() const {
 Json HubRepository::GetPage(std::string& url) {
   std::string body;
   HttpResponse response;
-  // A mirror may pass on the Hub's own links, and the token is for the endpoint alone.
-  const bool ours = url.starts_with(OriginOf(options_.endpoint) + "/");
-  Retry("the list of files", [&] {
+  retries_.Run("the list of files", [&] {
     body.clear();
-    response = HttpGet({url, ours ? options_.token : "", options_.stop}, 0,
-                       [&](uint64_t, std::string_view bytes) {
-                         body += bytes;
-                         if (body.size() > size_t{64} << 20)
-                           FailInvalid("a page of the files of {} is over 64 MiB", name_);
-                       });
-    RequireSuccess(response);
+    response = HttpGet(RequestFor(url), 0, [&](uint64_t, std::string_view bytes) {
+      body += bytes;
+      if (body.size() > size_t{64} << 20)
+        FailInvalid("a page of the files of {} is over 64 MiB", subject_.name);
+    });
+    RequireHubSuccess(response, subject_, options_);
   });
   url.clear();
   for (const std::string& link : Split(response.Header("link"), "<")) {
     const size_t end = link.find('>');
     if (link.find("next", end) != link.npos) url = link.substr(0, end);
   }
-  if (url.starts_with('/')) url.insert(0, OriginOf(options_.endpoint));
-  return ParseJson(body, "the files of " + name_);
+  if (url.starts_with('/')) url.insert(0, OriginOf(response.url));
+  return ParseJson(body, "the files of " + subject_.name);
 }
 
-void HubRepository::Retry(const std::string& name, const std::function<void()>& attempt) {
-  for (failures_ = 0;;) {
-    try {
-      attempt();
-      tries_ = kTries;  // The Hub has answered, so it is worth waiting for.
-      return;
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kUnreachable) throw;
-      const auto delay = options_.first_retry * (1 << failures_);
-      if (++failures_ < tries_)
-        options_.progress(std::format("{}: {}; trying again", name, error.what()));
-      if (failures_ >= tries_ || !SleepFor(delay, options_.stop)) {
-        Fail(ErrorKind::kUnreachable,
-             "can't fetch {} of {} from {}: {}; check the network and HF_ENDPOINT, or name a "
-             "local copy",
-             name, name_, options_.endpoint, error.what());
-      }
+HttpRequest HubRepository::RequestFor(const std::string& url) const {
+  const bool ours = OriginOf(url) == OriginOf(options_.endpoint);
+  return {url, ours ? options_.token : "", options_.stop};
+}
+
+// Small files and renamed repositories redirect within the Hub, and a mirror may redirect to
+// another host. The redirect to a large file's storage itself carries the description.
+HttpResponse HubRepository::FollowToDescription(const std::string& url) const {
+  HttpResponse response = HttpHead(RequestFor(url));
+  for (int hops = 0; !response.redirect.empty() && response.Header("x-linked-size").empty();
+       ++hops) {
+    if (hops == 10)
+      FailInvalid("{} redirects {} in a circle; check HF_ENDPOINT", options_.endpoint,
+                  subject_.name);
+    HttpResponse next = HttpHead(RequestFor(response.redirect));
+    for (const char* name : {"x-repo-commit", "x-linked-etag"}) {
+      if (response.headers.contains(name)) next.headers.emplace(name, response.Header(name));
     }
+    response = std::move(next);
   }
-}
-
-void HubRepository::RequireSuccess(const HttpResponse& response) const {
-  const int status = response.status;
-  if (status == 408 || status == 429 || status >= 500)
-    Fail(ErrorKind::kUnreachable, "HTTP {}", status);
-  if (status < 400) return;
-  if (response.Header("x-error-code") == "RevisionNotFound") {
-    FailInvalid("{} has no revision {}; check {}", name_, Quoted(revision_),
-                is_model_ ? "model.revision" : "what follows the @");
-  }
-  FailInvalid(
-      "{} {} answered HTTP {} for it; check the name, and if it is private or gated set HF_TOKEN",
-      name_ + (is_model_ ? " is not a folder, and" : ":"), options_.endpoint, status);
+  return response;
 }
 
 std::optional<HubRepository::RemoteFile> HubRepository::Describe(const std::string& revision,
                                                                  const std::string& name,
                                                                  bool required) const {
   RemoteFile file{.url = std::format("{}/{}{}/resolve/{}/{}", options_.endpoint,
-                                     is_model_ ? "" : "datasets/", name_, UrlEscape(revision),
-                                     EscapePath(name))};
-  HttpResponse response = HttpHead({file.url, options_.token, options_.stop});
-  // Small files and renamed repositories redirect within the Hub. The redirect to a large file's
-  // storage itself carries the description.
-  const std::string origin = OriginOf(file.url);
-  for (int hops = 0; hops < 5 && response.Header("x-linked-size").empty(); ++hops) {
-    std::string next = response.Header("location");
-    if (next.starts_with('/')) next.insert(0, origin);
-    if (!next.starts_with(origin + "/")) break;
-    const std::string commit = response.Header("x-repo-commit");
-    response = HttpHead({next, options_.token, options_.stop});
-    if (!commit.empty()) response.headers.emplace("x-repo-commit", commit);
-  }
+                                     subject_.is_model ? "" : "datasets/", subject_.name,
+                                     UrlEscape(revision), EscapePath(name))};
+  const HttpResponse response = FollowToDescription(file.url);
   if (response.status == 404 && !required) return std::nullopt;
-  RequireSuccess(response);
+  RequireHubSuccess(response, subject_, options_);
   const auto either = [&](const char* preferred, const char* other) {
     return response.Header(response.headers.contains(preferred) ? preferred : other);
   };
@@ -227,6 +221,8 @@ std::optional<HubRepository::RemoteFile> HubRepository::Describe(const std::stri
 
 fs::path HubRepository::Store(const std::string& name, const RemoteFile& remote,
                               const fs::path& link) {
+  if (remote.size > 1'000'000'000 && fs::exists(link))
+    options_.progress(name + ": checking the cached copy");
   if (remote.Matches(link)) return link;
   fs::path blob = folder_ / "blobs" / remote.etag;
   const fs::path lock_path = options_.cache / ".locks" / folder_name_ / (remote.etag + ".lock");
@@ -237,7 +233,7 @@ fs::path HubRepository::Store(const std::string& name, const RemoteFile& remote,
     if (!SleepFor(std::chrono::milliseconds(200), options_.stop))
       Fail(ErrorKind::kUnreachable, "stopped");
   }
-  if (!remote.Matches(blob)) Retry(name, [&] { Download(name, remote, blob); });
+  if (!remote.Matches(blob)) retries_.Run(name, [&] { Download(name, remote, blob); });
   if (std::error_code error; !fs::equivalent(link, blob, error)) {
     fs::remove(link);
     fs::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
@@ -256,11 +252,14 @@ void HubRepository::Download(const std::string& name, const RemoteFile& remote,
     if (offset + bytes.size() > remote.size)
       Fail(ErrorKind::kUnreachable, "it is larger than announced");
     file.Write(bytes);
-    if (had > 0 && offset >= had) failures_ = 0;
+    if (had > 0 && offset >= had) retries_.NoteProgress();
     options_.progress(DescribeTransfer(name, offset + bytes.size(), remote.size));
   };
-  if (had < remote.size)
-    RequireSuccess(HttpGet({remote.url, options_.token, options_.stop}, had, sink));
+  if (had < remote.size) {
+    const HttpResponse response = HttpGet(RequestFor(remote.url), had, sink);
+    RequireNotTooLarge(response, {name, remote.commit, remote.size}, subject_, options_);
+    RequireHubSuccess(response, subject_, options_);
+  }
   if (file.Size() < remote.size) Fail(ErrorKind::kUnreachable, "the download ended early");
   if (!remote.Matches(partial)) {
     fs::remove(partial);

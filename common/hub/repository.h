@@ -7,6 +7,8 @@
 
 #include "common/hub/http.h"
 #include "common/hub/hub.h"
+#include "common/hub/refusals.h"
+#include "common/hub/retries.h"
 #include "common/json.h"
 
 namespace muster {
@@ -20,7 +22,8 @@ class HubRepository {
 
   HubRepository(Kind kind, std::string name, std::string revision, const HubOptions& options);
 
-  // The Hub's files, or the cache's if it is out of reach. `from_cache` throws if any is missing.
+  // The Hub's files, or the cache's if the Hub is out of reach or the repository is gated.
+  // `from_cache` throws if any is missing.
   std::vector<NamedPath> PreferHub(const Getter& from_cache, const Getter& from_hub);
   const std::string& commit() const { return commit_; }
   const fs::path& folder() const { return folder_; }
@@ -33,28 +36,25 @@ class HubRepository {
 
  private:
   struct RemoteFile;
-  static constexpr int kTries = 5;
 
   void RecordRevision() const;
   // Leaves the next page's address in `url`, or nothing.
   Json GetPage(std::string& url);
-  void Retry(const std::string& name, const std::function<void()>& attempt);
-  void RequireSuccess(const HttpResponse& response) const;
+  // Carries the token only if `url` is the endpoint's.
+  HttpRequest RequestFor(const std::string& url) const;
+  HttpResponse FollowToDescription(const std::string& url) const;
   std::optional<RemoteFile> Describe(const std::string& revision, const std::string& name,
                                      bool required) const;
   fs::path Store(const std::string& name, const RemoteFile& remote, const fs::path& link);
   void Download(const std::string& name, const RemoteFile& remote, const fs::path& blob);
 
-  bool is_model_;
-  std::string name_;
-  std::string revision_;
+  HubSubject subject_;
   const HubOptions& options_;
   std::string folder_name_;
   fs::path folder_;
   std::string commit_;
   std::string cached_commit_;
-  int tries_ = kTries;
-  int failures_ = 0;
+  HubRetries retries_;
 };
 
 }  // namespace muster

@@ -54,6 +54,8 @@ void Fetch(Engine& engine, const BlobStore& blobs, const v1::Job& job,
         options.token = std::move(token);
     });
     options.stop = stop;
+    options.try_again = std::format("run `jobctl resume {}`", job.id());
+    options.machine = "the coordinator's machine";
     options.check_config = [&](const fs::path& config) {
       std::vector<v1::Node> nodes;
       engine.Read([&](const core::Cluster& cluster, Database&) { nodes = cluster.Nodes(); });

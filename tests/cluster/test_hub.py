@@ -2,12 +2,19 @@
 
 import hashlib
 import json
+import re
+import shlex
+import sys
+import time
+from email.utils import formatdate
+from pathlib import Path
 
 import pytest
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import GatedRepoError
 
 from support.cluster import Cluster
-from support.fake_hub import COMMIT, NAME, FakeHub
+from support.fake_hub import COMMIT, NAME, NOT_AUTHORIZED, NOT_LOGGED_IN, FakeHub
 from support.programs import flip_byte, run, set_flags, train, wait_until
 
 FROM_HUB = (f"model.from={NAME}", "model.init=pretrained", "train.steps=2")
@@ -86,6 +93,129 @@ def test_refusals_name_the_way_out(hub, tiny, tmp_path):
     assert "HF_HUB_OFFLINE" in failure(tiny, tmp_path, {**hub.env, "HF_HUB_OFFLINE": "1"})
     hub.token = "hf_secret"
     assert "set HF_TOKEN" in failure(tiny, tmp_path, hub.env)
+
+
+def rate_limit(seconds):
+    return 429, {"RateLimit": f'"resolvers";r=0;t={seconds}'}
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        lambda: rate_limit(2),
+        lambda: (429, {"Retry-After": 2, "RateLimit": '"api";r=7;t=200'}),
+        lambda: (503, {"Retry-After": formatdate(time.time() + 4, usegmt=True)}),
+    ],
+    ids=["RateLimit", "Retry-After", "a date"],
+)
+def test_the_hub_is_left_alone_for_as_long_as_it_asks(refusal, hub, tiny):
+    hub.errors = [refusal()]
+    result = run("jobctl", "plan", tiny.file, *set_flags(FROM_HUB), "--memory", "12GB", env=hub.env)
+    assert "for the Hub's rate limit" in result.stderr
+    (refused, _), (again, _), *_ = hub.requests
+    assert 2 < again - refused < 60
+
+
+def test_rate_limits_do_not_count_as_failures(hub, tiny, tmp_path):
+    hub.errors = [503, 503, 429, (429, {"Retry-After": "soon"}), 503]
+    train(tiny.file, tmp_path / "out", *FROM_HUB, env=hub.env)
+
+
+def test_a_job_says_that_it_waits_for_a_rate_limit_and_can_be_cancelled(hub, tiny, tmp_path):
+    hub.errors = [rate_limit(299)]
+    with Cluster(tmp_path / "cluster", hub.env) as cluster:
+        job = cluster.submit(tiny.file, *FROM_HUB)
+        waiting = r"waiting 4m\d\ds for the Hub's rate limit.*HF_TOKEN raises the limit"
+        cluster.await_status(job, lambda status: re.search(waiting, status["reason"]), "it waits")
+        cluster.jobctl("cancel", job)
+        cluster.stop("coordinator")
+    assert len(hub.requests) == 1
+
+
+def test_a_wait_of_hours_is_left_to_the_user_unless_the_cache_serves(hub, tiny, tmp_path):
+    hub.errors = [(429, {"Retry-After": 7200})]
+    assert "wait 2h00m or set HF_TOKEN" in failure(tiny, tmp_path, hub.env)
+    train(tiny.file, tmp_path / "first", *FROM_HUB, env=hub.env)
+    hub.errors, hub.requests = [rate_limit(299)], []
+    train(tiny.file, tmp_path / "second", *FROM_HUB, env=hub.env)
+    assert len(hub.requests) == 1
+
+
+def test_a_licence_is_told_from_a_token(hub, tiny, tmp_path):
+    hub.gated, hub.token, hub.other_tokens = True, "hf_accepted", ["hf_other"]
+    with pytest.raises(GatedRepoError):
+        hf_hub_download(NAME, WEIGHTS, cache_dir=hub.cache, endpoint=hub.endpoint, token=False)
+
+    def refusal(token):
+        return failure(tiny, tmp_path, {**hub.env, "HF_TOKEN": token})
+
+    missing, unaccepted = refusal(""), refusal("hf_other")
+    assert NOT_LOGGED_IN in missing
+    assert "and set HF_TOKEN" in missing
+    assert NOT_AUTHORIZED in unaccepted
+    assert f"accept its licence at {hub.endpoint}/{NAME}" in unaccepted
+    assert "HF_TOKEN" not in unaccepted
+    assert "invalid or has expired" in refusal("hf_revoked")
+    words = "Please enable access to public gated repositories in your fine-grained token settings"
+    hub.errors = [(403, {"X-Error-Message": words})]
+    assert "let the token read gated repositories" in refusal("hf_accepted")
+
+
+def test_the_hubs_own_words_are_shown_without_the_token(hub, tiny, tmp_path):
+    hub.errors = [(451, {"X-Error-Message": "Withdrawn,\x1b[2J says hf_secret"})]
+    message = failure(tiny, tmp_path, {**hub.env, "HF_TOKEN": "hf_secret"})
+    assert 'HTTP 451, "Withdrawn,' in message
+    assert not re.search("hf_secret|\x1b", message)
+
+
+def test_the_cache_serves_a_gated_model_if_it_is_whole_and_sound(hub, tiny, tmp_path):
+    hub.gated, hub.token = True, "hf_accepted"
+    first = train(tiny.file, tmp_path / "first", *FROM_HUB, env={**hub.env, "HF_TOKEN": hub.token})
+    assert train(tiny.file, tmp_path / "second", *FROM_HUB, env=hub.env).result == first.result
+    hub.gated = False
+    assert "if it is private set HF_TOKEN" in failure(tiny, tmp_path, hub.env)
+    hub.gated = True
+    flip_byte(hub.cached)
+    assert "doesn't match its checksum" in failure(tiny, tmp_path, hub.env)
+    hub.cached.unlink()
+    assert f"{NAME} is gated" in failure(tiny, tmp_path, hub.env)
+
+
+def test_a_mirrors_redirect_is_followed_without_the_token(hub, tiny, tmp_path):
+    env = {**hub.env, "HF_ENDPOINT": hub.mirror(), "HF_TOKEN": "hf_secret"}
+    hub.token = "hf_secret"
+    assert f"set HF_ENDPOINT={hub.endpoint}" in failure(tiny, tmp_path, env)
+    hub.token = None
+    train(tiny.file, tmp_path / "out", *FROM_HUB, env=env)
+    assert hub.cached.read_bytes() == hub.files[WEIGHTS]
+    assert {headers["Authorization"] for _, headers in hub.requests} == {None}
+
+
+def test_a_circle_of_redirects_ends(hub, tiny, tmp_path):
+    hub.errors = [(307, {"Location": "again"})] * 20
+    assert "in a circle; check HF_ENDPOINT" in failure(tiny, tmp_path, hub.env)
+
+
+def test_a_file_over_50_gb_is_refused_with_a_command_that_fetches_it(hub, tiny, tmp_path):
+    hub.oversized = {WEIGHTS: 51_700_000_000}
+    with Cluster(tmp_path / "cluster", hub.env) as cluster:
+        cluster.add_workers("a")
+        job = cluster.submit(tiny.file, *FROM_HUB)
+        reason = cluster.await_state(job, "FAILED")["reason"]
+        assert "doesn't serve files over 50 GB" in reason
+        download, resume = re.findall("`(.*?)`", reason)
+        assert resume == f"jobctl resume {job}"
+
+        hub.oversized = {}
+        endpoint, program, *arguments = shlex.split(download)
+        assert endpoint == f"HF_ENDPOINT={hub.endpoint}"
+        # The command would otherwise ask PyPI whether it is up to date.
+        env = {**hub.env, "HF_HUB_DISABLE_UPDATE_CHECK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        run(Path(sys.executable).with_name(program), *arguments, env=env)
+        hub.downloads.clear()
+        cluster.jobctl("resume", job)
+        cluster.finish(job)
+    assert hub.downloads == []
 
 
 def test_the_cluster_fetches_with_the_submitters_token_and_then_forgets_it(hub, tiny, tmp_path):

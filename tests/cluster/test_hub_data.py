@@ -52,6 +52,21 @@ def test_files_folders_and_globs(address, examples, hub):
     assert inspect(address, env=hub.env)["examples"] == examples
 
 
+def test_a_listing_waits_out_a_rate_limit_and_follows_a_mirror(hub):
+    hub.errors = [(429, {"RateLimit": '"api";r=0;t=1'})]
+    assert inspect(ADDRESS, env={**hub.env, "HF_ENDPOINT": hub.mirror()})["examples"] == 50
+    (refused, _), (again, _), *_ = hub.requests
+    assert again - refused > 1
+
+
+def test_gated_data_names_its_licence_unless_it_is_cached(hub):
+    hub.gated, hub.token = True, "hf_accepted"
+    refusal = run("muster-trainer", "inspect", ADDRESS, env=hub.env, check=False)
+    assert f"accept its licence at {hub.endpoint}/datasets/{NAME}" in refusal.stderr
+    first = inspect(ADDRESS, env={**hub.env, "HF_TOKEN": hub.token})
+    assert inspect(ADDRESS, env=hub.env) == first
+
+
 def test_the_cache_is_shared_with_huggingface_hub_and_serves_when_the_hub_is_down(hub, tmp_path):
     hub.errors, hub.damage = [503], ["cut"]
     first = inspect(ADDRESS, env=hub.env)

@@ -4,11 +4,19 @@ import hashlib
 import json
 import re
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 COMMIT = "c0ffee" * 6 + "abcd"
 NAME = "lab/tiny"
+
+# The Hub's own words, as huggingface_hub's users have reported them.
+NOT_LOGGED_IN = (
+    f"Access to model {NAME} is restricted. You must have access to it and be authenticated to "
+    "access it. Please log in."
+)
+NOT_AUTHORIZED = f"Access to model {NAME} is restricted and you are not in the authorized list."
 
 
 class FakeHub:
@@ -22,7 +30,11 @@ class FakeHub:
         }
         self.pages_served = 0
         self.token = None
-        self.errors = []  # Statuses for the next requests to the Hub.
+        self.gated = False  # Otherwise a repository that needs the token is private.
+        self.other_tokens = []  # These are valid, but their accounts have no access.
+        self.errors = []  # For the next requests to the Hub: a status, or a status and headers.
+        self.requests = []  # The time and the headers of each request to the Hub.
+        self.oversized = {}  # Sizes to announce for files that storage then refuses.
         self.damage = []  # For the next downloads: "cut", "flip" or "ignore range".
         self.downloads = []  # The headers of each request to storage.
         self.gate = threading.Event()  # Downloads stop halfway while it is clear.
@@ -38,6 +50,12 @@ class FakeHub:
             "HF_HUB_CACHE": "",
             "HF_TOKEN": "",
         }
+
+    def mirror(self):
+        """The address of another server, which redirects every request to the Hub."""
+        return self._serve(
+            lambda request: request.reply(308, {"Location": self.endpoint + request.path})
+        )
 
     def close(self):
         self.gate.set()
@@ -71,8 +89,10 @@ class FakeHub:
         return f"http://127.0.0.1:{server.server_port}"
 
     def _hub(self, request):
+        self.requests.append((time.monotonic(), request.headers))
         if self.errors:
-            return request.reply(self.errors.pop(0))
+            error = self.errors.pop(0)
+            return request.reply(*error) if isinstance(error, tuple) else request.reply(error)
         if "/lab/renamed/" in request.path:
             return request.reply(
                 307, {"Location": self.endpoint + request.path.replace("renamed", "tiny")}
@@ -85,7 +105,7 @@ class FakeHub:
             unquote(request.path),
         )
         if not path or not allowed:
-            return request.reply(401, {"X-Error-Code": "RepoNotFound"})
+            return self._refuse(request, gated=self.gated and NAME in request.path)
         cached, revision, name = path.groups()
         if revision not in ("main", COMMIT):
             return request.reply(404, {"X-Error-Code": "RevisionNotFound"})
@@ -95,7 +115,7 @@ class FakeHub:
         body = self.files[name]
         if not name.endswith(".json"):
             headers["X-Linked-Etag"] = f'"{hashlib.sha256(body).hexdigest()}"'
-            headers["X-Linked-Size"] = len(body)
+            headers["X-Linked-Size"] = self.oversized.get(name, len(body))
             return request.reply(302, {**headers, "Location": f"{self.storage}/{quote(name)}"})
         if not cached:
             location = f"/api/resolve-cache/models/{NAME}/{COMMIT}/{name}"
@@ -103,6 +123,18 @@ class FakeHub:
         return request.reply(
             200, {**headers, "ETag": f'W/"{hashlib.sha1(body).hexdigest()}"'}, body
         )
+
+    def _refuse(self, request, gated):
+        token = (request.headers["Authorization"] or "").removeprefix("Bearer ")
+        known = token in (self.token, *self.other_tokens)
+        if gated:
+            status, words = (403, NOT_AUTHORIZED) if known else (401, NOT_LOGGED_IN)
+        elif known:
+            status, words = 404, "Repository not found"
+        else:
+            status, words = 401, "Invalid username or password."
+        code = "GatedRepo" if gated else "RepoNotFound"
+        return request.reply(status, {"X-Error-Code": code, "X-Error-Message": words})
 
     def _listing(self, request):
         """Two entries a page, with the next page in a Link header."""
@@ -131,7 +163,11 @@ class FakeHub:
     def _storage(self, request):
         self.downloads.append(request.headers)
         damage = self.damage.pop(0) if self.damage else None
-        body = self.files[unquote(request.path[1:])]
+        name = unquote(request.path[1:])
+        if name in self.oversized:
+            request.reply(400)
+            return
+        body = self.files[name]
         wanted = re.fullmatch(r"bytes=(\d+)-", request.headers["Range"] or "")
         if wanted and damage != "ignore range":
             span = f"bytes {wanted[1]}-{len(body) - 1}/{len(body)}"
