@@ -15,6 +15,7 @@ function(muster_test label name)
 endfunction()
 
 muster_test(unit common SOURCES archive_test.cc blobs_test.cc job_file_test.cc LINKS muster_job muster_rpc)
+muster_test(unit transfers SOURCES transfers_test.cc LINKS muster_rpc)
 muster_test(unit store SOURCES database_test.cc LINKS muster_store)
 muster_test(unit agent SOURCES agent_test.cc LINKS muster_agent)
 add_executable(fake_trainer unit/fake_trainer.cc)

@@ -1,4 +1,5 @@
 // One try at a transfer. After kUnreachable, another try goes on where this one stopped.
+// A transfer queues about a second of data on the link, so other calls still get through.
 #pragma once
 
 #include <cstdint>

@@ -3,6 +3,8 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
+#include <utility>
+
 #include "common/error.h"
 #include "common/program.h"
 #include "common/rpc/wire.h"
@@ -10,18 +12,21 @@
 namespace muster {
 
 Connection Connection::ToCoordinator(const Credentials& credentials) {
-  Connection connection(credentials, credentials.address, kCoordinatorName);
-  connection.peer_ = "the coordinator at " + credentials.address;
-  return connection;
+  return {credentials, kCoordinatorName, "the coordinator at " + credentials.address};
 }
 
 Connection Connection::ToWorker(const Credentials& credentials, const std::string& address) {
-  return {credentials, address, kWorkerName};
+  return {
+      {address, credentials.token, credentials.authority}, kWorkerName, "the worker at " + address};
 }
 
-Connection::Connection(const Credentials& credentials, const std::string& address,
-                       const char* server_name)
-    : token_(credentials.token), peer_("the worker at " + address) {
+Connection Connection::WithWindow(int window_bytes) const {
+  return {server_, server_name_, peer_, window_bytes};
+}
+
+Connection::Connection(Credentials server, const char* server_name, std::string peer,
+                       std::optional<int> window_bytes)
+    : server_(std::move(server)), server_name_(server_name), peer_(std::move(peer)) {
   QuietenGrpc();
   grpc::ChannelArguments arguments;
   arguments.SetSslTargetNameOverride(server_name);
@@ -39,14 +44,18 @@ Connection::Connection(const Credentials& credentials, const std::string& addres
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMilliseconds);
   arguments.SetInt("grpc.http2.ping_timeout_ms", kPingTimeoutMilliseconds);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  channel_ = grpc::CreateCustomChannel(
-      "dns:///" + address, grpc::SslCredentials({.pem_root_certs = credentials.authority}),
-      arguments);
+  if (window_bytes) {
+    arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, *window_bytes);
+  }
+  channel_ = grpc::CreateCustomChannel("dns:///" + server_.address,
+                                       grpc::SslCredentials({.pem_root_certs = server_.authority}),
+                                       arguments);
 }
 
 std::unique_ptr<grpc::ClientContext> Connection::NewContext() const {
   auto context = std::make_unique<grpc::ClientContext>();
-  context->AddMetadata(kAuthorizationKey, "Bearer " + token_);
+  context->AddMetadata(kAuthorizationKey, "Bearer " + server_.token);
   context->AddMetadata(kProtocolKey, std::to_string(kProtocol));
   return context;
 }

@@ -10,7 +10,9 @@ namespace muster {
 inline constexpr const char* kAuthorizationKey = "authorization";
 inline constexpr const char* kProtocolKey = "muster-protocol";
 inline constexpr int kMaxMessageBytes = 64 << 20;
-inline constexpr size_t kBlobChunkBytes = size_t{1} << 20;
+// The size of a download's messages. gRPC lets a whole message past any window, so one message must
+// not take long on a slow link.
+inline constexpr size_t kBlobChunkBytes = size_t{64} << 10;
 inline constexpr int kPingMilliseconds = 5000;
 inline constexpr int kPingTimeoutMilliseconds = 15000;
 
