@@ -1,5 +1,6 @@
 #include "jobctl/client.h"
 
+#include <algorithm>
 #include <thread>
 
 #include "common/error.h"
@@ -40,6 +41,36 @@ void Persist(const std::function<void()>& attempt) {
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kUnreachable || ++failures > 60) throw;
     }
+  }
+}
+
+// As Persist, but a failure counts only if the try neither began nor ended further on than those
+// before it. The end alone would mislead, as an upload reports bytes that may yet be lost.
+void PersistWhileMoving(const std::function<void(const TransferOptions&)>& transfer,
+                        const Client::Progress& progress) {
+  uint64_t furthest_start = 0;
+  uint64_t furthest_end = 0;
+  Clock::time_point stalled_since;
+  for (int failures = 0;;) {
+    uint64_t start = 0;
+    uint64_t end = 0;
+    try {
+      transfer({.progress = [&](uint64_t done) {
+        if (start == 0) start = done;
+        end = done;
+        progress(done);
+      }});
+      return;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kUnreachable) throw;
+      failures = start > furthest_start || end > furthest_end ? 0 : failures + 1;
+      furthest_start = std::max(furthest_start, start);
+      furthest_end = std::max(furthest_end, end);
+      if (failures <= 1) stalled_since = Clock::now();
+      // Each try at a frozen coordinator may take seconds, so the time is limited too.
+      if (failures > 60 || Clock::now() - stalled_since > 45s) throw;
+    }
+    if (failures > 0) std::this_thread::sleep_for(500ms);
   }
 }
 
@@ -185,15 +216,19 @@ std::vector<v1::StepMetrics> Client::Metrics(int64_t job, int64_t after_step) co
 }
 
 void Client::Upload(const v1::Blob& blob, const fs::path& path, const Progress& progress) const {
-  Persist([&] { UploadBlob(channel_->connection, blob, path, {.progress = progress}); });
+  const auto upload = [&](const TransferOptions& options) {
+    UploadBlob(channel_->connection, blob, path, options);
+  };
+  PersistWhileMoving(upload, progress);
 }
 
 void Client::Download(const v1::Blob& blob, const BlobStore& store,
                       const Progress& progress) const {
-  Persist([&] {
+  const auto download = [&](const TransferOptions& options) {
     DownloadBlob(channel_->connection, blob, BlobReceiver::PartialPath(store, blob),
-                 store.PathOf(blob), {.progress = progress});
-  });
+                 store.PathOf(blob), options);
+  };
+  PersistWhileMoving(download, progress);
 }
 
 std::string Client::ReadOutput(const v1::Job& job, std::string_view name) const {

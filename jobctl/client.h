@@ -44,7 +44,7 @@ class Client {
   std::vector<v1::LogLine> Logs(int64_t job, int64_t after_id, std::optional<int> rank) const;
   std::vector<v1::StepMetrics> Metrics(int64_t job, int64_t after_step = 0) const;
 
-  // Both go on where they stopped after a short outage.
+  // Both go on where they stopped after a short outage, however many there are.
   void Upload(const v1::Blob& blob, const fs::path& path, const Progress& progress) const;
   void Download(const v1::Blob& blob, const BlobStore& store, const Progress& progress) const;
   // For a small file of a job's results. Empty if the job has none of that name.
