@@ -14,6 +14,7 @@ muster_library(muster_job PCH base
           job/keys.cc job/local_inputs.cc
           job/model_card.cc job/model_files.cc job/schema.cc job/score_table.cc job/settings.cc
           job/tensorboard.cc job/text_template.cc
+          job/file_search.cc job/yaml_documents.cc
   LINKS muster_common yaml-cpp::yaml-cpp absl::crc32c PkgConfig::libzip)
 
 muster_library(muster_plan PCH base

@@ -8,6 +8,7 @@
 #include "common/error.h"
 #include "common/hub/repository.h"
 #include "common/job/data_files.h"
+#include "common/job/file_search.h"
 #include "common/sha256.h"
 #include "common/text.h"
 
@@ -64,6 +65,7 @@ std::vector<std::string> Matching(const std::vector<std::string>& all, const std
 std::vector<NamedPath> FetchPattern(const std::string& address, const std::string& split,
                                     const HubOptions& options) {
   const HubPath wanted = ParseHubPath(address);
+  RequireShortGlob(wanted.path);
   HubRepository repository(HubRepository::Kind::kDataset, wanted.repository, wanted.revision,
                            options);
   const auto named = [&](const std::string& commit, const std::string& file,

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "common/error.h"
+#include "common/job/file_search.h"
 #include "common/job/sources.h"
 #include "common/text.h"
 
@@ -79,20 +80,22 @@ std::vector<NamedPath> ExpandPaths(
       FailInvalid("{} must be a path, or SOURCE -> TARGET", Quoted(line));
     const std::vector<NamedPath> sources = match(sides[0]);
     if (sides.size() == 1) {
+      RequireFewFiles(files.size() + sources.size());
       files.insert(files.end(), sources.begin(), sources.end());
       continue;
     }
     std::vector<NamedPath> targets = match(sides[1]);
     if (targets.size() > sources.size()) {  // In "news.en -> news.*" the glob matches both sides.
-      std::erase_if(targets, [&](const NamedPath& target) {
-        return FindNamed(sources, target.name).has_value();
-      });
+      std::set<std::string_view> names;
+      for (const NamedPath& source : sources) names.insert(source.name);
+      std::erase_if(targets, [&](const NamedPath& target) { return names.contains(target.name); });
     }
     if (sources.size() != 1 && sources.size() != targets.size()) {
       FailInvalid("{} has {} and {}; give one source, or one for each target", Quoted(line),
                   Count(std::ssize(sources), "source file"),
                   Count(std::ssize(targets), "target file"));
     }
+    RequireFewFiles(files.size() + sources.size() + targets.size());
     for (size_t i = 0; i < targets.size(); ++i) {
       if (i < sources.size()) files.push_back(sources[i]);
       files.emplace_back(targets[i]).aligned = true;

@@ -11,12 +11,16 @@
 #include "common/job/combinations.h"
 #include "common/job/settings.h"
 #include "common/job/sources.h"
+#include "common/job/yaml_documents.h"
 #include "common/plan/layout_keys.h"
 #include "common/text.h"
 #include "common/units.h"
 
 namespace muster {
 namespace {
+
+// Only --set lets a key be repeated, and there aliases could repeat one millions of times.
+constexpr int kMaxKeysInOverride = 1000;
 
 // Keys that say the same thing in different ways. With none of them, the first gets the fallback.
 struct Alternatives {
@@ -35,7 +39,7 @@ std::string Child(const std::string& section, const std::string& name) {
 }
 
 // Every setting's key, and every section above one.
-std::vector<std::string> KnownKeys() {
+std::vector<std::string> ListKeys() {
   std::vector<std::string> keys;
   for (const Setting& setting : Settings()) {
     for (size_t dot = 0; dot != std::string::npos;) {
@@ -45,6 +49,11 @@ std::vector<std::string> KnownKeys() {
     }
   }
   return keys;
+}
+
+const std::vector<std::string>& KnownKeys() {
+  static const std::vector<std::string> kKeys = ListKeys();
+  return kKeys;
 }
 
 std::vector<std::string> NamesIn(const std::string& section) {
@@ -120,7 +129,7 @@ class Parser {
     if (text.find('\n') == text.npos && text.find('\0') == text.npos)
       std::ranges::replace(text, '\r', '\n');
     try {
-      std::vector<YAML::Node> documents = YAML::LoadAll(text);
+      std::vector<YAML::Node> documents = LoadYamlDocuments(text);
       std::erase_if(documents, [](const YAML::Node& node) { return node.IsNull(); });
       if (documents.size() > 1) {
         FailInvalid("{}: a second YAML document starts here; a job file holds one job",
@@ -133,6 +142,8 @@ class Parser {
       ReadSection("", documents[0], "");
     } catch (const YAML::DeepRecursion& error) {
       FailInvalid("{}: nested too deeply; a job file has three levels", At(error.mark));
+    } catch (const RefusedYaml& error) {
+      FailInvalid("{}: not valid YAML: {}", At(error.mark), error.msg);
     } catch (const YAML::Exception& error) {
       FailInvalid("{}: not valid YAML: {}; indent with spaces, and quote text that holds {{ or :",
                   At(error.mark), Printable(error.msg));
@@ -147,6 +158,7 @@ class Parser {
     const std::string key(Trim(override.substr(0, equals)));
     const std::string text = override.substr(equals + 1);
     RequireKnown("", key, where);
+    keys_in_override_ = 0;
     for (const Alternatives& alternatives : kAlternatives) {
       if (std::ranges::count(alternatives.keys, key) == 0) continue;
       for (const std::string& other : alternatives.keys) {
@@ -168,7 +180,7 @@ class Parser {
       const Setting* setting = FindSetting(key);
       const bool is_yaml = setting == nullptr || ((setting->list || setting->words) &&
                                                   text.starts_with('[') && text.ends_with(']'));
-      ReadValue(key, is_yaml ? YAML::Load(text) : YAML::Node(text), where, where);
+      ReadValue(key, is_yaml ? LoadFirstYamlDocument(text) : YAML::Node(text), where, where);
     } catch (const YAML::Exception& error) {
       FailInvalid("{}: not valid YAML: {}", where, Printable(error.msg));
     }
@@ -241,6 +253,10 @@ class Parser {
       if (override.empty() && Given(key)) {
         FailInvalid("{}: {} was already given at {}; keep one", where, key, job_.Where(key));
       }
+      if (!override.empty() && ++keys_in_override_ > kMaxKeysInOverride) {
+        FailInvalid("--set gives {} and other keys more than the limit of {} times; give each once",
+                    key, kMaxKeysInOverride);
+      }
       ReadValue(key, entry.second, where, override);
     }
   }
@@ -290,6 +306,7 @@ class Parser {
   }
 
   JobFile job_;
+  int keys_in_override_ = 0;
 };
 
 }  // namespace

@@ -1,12 +1,11 @@
 #include "common/job/local_inputs.h"
 
-#include <glob.h>
-
 #include <algorithm>
 #include <regex>
 
 #include "common/error.h"
 #include "common/job/data_files.h"
+#include "common/job/file_search.h"
 #include "common/job/model_files.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -20,17 +19,10 @@ fs::path Resolve(const std::string& path, const fs::path& base) {
   return base / path;
 }
 
-std::vector<fs::path> Glob(const std::string& pattern, const fs::path& base) {
+std::vector<fs::path> Glob(const std::string& pattern, const fs::path& base, FileSearch& search) {
   // Only the pattern is a glob: the job file's own folder may have brackets in its name.
   static const std::regex kSpecial(R"([*?\[\\{])");
-  const fs::path full = Resolve(pattern, std::regex_replace(base.string(), kSpecial, R"(\$&)"));
-  glob_t matches{};
-  std::vector<fs::path> paths;
-  if (glob(full.c_str(), GLOB_BRACE, nullptr, &matches) == 0) {
-    paths.assign(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
-  }
-  globfree(&matches);
-  return paths;
+  return search.Glob(Resolve(pattern, std::regex_replace(base.string(), kSpecial, R"(\$&)")));
 }
 
 std::vector<NamedPath> FindModelFiles(const v1::JobSpec::Model& model, const fs::path& base) {
@@ -47,20 +39,16 @@ std::vector<NamedPath> FindModelFiles(const v1::JobSpec::Model& model, const fs:
               Quoted(model.from()), folder.string());
 }
 
-std::vector<fs::path> FilesInFolder(const fs::path& folder, std::string_view split) {
-  std::vector<std::string> names;
-  for (auto entry = fs::recursive_directory_iterator(folder); entry != end(entry); ++entry) {
-    if (entry->path().filename().string().starts_with('.')) entry.disable_recursion_pending();
-    names.push_back(entry->path().lexically_relative(folder));
-  }
+std::vector<fs::path> FilesInFolder(const fs::path& folder, std::string_view split,
+                                    FileSearch& search) {
   std::vector<fs::path> paths;
-  for (const std::string& name : ChooseDataFiles(names, split, folder.string()))
+  for (const std::string& name : ChooseDataFiles(search.Walk(folder), split, folder.string()))
     paths.push_back(folder / name);
   return paths;
 }
 
 std::vector<NamedPath> MatchingFiles(const std::string& pattern, const fs::path& base,
-                                     std::string_view split) {
+                                     std::string_view split, FileSearch& search) {
   if (pattern.find("://") != pattern.npos) {
     FailInvalid("{} is neither a local path nor hf://datasets/OWNER/NAME; download it first",
                 Quoted(pattern));
@@ -69,9 +57,9 @@ std::vector<NamedPath> MatchingFiles(const std::string& pattern, const fs::path&
   std::vector<fs::path> paths;
   std::error_code error;
   if (fs::is_directory(path, error)) {
-    paths = FilesInFolder(path, split);
+    paths = FilesInFolder(path, split, search);
   } else {
-    paths = fs::exists(path, error) ? std::vector{path} : Glob(pattern, base);
+    paths = fs::exists(path, error) ? std::vector{path} : Glob(pattern, base, search);
   }
   std::erase_if(paths, [](const fs::path& found) { return !fs::is_regular_file(found); });
   if (paths.empty()) {
@@ -93,8 +81,9 @@ std::vector<NamedPath> FindLocalData(const JobFile& job, Part part) {
   const std::string paths = PathsOf(job.spec, part);
   if (paths.empty() || IsOnHub(paths)) return {};
   try {
+    FileSearch search;
     return ExpandPaths(paths, [&](const std::string& pattern) {
-      return MatchingFiles(pattern, job.path.parent_path(), NameOf(part));
+      return MatchingFiles(pattern, job.path.parent_path(), NameOf(part), search);
     });
   } catch (const std::runtime_error& error) {
     const std::string key = "data." + NameOf(part);

@@ -86,6 +86,9 @@ def test_the_cache_is_shared_with_huggingface_hub_and_serves_when_the_hub_is_dow
     [
         (f"{ADDRESS}/more", "several sets of files"),
         (f"{ADDRESS}/seed.parquet", "more/full.parquet"),
+        (f"{ADDRESS}/{'{a,b}' * 40}", "no file matches"),
+        (f"{ADDRESS}/{'*?' * 20}x", "no file matches"),
+        pytest.param(f"{ADDRESS}/{'*a' * 3000}", "shorten it", id="long glob"),
         (f"{ADDRESS}@v2", "v2"),
         ("hf://datasets/lab/tinny", "check the name"),
         ("hf://lab/tiny", "hf://datasets/OWNER/NAME"),
