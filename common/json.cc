@@ -3,6 +3,7 @@
 #include <google/protobuf/json/json.h>
 
 #include "common/error.h"
+#include "common/json_object.h"
 #include "common/text.h"
 
 namespace muster {
@@ -26,27 +27,83 @@ void CheckDepth(std::string_view text, std::string_view where) {
   }
 }
 
-template <typename Value>
-Value ParseAs(std::string_view text, std::string_view where) {
-  CheckDepth(text, where);
-  try {
-    return Value::parse(text);
-  } catch (const Json::exception& error) {
-    std::string_view cause = error.what();
-    cause = cause.substr(cause.find("] ") + 2);
-    cause = cause.substr(0, cause.find("; last read"));
-    constexpr std::string_view kFirstLine = "parse error at line 1, ";
-    if (cause.starts_with(kFirstLine)) cause.remove_prefix(kFirstLine.size());
-    FailInvalid("{}: not valid JSON ({})", where, Printable(cause.substr(0, 200)));
-  }
+[[noreturn]] void FailNotJson(std::string_view where, const Json::exception& error) {
+  std::string_view cause = error.what();
+  cause = cause.substr(cause.find("] ") + 2);
+  cause = cause.substr(0, cause.find("; last read"));
+  constexpr std::string_view kFirstLine = "parse error at line 1, ";
+  if (cause.starts_with(kFirstLine)) cause.remove_prefix(kFirstLine.size());
+  FailInvalid("{}: not valid JSON ({})", where, Printable(cause.substr(0, 200)));
 }
+
+// Builds what Json::parse does, but makes each object with ObjectOf.
+class JsonBuilder final : public nlohmann::json_sax<Json> {
+ public:
+  explicit JsonBuilder(std::string_view where) : where_(where) {}
+
+  bool null() override { return Add(nullptr); }
+  bool boolean(bool value) override { return Add(value); }
+  bool number_integer(int64_t value) override { return Add(value); }
+  bool number_unsigned(uint64_t value) override { return Add(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return Add(value); }
+  bool string(std::string& value) override { return Add(value); }
+  bool binary(Json::binary_t& /*value*/) override { return false; }  // JSON text has none.
+  bool start_array(size_t /*size*/) override { return Open(); }
+  bool start_object(size_t /*size*/) override { return Open(); }
+  bool key(std::string& name) override {
+    open_.back().members.emplace_back(name, nullptr);
+    return true;
+  }
+  bool end_array() override { return Add(Close().items); }
+  bool end_object() override { return Add(ObjectOf(Close().members)); }
+  bool parse_error(size_t /*position*/, const std::string& /*token*/,
+                   const Json::exception& error) override {
+    FailNotJson(where_, error);
+  }
+
+  Json Finish() { return std::move(Close().items.at(0)); }
+
+ private:
+  struct Container {
+    Json::array_t items;
+    JsonMembers members;  // An object's key comes before its value, so only an array has none.
+  };
+
+  bool Open() {
+    open_.emplace_back();
+    return true;
+  }
+  Container Close() {
+    Container closed = std::move(open_.back());
+    open_.pop_back();
+    return closed;
+  }
+  bool Add(Json value) {
+    auto& [items, members] = open_.back();
+    (members.empty() ? items.emplace_back() : members.back().second) = std::move(value);
+    return true;
+  }
+
+  std::string_view where_;
+  std::vector<Container> open_ = {Container()};  // The outermost holds the result.
+};
 
 }  // namespace
 
-Json ParseJson(std::string_view text, std::string_view where) { return ParseAs<Json>(text, where); }
+Json ParseJson(std::string_view text, std::string_view where) {
+  CheckDepth(text, where);
+  JsonBuilder builder(where);
+  Check(Json::sax_parse(text, &builder));
+  return builder.Finish();
+}
 
 nlohmann::json ParseLargeJson(std::string_view text, std::string_view where) {
-  return ParseAs<nlohmann::json>(text, where);
+  CheckDepth(text, where);
+  try {
+    return nlohmann::json::parse(text);
+  } catch (const Json::exception& error) {
+    FailNotJson(where, error);
+  }
 }
 
 Json ReadJsonObject(const NamedPath& file) {

@@ -7,6 +7,7 @@
 
 #include "common/error.h"
 #include "common/json.h"
+#include "common/json_object.h"
 #include "common/text.h"
 #include "worker/trainer/tokenizer/spelling.h"
 
@@ -38,9 +39,11 @@ void TrimTokenizerJson(Json& file, const std::vector<int64_t>& kept) {
 
 void TrimTokenizerConfig(Json& file, const std::vector<int64_t>& kept) {
   if (!file.contains("added_tokens_decoder")) return;
-  const Json tokens = std::exchange(file["added_tokens_decoder"], Json::object());
+  Json& tokens = file["added_tokens_decoder"];
+  JsonMembers trimmed;
   for (const auto& [id, token] : tokens.items())
-    file["added_tokens_decoder"][std::to_string(TrimmedId(kept, Json::parse(id)))] = token;
+    trimmed.emplace_back(std::to_string(TrimmedId(kept, Json::parse(id))), token);
+  tokens = ObjectOf(std::move(trimmed));
 }
 
 void TrimAddedTokens(Json& file, const std::vector<int64_t>& kept) {

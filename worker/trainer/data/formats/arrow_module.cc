@@ -12,6 +12,8 @@
 #include <parquet/exception.h>
 #include <parquet/properties.h>
 
+#include "common/json_object.h"
+
 namespace muster {
 namespace {
 
@@ -104,18 +106,20 @@ class RowConverter {
   }
 
   Value Struct(const arrow::StructArray& array, int64_t i, int depth) {
-    Value fields = Value::object();
+    JsonMembers fields;
     for (int field = 0; field < array.num_fields(); ++field)
-      fields[array.type()->field(field)->name()] = Convert(*array.field(field), i, depth + 1);
-    return fields;
+      fields.emplace_back(array.type()->field(field)->name(),
+                          Convert(*array.field(field), i, depth + 1));
+    return ObjectOf(std::move(fields));
   }
 
   static Value Map(const Value& entries) {
-    Value fields = Value::object();
+    JsonMembers fields;
     for (const Value& entry : entries)
-      fields[entry.front().is_string() ? entry.front().get<std::string>() : entry.front().dump()] =
-          entry.back();
-    return fields;
+      fields.emplace_back(
+          entry.front().is_string() ? entry.front().get<std::string>() : entry.front().dump(),
+          entry.back());
+    return ObjectOf(std::move(fields));
   }
 
   static Value Other(const arrow::Array& array, int64_t i) {

@@ -9,6 +9,7 @@
 
 #include "common/error.h"
 #include "common/job/data_files.h"
+#include "common/json_object.h"
 #include "common/text.h"
 #include "worker/trainer/data/formats/rows.h"
 #include "worker/trainer/data/formats/table_reader.h"
@@ -178,11 +179,11 @@ TableColumns FindColumns(const TableSample& sample, const RowOptions& options) {
 
 Json RowOf(const TableRecord& record, const TableColumns& columns) {
   if (!record.problem.empty()) FailInvalid("{}", record.problem);
-  Json row = Json::object();
+  JsonMembers row;
   for (size_t i = 0; i < record.cells.size(); ++i) {
     RequireUtf8(record.cells[i]);
     if (i < columns.names.size() && !columns.names[i].empty()) {
-      row[columns.names[i]] = record.cells[i];
+      row.emplace_back(columns.names[i], record.cells[i]);
     } else if (!record.cells[i].empty()) {
       FailInvalid(
           "the row has {}, and the table has no column {}; put quotes round text that holds the "
@@ -190,7 +191,7 @@ Json RowOf(const TableRecord& record, const TableColumns& columns) {
           Count(std::ssize(record.cells), "cell"), i + 1);
     }
   }
-  return row;
+  return ObjectOf(std::move(row));
 }
 
 }  // namespace

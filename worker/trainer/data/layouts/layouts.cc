@@ -15,6 +15,8 @@ namespace {
 using Role = Utterance::Role;
 using Dialogues = std::vector<Dialogue>;
 
+constexpr size_t kMaxRepeatedSourceBytes = size_t{64} << 20;
+
 Dialogue Pair(std::string source, std::string target) {
   return {.turns = {{Role::kPlain, std::move(source)}, {Role::kAssistant, std::move(target)}}};
 }
@@ -91,8 +93,16 @@ Layout TranslationLayout(const Json& first_row) {
             Dialogues dialogues;
             for (const auto& [language, text] : texts.items()) {
               if (language == from || text.is_null()) continue;
+              if (source.size() * (dialogues.size() + 1) > kMaxRepeatedSourceBytes) {
+                FailInvalid(
+                    "the text in {}, once for each other language, is more than the limit of 64 "
+                    "MiB; split the row",
+                    Quoted(from));
+              }
+              // Looking each language up in the whole row would take quadratic time.
+              const Json alone = Json::object({{language, text}});
               Dialogue& dialogue =
-                  dialogues.emplace_back(Pair(source, ColumnText(texts, language)));
+                  dialogues.emplace_back(Pair(source, ColumnText(alone, language)));
               dialogue.language = language;
               if (many) dialogue.prefix = std::format("translate to {}: ", language);
             }

@@ -1,8 +1,10 @@
 #include "worker/trainer/data/layouts/messages.h"
 
+#include <algorithm>
 #include <map>
 
 #include "common/error.h"
+#include "common/json_object.h"
 #include "common/text.h"
 #include "worker/trainer/data/layouts/columns.h"
 
@@ -74,11 +76,15 @@ std::string TextOf(const Json& message) {
 
 // The datasets library stores a sequence of objects as an object of sequences.
 Json Transposed(const Json& lists) {
-  Json messages = Json::array();
+  std::vector<JsonMembers> turns;
   for (const auto& [key, list] : lists.items()) {
     if (!list.is_array()) FailInvalid("expected a list of turns; found an object");
-    for (size_t i = 0; i < list.size() && i <= kMaxTurns; ++i) messages[i][key] = list[i];
+    const size_t count = std::min<size_t>(list.size(), kMaxTurns + 1);
+    turns.resize(std::max(turns.size(), count));
+    for (size_t i = 0; i < count; ++i) turns[i].emplace_back(key, list[i]);
   }
+  Json messages = Json::array();
+  for (JsonMembers& turn : turns) messages.push_back(ObjectOf(std::move(turn)));
   return messages;
 }
 
