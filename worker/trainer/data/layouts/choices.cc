@@ -91,7 +91,7 @@ size_t PlaceOfAnswer(const Json& row, const TextTemplate& answer, const Options&
   if (const char letter = Lower(text)[0]; !place && text.size() == 1 && letter >= 'a')
     place = letter - 'a';
   if (!place) place = ParseCount(text);
-  if (!place || *place >= std::ssize(options.texts)) {
+  if (!place || *place < 0 || *place >= std::ssize(options.texts)) {
     FailInvalid(
         "the answer {} is none of the {} choices; give its text, its letter, or its number from 0",
         Quoted(text), options.texts.size());
