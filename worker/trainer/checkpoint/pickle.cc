@@ -1,7 +1,7 @@
 #include "worker/trainer/checkpoint/pickle.h"
 
 #include <cstring>
-#include <unordered_map>
+#include <map>
 
 #include "common/error.h"
 
@@ -210,7 +210,7 @@ class Machine {
   std::vector<Value>& values_;
   std::vector<size_t> stack_;
   std::vector<size_t> marks_;
-  std::unordered_map<int64_t, size_t> memo_;
+  std::map<int64_t, size_t> memo_;  // Not hashed, since a file could choose keys that collide.
 };
 
 }  // namespace

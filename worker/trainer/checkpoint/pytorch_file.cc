@@ -7,12 +7,15 @@
 
 #include "common/error.h"
 #include "common/text.h"
+#include "common/zip_reader.h"
 #include "worker/trainer/checkpoint/pickle.h"
 
 namespace muster {
 namespace {
 
 using Kind = Pickle::Kind;
+
+constexpr uint64_t kMaxExpansion = 16;
 
 struct TensorRecord {
   std::string storage;
@@ -22,8 +25,7 @@ using Records = std::map<std::string, TensorRecord>;
 
 struct Storage {
   std::string_view bytes;
-  std::shared_ptr<const MappedFile> file;  // That has them, or else
-  std::shared_ptr<std::string> unpacked;
+  std::shared_ptr<std::string> unpacked;  // Has the bytes, unless they are in the mapped file.
 };
 
 std::vector<int64_t> Integers(const Pickle& pickle, const Pickle::Value& tuple) {
@@ -75,12 +77,23 @@ Records DescribeStateDict(std::string_view& bytes) {
   return records;
 }
 
-TensorMap Assemble(const Records& records, const std::map<std::string, Storage>& storages) {
+TensorMap Assemble(const Records& records, const std::map<std::string, Storage>& storages,
+                   const std::shared_ptr<const MappedFile>& file) {
   TensorMap tensors;
+  std::map<std::pair<std::string, at::ScalarType>, at::Tensor> copies;
   for (const auto& [name, record] : records) {
     const auto found = storages.find(record.storage);
     if (found == storages.end()) FailInvalid("the data of {} is missing", Quoted(name));
-    tensors[name] = ViewStoredTensor(record.layout, found->second.bytes, found->second.file);
+    const auto& [bytes, unpacked] = found->second;
+    at::Tensor& view = tensors[name] = ViewStoredTensor(record.layout, bytes, file);
+    if (!unpacked || view.numel() == 0) continue;
+    // Unpacked bytes don't outlast this call. All the views of a storage share one copy of them.
+    at::Tensor& copy = copies[{record.storage, record.layout.type}];
+    if (!copy.defined()) {
+      copy = ViewStoredTensor({record.layout.type, {std::ssize(bytes) / view.element_size()}},
+                              bytes, nullptr);
+    }
+    view = copy.as_strided(view.sizes(), view.strides(), view.storage_offset());
   }
   return tensors;
 }
@@ -105,36 +118,43 @@ TensorMap ReadLegacy(const std::shared_ptr<MappedFile>& file) {
     std::memcpy(&count, bytes.data(), sizeof count);
     bytes.remove_prefix(sizeof count);
     if (count > bytes.size() / element) FailInvalid("it is cut short");
-    storages[key] = {bytes.substr(0, count * element), file};
+    storages[key] = {bytes.substr(0, count * element)};
     bytes.remove_prefix(count * element);
   }
-  return Assemble(records, storages);
+  return Assemble(records, storages, file);
 }
 
 // One folder, of any name, with data.pkl and a file in data/ for each storage.
 class Archive {
  public:
   Archive(const fs::path& path, std::shared_ptr<const MappedFile> file)
-      : zip_(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard), file_(std::move(file)) {
-    const char* first = zip_ ? zip_get_name(zip_.get(), 0, ZIP_FL_ENC_RAW) : nullptr;
+      : zip_(path), file_(std::move(file)) {
+    const char* first =
+        zip_.get() != nullptr ? zip_get_name(zip_.get(), 0, ZIP_FL_ENC_RAW) : nullptr;
     if (first == nullptr) FailInvalid("its zip archive is damaged or cut short");
     folder_ = std::string(first).substr(0, std::string_view(first).find('/') + 1);
+    // libzip would read through all the names to find each raw one.
+    for (int64_t index = 0; index < zip_get_num_entries(zip_.get(), 0); ++index) {
+      const char* name = zip_get_name(zip_.get(), index, ZIP_FL_ENC_RAW);
+      if (name != nullptr) indices_.emplace(name, index);
+    }
     LocateEntries();
   }
 
-  bool Has(const std::string& name) const {
-    return zip_name_locate(zip_.get(), (folder_ + name).c_str(), ZIP_FL_ENC_RAW) >= 0;
-  }
+  bool Has(const std::string& name) const { return indices_.contains(folder_ + name); }
 
-  Storage Read(const std::string& name) const {
+  Storage Read(const std::string& name) {
     zip_stat_t entry{};
-    // PyTorch doesn't compress, so an entry far larger than the file is not its work.
-    if (zip_stat(zip_.get(), (folder_ + name).c_str(), ZIP_FL_ENC_RAW, &entry) != 0 ||
-        entry.size / 16 > file_->bytes().size()) {
+    if (!Has(name) ||
+        zip_stat_index(zip_.get(), indices_.at(folder_ + name), ZIP_FL_ENC_RAW, &entry) != 0)
       FailInvalid("its zip archive has no usable {}", Quoted(name));
+    // PyTorch doesn't compress, so entries far larger than the file are not its work.
+    if (entry.size > kMaxExpansion * file_->bytes().size() - bytes_read_) {
+      FailInvalid("its zip archive unpacks to more than the limit of {} times its size",
+                  kMaxExpansion);
     }
-    const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
-        zip_fopen_index(zip_.get(), entry.index, 0), zip_fclose);
+    bytes_read_ += entry.size;
+    const ZipReader::Entry file = zip_.Open(entry.index);
     // One that is in the file as it is gets read only for its CRC, which PyTorch may leave at zero.
     const bool mapped = entry.index < in_file_.size();
     const auto bytes = std::make_shared<std::string>(
@@ -142,12 +162,12 @@ class Archive {
     bool sound = file != nullptr;
     for (size_t left = entry.size; sound && left > 0; left -= std::min(left, bytes->size())) {
       const auto size = static_cast<int64_t>(std::min(left, bytes->size()));
-      sound = zip_fread(file.get(), bytes->data(), size) == size;
+      sound = zip_.Read(file, bytes->data(), size) == size;
     }
     // Reading past the end is what checks it.
-    if (char extra = 0; !sound || (entry.crc != 0 && zip_fread(file.get(), &extra, 1) != 0))
+    if (char extra = 0; !sound || (entry.crc != 0 && zip_.Read(file, &extra, 1) != 0))
       FailInvalid("{} in its zip archive is damaged", Quoted(name));
-    return mapped ? Storage{in_file_[entry.index], file_} : Storage{*bytes, nullptr, bytes};
+    return mapped ? Storage{in_file_[entry.index]} : Storage{*bytes, bytes};
   }
 
  private:
@@ -171,14 +191,16 @@ class Archive {
     file_->ReleasePages();
   }
 
-  std::unique_ptr<zip_t, void (*)(zip_t*)> zip_;
+  ZipReader zip_;
   std::shared_ptr<const MappedFile> file_;
   std::vector<std::string_view> in_file_;  // The first entries, as far as they could be located.
+  std::map<std::string, uint64_t> indices_;
   std::string folder_;
+  uint64_t bytes_read_ = 0;
 };
 
 TensorMap ReadZip(const fs::path& path, const std::shared_ptr<const MappedFile>& file) {
-  const Archive archive(path, file);
+  Archive archive(path, file);
   if (archive.Has("byteorder") && archive.Read("byteorder").bytes != "little") {
     FailInvalid("it was written on a big-endian machine");
   }
@@ -189,7 +211,7 @@ TensorMap ReadZip(const fs::path& path, const std::shared_ptr<const MappedFile>&
     if (!storages.contains(record.storage))
       storages[record.storage] = archive.Read("data/" + record.storage);
   }
-  return Assemble(records, storages);
+  return Assemble(records, storages, file);
 }
 
 }  // namespace
