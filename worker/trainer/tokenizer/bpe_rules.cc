@@ -64,6 +64,17 @@ void ReadPreTokenizer(const nlohmann::json& step, BpeRules& rules) {
   }
 }
 
+// Every text goes through all of them.
+void RequireFewCuts(const std::vector<std::string>& cuts) {
+  constexpr size_t kMaxCuts = 100;
+  constexpr size_t kMaxCutBytes = 65'536;
+  if (cuts.size() <= kMaxCuts && Join(cuts, "").size() <= kMaxCutBytes) return;
+  FailInvalid(
+      "tokenizer.json: it splits text by more than the limit of {} patterns, or {} bytes of them; "
+      "choose another model",
+      kMaxCuts, kMaxCutBytes);
+}
+
 void ReadMerges(const nlohmann::json& merges, const IdsByText& ids, BpeRules& rules) {
   for (const nlohmann::json& merge : merges) {
     std::array<std::string, 2> halves;
@@ -101,10 +112,14 @@ void ReadBpe(const nlohmann::json& tokenizer_json, PieceVocabulary& vocabulary) 
         !affix.is_null() && !affix.get<std::string>().empty())
       FailUnsupported({{key, affix}});
   }
+  // The pieces are kept by id, so a gap in the ids takes memory too.
+  const int64_t id_limit = std::min<int64_t>(std::ssize(model.at("vocab")) + (1 << 20), 1 << 24);
   for (const auto& [text, number] : model.at("vocab").items()) {
     const int64_t id = number;
-    if (id < 0 || id >= 1 << 24)
-      FailInvalid("tokenizer.json: {} has the id {}; download it again", Quoted(text), id);
+    if (id < 0 || id >= id_limit) {
+      FailInvalid("tokenizer.json: {} has the id {}, far outside its vocabulary; download it again",
+                  Quoted(text), id);
+    }
     vocabulary.pieces.resize(std::max<size_t>(vocabulary.pieces.size(), id + 1));
     vocabulary.pieces[id].text = text;
   }
@@ -113,6 +128,7 @@ void ReadBpe(const nlohmann::json& tokenizer_json, PieceVocabulary& vocabulary) 
   rules.byte_fallback = model.value("byte_fallback", false);
   ReadNormalizer(tokenizer_json.value("normalizer", nlohmann::json()), rules);
   ReadPreTokenizer(tokenizer_json.value("pre_tokenizer", nlohmann::json()), rules);
+  RequireFewCuts(rules.cuts);
   const IdsByText ids = IndexOf(vocabulary);
   ReadMerges(model.at("merges"), ids, rules);
   if (const nlohmann::json unknown = model.value("unk_token", nlohmann::json());

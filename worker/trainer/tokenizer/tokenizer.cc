@@ -33,7 +33,12 @@ struct Tokenizer::Tables {
 };
 
 Tokenizer::Tokenizer(PieceVocabulary vocabulary)
-    : tables_(std::make_unique<Tables>(std::move(vocabulary))) {}
+    : tables_(std::make_unique<Tables>(std::move(vocabulary))) {
+  // Models are checked against size(), so an id past it would be read from outside their tables.
+  const int32_t id = std::max(unknown_id(), tables_->vocabulary.begin_id.value_or(-1));
+  if (id >= size())
+    FailInvalid("the tokenizer uses the id {}, but has no such token; save it again", id);
+}
 
 Tokenizer::~Tokenizer() = default;
 

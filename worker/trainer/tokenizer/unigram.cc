@@ -7,6 +7,7 @@
 
 #include "common/error.h"
 #include "common/text.h"
+#include "worker/trainer/tokenizer/character_map.h"
 #include "worker/trainer/tokenizer/prefix_index.h"
 #include "worker/trainer/tokenizer/segmenter.h"
 #include "worker/trainer/tokenizer/spelling.h"
@@ -36,7 +37,7 @@ class UnigramSegmenter final : public Segmenter {
     rules->set_add_dummy_prefix(false);
     rules->set_remove_extra_whitespaces(false);
     rules->set_escape_whitespaces(false);
-    if (!normalizer_.Load(model).ok())
+    if (!IsSoundCharacterMap(vocabulary.character_map) || !normalizer_.Load(model).ok())
       FailInvalid("the tokenizer's normalisation rules are damaged; download it again");
   }
 

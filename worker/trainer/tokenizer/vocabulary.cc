@@ -17,6 +17,14 @@ json OptionalObject(const FileContents& files, const std::string& name) {
   return files.contains(name) ? ParseLargeJson(files.at(name), name) : json::object();
 }
 
+// The time to match a text, and to find a SentencePiece model's merges, grows with this length.
+void RequireShortToken(const std::string& text) {
+  constexpr size_t kMaxTokenBytes = 8192;
+  if (text.size() <= kMaxTokenBytes) return;
+  FailInvalid("the tokenizer's token {} is longer than the limit of {} bytes; remove it",
+              Quoted(text), kMaxTokenBytes);
+}
+
 PieceVocabulary::Added AddedToken(int32_t id, const json& token) {
   return {id, token.value("special", true), token.value("lstrip", false),
           token.value("rstrip", false)};
@@ -54,8 +62,10 @@ PieceVocabulary FromTokenizerJson(const json& file) {
   } else if (type == "Unigram") {
     vocabulary.character_map = CharacterMapOf(file.value("normalizer", json()));
     vocabulary.unknown_id = model.at("unk_id");
-    for (const json& piece : model.at("vocab"))
+    for (const json& piece : model.at("vocab")) {
       vocabulary.pieces.push_back({piece.at(0), piece.at(1)});
+      RequireShortToken(vocabulary.pieces.back().text);
+    }
   } else {
     FailInvalid("tokenizer.json: its type is {}; this version reads Unigram and BPE", Quoted(type));
   }
@@ -74,6 +84,7 @@ PieceVocabulary FromSentencePiece(const std::string& name, const std::string& by
   using Piece = sentencepiece::ModelProto::SentencePiece;
   for (const Piece& piece : model.pieces()) {
     const auto id = static_cast<int32_t>(vocabulary.pieces.size());
+    RequireShortToken(piece.piece());
     vocabulary.pieces.push_back({piece.piece(), piece.score()});
     if (piece.type() == Piece::UNKNOWN) vocabulary.unknown_id = id;
     if (piece.type() == Piece::UNKNOWN || piece.type() == Piece::CONTROL ||
@@ -159,6 +170,7 @@ PieceVocabulary LoadVocabulary(const FileContents& files) {
     for (const auto& [id, token] : by_id.items())
       vocabulary.added_tokens[token.at("content")] = AddedToken(json::parse(id), token);
     vocabulary.added_tokens.erase("");
+    for (const auto& [text, token] : vocabulary.added_tokens) RequireShortToken(text);
     vocabulary.end_id = EndIdOf(vocabulary, files, config);
     vocabulary.chat_template = ChatTemplateOf(files, config);
     if (vocabulary.begin_id.value_or(0) < 0)
