@@ -14,6 +14,7 @@
 #include "common/error.h"
 #include "common/files.h"
 #include "common/text.h"
+#include "common/unicode.h"
 #include "common/units.h"
 
 namespace muster {
@@ -38,15 +39,45 @@ void PrintCompletions(const CLI::App& app) {
     std::cout << word << '\n';
 }
 
+// Messages hold names that users chose, so this keeps each record to one line. It works under any
+// pattern that a program sets later.
+class OneLineLogger final : public spdlog::logger {
+ public:
+  explicit OneLineLogger(const char* name)
+      : logger(name, std::make_shared<spdlog::sinks::stderr_color_sink_mt>()) {}
+
+ private:
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    const std::string line = OneLine({message.payload.data(), message.payload.size()});
+    spdlog::details::log_msg shown = message;
+    shown.payload = line;
+    logger::sink_it_(shown);
+  }
+};
+
+// Some errors have several lines, such as those that quote ssh. The later ones are marked, so that
+// a line break in a name can't pass for the start of another message.
+std::string AsOneMessage(std::string_view text) {
+  std::string message;
+  for (const char letter : WithControlsEscaped(Printable(Trim(text)))) {
+    message += letter;
+    if (letter == '\n') message += "  | ";
+  }
+  return message;
+}
+
 int ParseAndRun(const char* name, const char* description, int argc, char** argv,
                 const std::function<void(CLI::App&)>& define) {
   const auto report = [&](const std::exception& error) {
-    std::cerr << name << ": " << Printable(error.what()) << '\n';
+    std::cerr << name << ": " << AsOneMessage(error.what()) << '\n';
   };
-  spdlog::set_default_logger(spdlog::stderr_color_mt(name));
+  spdlog::set_default_logger(std::make_shared<OneLineLogger>(name));
   spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v");
   spdlog::cfg::load_env_levels("MUSTER_LOG");
   CLI::App app(description, name);
+  app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
+    return CLI::FailureMessage::simple(failed, {error.get_name(), AsOneMessage(error.what())});
+  });
   app.set_version_flag("--version", std::format("{} {}", name, Version()));
   app.add_flag_callback(
          "--completion", [&] { throw CLI::CallForVersion(CompletionScript(name), 0); },

@@ -8,7 +8,7 @@
 #include <iostream>
 
 #include "common/files.h"
-#include "common/text.h"
+#include "common/unicode.h"
 #include "common/units.h"
 
 namespace muster {
@@ -35,7 +35,7 @@ std::string FitTerminal(const std::string& text) {
 ProgressLine::ProgressLine() : terminal_(isatty(STDERR_FILENO) != 0 && GetEnv("TERM") != "dumb") {}
 
 void ProgressLine::Show(const std::string& text) {
-  text_ = Printable(text);
+  text_ = OneLine(text);
   if (Clock::now() >= next_draw_) Draw();
 }
 
@@ -45,7 +45,7 @@ void ProgressLine::ShowTransfer(const std::string& verb, const v1::File& file, u
 }
 
 void ProgressLine::Print(const std::string& line) {
-  std::cerr << std::format("{}{}\n", terminal_ ? kEraseLine : "", Printable(line));
+  std::cerr << std::format("{}{}\n", terminal_ ? kEraseLine : "", OneLine(line));
   if (!terminal_) return;
   drawn_.clear();
   Draw();

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/text.h"
+#include "common/unicode.h"
 
 namespace muster {
 namespace {
@@ -28,9 +29,9 @@ std::string FormatTable(const Table& rows) {
   for (auto& row : cells) {
     widths.resize(std::max(widths.size(), row.size()));
     for (size_t i = 0; i < row.size(); ++i) {
-      row[i] = Printable(row[i]);
       std::ranges::replace_if(
           row[i], [](char letter) { return letter == '\n' || letter == '\t'; }, ' ');
+      row[i] = OneLine(row[i]);
       widths[i] = std::max(widths[i], DisplayWidth(row[i]));
     }
   }

@@ -8,6 +8,8 @@
 #include <numeric>
 #include <vector>
 
+#include "common/unicode.h"
+
 namespace muster {
 namespace {
 
@@ -111,7 +113,7 @@ std::string Printable(std::string_view bytes) {
 
 std::string Quoted(std::string_view bytes) {
   constexpr size_t kLimit = 80;
-  return std::format("\"{}{}\"", Printable(bytes.substr(0, kLimit)),
+  return std::format("\"{}{}\"", OneLine(bytes.substr(0, kLimit)),
                      bytes.size() > kLimit ? "…" : "");
 }
 

@@ -4,6 +4,8 @@
 #include <unicode/normalizer2.h>
 #include <unicode/uchar.h>
 
+#include <format>
+
 #include "common/error.h"
 #include "common/text.h"
 
@@ -43,6 +45,30 @@ int64_t CountMarks(std::string_view text) {
     marks += (U_GET_GC_MASK(code) & U_GC_M_MASK) != 0 || code == 0x200c || code == 0x200d ? 1 : 0;
   }
   return marks;
+}
+
+std::string WithControlsEscaped(std::string_view text) {
+  std::string escaped;
+  for (size_t start = 0, next = 0; start < text.size(); start = next) {
+    const int32_t code = NextCharacter(text, next);
+    const bool control = code >= 0x7f && code < 0xa0;
+    const bool separator = code == 0x2028 || code == 0x2029;
+    const bool embedding_or_override = code >= 0x202a && code <= 0x202e;
+    const bool isolate = code >= 0x2066 && code <= 0x2069;
+    if (control || separator || embedding_or_override || isolate) {
+      escaped += std::format("\\u{:04x}", code);
+    } else {
+      escaped += text.substr(start, next - start);
+    }
+  }
+  return escaped;
+}
+
+std::string OneLine(std::string_view bytes) {
+  std::string line;
+  for (const char letter : WithControlsEscaped(Printable(bytes)))
+    line += letter == '\n' ? std::string_view("\\n") : std::string_view(&letter, 1);
+  return line;
 }
 
 }  // namespace muster

@@ -18,4 +18,12 @@ bool IsNormalized(std::string_view text, UnicodeForm form);
 // Accents, vowel signs, tone marks and joiners, whether composed or not.
 int64_t CountMarks(std::string_view text);
 
+// Writes as an escape, such as \u202e, each character beyond ASCII that can break a line or reverse
+// the text after it. Right-to-left letters, joiners and direction marks stay. Inside a quoted
+// string of JSON or YAML, the escape means what the character did.
+std::string WithControlsEscaped(std::string_view text);
+// Any bytes, as text that can't leave its place in a line of a log or a terminal. It is only for
+// showing: data and stored names keep their own characters.
+std::string OneLine(std::string_view bytes);
+
 }  // namespace muster

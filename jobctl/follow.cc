@@ -6,7 +6,7 @@
 
 #include "common/error.h"
 #include "common/progress_line.h"
-#include "common/text.h"
+#include "common/unicode.h"
 #include "jobctl/job_view.h"
 #include "jobctl/output.h"
 
@@ -94,9 +94,9 @@ void AwaitJob(const Client& client, int64_t id, std::optional<Seconds> timeout, 
       return HasEnded(job);
     });
   }
-  std::cerr << Printable(std::format("{}job {} {}{}: {}\n", HasEnded(last) ? "" : "timed out; ", id,
-                                     HasEnded(last) ? "" : "is ", v1::JobState_Name(last.state()),
-                                     last.reason()));
+  std::cerr << std::format("{}job {} {}{}: {}\n", HasEnded(last) ? "" : "timed out; ", id,
+                           HasEnded(last) ? "" : "is ", v1::JobState_Name(last.state()),
+                           OneLine(last.reason()));
   if (!HasEnded(last)) throw CLI::RuntimeError(kTimedOut);
   if (last.state() != v1::SUCCEEDED)
     throw CLI::RuntimeError(last.state() == v1::FAILED ? kJobFailed : kJobCancelled);

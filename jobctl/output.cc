@@ -10,6 +10,7 @@
 #include <iostream>
 
 #include "common/text.h"
+#include "common/unicode.h"
 
 namespace muster {
 namespace {
@@ -19,6 +20,8 @@ void Emit(const Json& json, YAML::Emitter& out) {
     if (json.empty()) out << YAML::Flow;
     out << (json.is_object() ? YAML::BeginMap : YAML::BeginSeq);
     for (const auto& [key, value] : json.items()) {
+      // YAML reads escapes only inside double quotes.
+      if (key != WithControlsEscaped(key)) out << YAML::DoubleQuoted;
       if (json.is_object()) out << key;
       Emit(value, out);
     }
@@ -41,14 +44,14 @@ std::string FormatYaml(const Json& json) {
   YAML::Emitter out;
   out.SetNullFormat(YAML::LowerNull);
   Emit(json, out);
-  return std::string(out.c_str()) + "\n";
+  return WithControlsEscaped(out.c_str()) + "\n";
 }
 
 void Print(const std::string& format, const Json& json, const Table& table) {
   if (format == "table") {
     std::cout << FormatTable(table);
   } else {
-    std::cout << (format == "json" ? PrettyJson(json) : FormatYaml(json));
+    std::cout << (format == "json" ? WithControlsEscaped(PrettyJson(json)) : FormatYaml(json));
   }
 }
 
@@ -64,7 +67,7 @@ void Listing::Print(const std::string& format) const {
 void Listing::PrintPart(const std::string& format) {
   if (items_.empty()) return;
   if (format == "json") {
-    for (const Json& item : items_) std::cout << item.dump() << '\n';
+    for (const Json& item : items_) std::cout << WithControlsEscaped(item.dump()) << '\n';
   } else if (format == "yaml") {
     std::cout << FormatYaml(items_);
   } else {
