@@ -7,6 +7,7 @@
 #include "common/job/sources.h"
 #include "common/progress_line.h"
 #include "common/text.h"
+#include "common/unicode.h"
 #include "jobctl/command.h"
 
 namespace muster {
@@ -67,7 +68,7 @@ void Backup(const std::vector<std::string>& words, const Arguments& given) {
       ++done;
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::kUnreachable) throw;
-      std::cerr << Printable(std::format("job {}: {}\n", id, error.what()));
+      std::cerr << std::format("job {}: {}\n", id, OneLine(error.what()));
     }
   }
   if (done < std::ssize(ids))

@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "common/text.h"
+#include "common/unicode.h"
 #include "jobctl/command.h"
 
 namespace muster {
@@ -14,7 +15,8 @@ void AddDrain(CLI::App& app, Arguments& arguments) {
     command->add_option("node", *name, "The node's name")->required()->type_name("NODE");
     command.Runs([name, drained](const Arguments& given) {
       const v1::Node node = given.Connect().Drain(Printable(*name), drained);
-      std::cerr << std::format("{} is {}\n", node.name(), v1::NodeState_Name(node.state()));
+      std::cerr << std::format("{} is {}\n", OneLine(node.name()),
+                               v1::NodeState_Name(node.state()));
     });
   }
 }

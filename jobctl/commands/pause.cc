@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "common/error.h"
+#include "common/unicode.h"
 #include "jobctl/command.h"
 #include "jobctl/follow.h"
 
@@ -19,7 +20,7 @@ void AddPause(CLI::App& app, Arguments& arguments) {
                  "job {0} didn't pause, and is {1}; `jobctl events {0}` says why", job.id(),
                  v1::JobState_Name(job.state()));
           }
-          std::cerr << std::format("job {} {}\n", job.id(), job.reason());
+          std::cerr << std::format("job {} {}\n", job.id(), OneLine(job.reason()));
           return true;
         });
       });

@@ -7,6 +7,7 @@
 #include "common/job/sources.h"
 #include "common/progress_line.h"
 #include "common/text.h"
+#include "common/unicode.h"
 #include "jobctl/command.h"
 
 namespace muster {
@@ -68,10 +69,10 @@ void RestoreOne(const Client& client, const FoundBackup& found, const Arguments&
   const v1::RestoreReply reply = client.Restore(request);
   const v1::Job& job = reply.job();
   std::cout << job.id() << '\n' << std::flush;
-  std::cerr << Printable(std::format("job {} ({}) {} job {}: {} after step {}\n", old.id(),
-                                     old.spec().name(),
-                                     reply.was_here() ? "was here already, as" : "is now", job.id(),
-                                     v1::JobState_Name(job.state()), job.step()));
+  std::cerr << std::format("job {} ({}) {} job {}: {} after step {}\n", old.id(),
+                           OneLine(old.spec().name()),
+                           reply.was_here() ? "was here already, as" : "is now", job.id(),
+                           v1::JobState_Name(job.state()), job.step());
 }
 
 void Restore(const fs::path& folder, const Arguments& given) {

@@ -8,6 +8,7 @@
 #include "common/process.h"
 #include "common/table.h"
 #include "common/text.h"
+#include "common/unicode.h"
 #include "worker/trainer/commands/commands.h"
 #include "worker/trainer/data/summary.h"
 #include "worker/trainer/pretrained/pretrained.h"
@@ -139,7 +140,7 @@ std::string FormatDescription(const Json& json) {
   }
   if (!json["warnings"].empty() || unknown.empty()) text += "\n";
   for (const Json& warning : json["warnings"])
-    text += std::format("warning: {}\n", warning.get<std::string>());
+    text += std::format("warning: {}\n", OneLine(warning.get<std::string>()));
   if (unknown.empty())
     text += "Pass --model, or a job file, to see what a tokenizer makes of these rows.\n";
   return Printable(text);
@@ -163,7 +164,8 @@ void Inspect(const InspectOptions& options) {
   if (SwapsTokenizer(job.spec))
     json["warnings"].push_back(
         "these are the model's own tokens; the job learns new ones as it starts");
-  std::cout << (options.format == "json" ? PrettyJson(json) : FormatDescription(json));
+  std::cout << WithControlsEscaped(options.format == "json" ? PrettyJson(json)
+                                                            : FormatDescription(json));
 }
 
 }  // namespace
