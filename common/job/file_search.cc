@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "common/error.h"
 #include "common/text.h"
@@ -19,6 +20,7 @@ constexpr int64_t kMaxAlternatives = 100'000;
 constexpr int64_t kMaxExpandedBytes = int64_t{64} << 20;
 constexpr int64_t kMaxSearchedFolders = 200'000;
 constexpr int64_t kMaxSearchedNames = 10'000'000;
+constexpr size_t kMaxListedBytes = size_t{256} << 20;
 
 // The places of the first opening brace, its own commas and its closing brace. Empty if there is no
 // brace or it isn't closed, for then glob(3) takes every brace literally.
@@ -98,14 +100,19 @@ void FileSearch::Match(const std::string& pattern, std::vector<fs::path>& paths)
   RequireShortGlob(pattern);
   static thread_local FileSearch* search = nullptr;  // glob(3) gives its callbacks no context.
   search = this;
+  listed_bytes_ = 0;
   glob_t matches{};
   matches.gl_opendir = [](const char* folder) -> void* {
     ++search->folders_;
+    search->folder_bytes_ = std::strlen(folder);
     return search->Exhausted() ? nullptr : opendir(folder);
   };
   matches.gl_readdir = [](void* folder) -> dirent* {
     ++search->names_;
-    return search->Exhausted() ? nullptr : readdir(static_cast<DIR*>(folder));
+    dirent* entry = search->Exhausted() ? nullptr : readdir(static_cast<DIR*>(folder));
+    if (entry != nullptr)
+      search->listed_bytes_ += search->folder_bytes_ + std::strlen(entry->d_name);
+    return entry;
   };
   matches.gl_closedir = [](void* folder) { closedir(static_cast<DIR*>(folder)); };
   matches.gl_stat = [](const char* path, struct stat* about) {
@@ -124,14 +131,15 @@ void FileSearch::Match(const std::string& pattern, std::vector<fs::path>& paths)
 }
 
 bool FileSearch::Exhausted() const {
-  return folders_ > kMaxSearchedFolders || names_ > kMaxSearchedNames;
+  return folders_ > kMaxSearchedFolders || names_ > kMaxSearchedNames ||
+         listed_bytes_ > kMaxListedBytes;
 }
 
 void FileSearch::RequireUnexhausted() const {
   if (!Exhausted()) return;
   FailInvalid(
-      "finding its files takes more than the limit of {} folders or {} names; name them more "
-      "narrowly",
+      "finding its files takes more than the limit of {} folders, {} names or 256 MiB of paths; "
+      "name them more narrowly",
       kMaxSearchedFolders, kMaxSearchedNames);
 }
 

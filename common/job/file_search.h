@@ -34,6 +34,9 @@ class FileSearch {
   int64_t expanded_bytes_ = 0;
   int64_t folders_ = 0;
   int64_t names_ = 0;
+  // The paths that the latest Match has read, all of which glob(3) may be holding in memory.
+  size_t listed_bytes_ = 0;
+  size_t folder_bytes_ = 0;  // The length of the path of the folder that it is reading.
 };
 
 }  // namespace muster
