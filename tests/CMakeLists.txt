@@ -30,6 +30,8 @@ muster_test(unit trainer
   SOURCES group_test.cc kernels_test.cc model_test.cc new_rows_test.cc plan_test.cc regroup_test.cc
           tensor_files_test.cc warnings_test.cc
   LINKS muster_loop)
+muster_test(unit input SOURCES caps.cc fuzz_test.cc labels_test.cc limits_test.cc mutation.cc
+  LINKS muster_checkpoint muster_formats muster_tokenizer)
 muster_test(simulation core
   SOURCES chaos_test.cc fake_disk.cc fake_training.cc fake_worker.cc sharing_test.cc
           stories_test.cc world.cc
