@@ -63,11 +63,35 @@ std::vector<v1::Blob> BlobsOf(const v1::Manifest& manifest) {
 
 std::vector<v1::Blob> BlobsOf(const v1::Job& job) {
   std::vector<v1::Blob> blobs;
-  for (const v1::File& file : FilesOf(job.inputs())) blobs.push_back(file.blob());
-  for (const v1::File& file : FilesOf(job.result())) blobs.push_back(file.blob());
-  for (const v1::Checkpoint& checkpoint : job.checkpoints())
-    std::ranges::copy(BlobsOf(checkpoint.manifest()), std::back_inserter(blobs));
+  for (const v1::File& file : FilesOf(job)) blobs.push_back(file.blob());
   return blobs;
+}
+
+std::vector<v1::File> FilesOf(const v1::Job& job) {
+  std::vector<v1::File> files = FilesOf(job.inputs());
+  std::ranges::move(FilesOf(job.result()), std::back_inserter(files));
+  for (const v1::Checkpoint& checkpoint : job.checkpoints()) {
+    const std::string name =
+        std::format("checkpoint of step {}", checkpoint.manifest().loop().step());
+    for (const v1::Blob& blob : BlobsOf(checkpoint.manifest()))
+      files.push_back(MakeFile(name, blob));
+  }
+  return files;
+}
+
+void ClearPlaces(v1::Job& job) {
+  job.clear_members();
+  job.clear_mirror();
+  job.clear_set_aside();
+  job.clear_result_copies();
+  job.clear_slowest_step_milliseconds();
+  for (v1::Checkpoint& checkpoint : *job.mutable_checkpoints()) checkpoint.clear_copies();
+}
+
+int64_t LastKeptStep(const v1::Job& job) {
+  return job.set_aside().empty()
+             ? job.step()
+             : std::max(job.step(), job.set_aside().rbegin()->manifest().loop().step());
 }
 
 int64_t CheckpointStepOf(const v1::Job& job) {

@@ -25,8 +25,14 @@ std::vector<v1::File> FilesOf(const v1::Result& result);
 std::vector<v1::Blob> BlobsOf(const v1::Manifest& manifest);
 // Of its inputs, checkpoints and result.
 std::vector<v1::Blob> BlobsOf(const v1::Job& job);
+// The same blobs, under the names that people know them by.
+std::vector<v1::File> FilesOf(const v1::Job& job);
+// Removes what is true of one cluster alone.
+void ClearPlaces(v1::Job& job);
 // The latest's step; 0 if it has none.
 int64_t CheckpointStepOf(const v1::Job& job);
+// The last step whose metrics are stored. It is past the job's own while a checkpoint is set aside.
+int64_t LastKeptStep(const v1::Job& job);
 // Changes whenever the job's mirror needs to.
 std::string MirrorMark(const v1::Job& job);
 

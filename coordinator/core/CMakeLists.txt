@@ -1,4 +1,5 @@
 muster_library(muster_core PCH base
-  SOURCES backups.cc checkpoints.cc cluster.cc index.cc inputs.cc jobs.cc membership.cc nodes.cc
-          orders.cc preemption.cc reports.cc scheduler.cc slots.cc state.cc watchdog.cc
+  SOURCES backups.cc blame.cc checkpoints.cc cluster.cc index.cc inputs.cc jobs.cc membership.cc
+          nodes.cc orders.cc preemption.cc replicas.cc reports.cc scheduler.cc silence.cc slots.cc
+          state.cc watchdog.cc
   LINKS muster_common)

@@ -1,5 +1,6 @@
 #include "coordinator/core/backups.h"
 
+#include "common/job/records.h"
 #include "common/job/sources.h"
 #include "coordinator/core/membership.h"
 
@@ -50,15 +51,13 @@ void Handle(Turn& turn, const RestoreJob& restore) {
   record.set_restore_time(turn.now.wall);
   record.set_world_size(0);
   record.set_saving(false);
-  record.clear_members();
-  record.clear_mirror();
-  for (v1::Checkpoint& checkpoint : *record.mutable_checkpoints()) checkpoint.clear_copies();
+  ClearPlaces(record);
   JobEntry& job = state.jobs[id] = {.record = record};
   v1::Job& stored = turn.Change(job);
   AddHistory(turn.effects.rows, id, restore.history);
   turn.effects.rows.drop_metrics_after[id] = stored.step();
   turn.Note(job, "restored", std::format("from a backup of job {}", restore.backup.job().id()));
-  if (AwaitsHub(stored.spec(), stored.inputs()))
+  if (AwaitsHub(stored.spec(), stored.inputs()) && (job.Active() || stored.state() == v1::PAUSED))
     turn.effects.rows.hub_tokens[id] = restore.hub_token;
   if (!job.Active()) return;
   if (stored.generation() > 0) {
@@ -78,11 +77,15 @@ void Handle(Turn& turn, const JobMirrored& news) {
   v1::MirrorState& mirror = *turn.Change(job).mutable_mirror();
   if (error.empty()) {
     if (was_failing) turn.Note(job, "mirrored", "the mirror is up to date again");
+    if (news.outcome.repairs() > mirror.repairs())
+      turn.Note(job, "warning",
+                "files of the mirror were missing or damaged, and were written again");
     mirror = news.outcome;
   } else {
     if (!was_failing)
       turn.Note(job, "warning", "the mirror is behind, and will be tried again: " + error);
     mirror.set_error(error);
+    mirror.clear_mark();  // Whatever was there can no longer be vouched for.
   }
 }
 

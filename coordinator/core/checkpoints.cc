@@ -6,24 +6,21 @@
 #include "common/job/sources.h"
 #include "common/units.h"
 #include "coordinator/core/membership.h"
+#include "coordinator/core/replicas.h"
 
 namespace muster::core {
 namespace {
 
 constexpr int kMaxWaitingParts = 3;
 
-void RemoveCheckpoint(Turn& turn, JobEntry& job, int index) {
-  for (const v1::Blob& blob : BlobsOf(job.record.checkpoints(index).manifest())) {
+void Release(Turn& turn, const v1::Checkpoint& checkpoint) {
+  for (const v1::Blob& blob : BlobsOf(checkpoint.manifest()))
     turn.effects.released_blobs.push_back(blob.sha256());
-  }
-  turn.Change(job).mutable_checkpoints()->DeleteSubrange(index, 1);
 }
 
-void AddCopy(v1::Checkpoint& checkpoint, int shard, const std::string& node, bool on_disk) {
-  v1::Checkpoint::Copy& copy = *checkpoint.add_copies();
-  copy.set_shard(shard);
-  copy.set_node(node);
-  copy.set_on_disk(on_disk);
+void RemoveCheckpoint(Turn& turn, JobEntry& job, int index) {
+  Release(turn, job.record.checkpoints(index));
+  turn.Change(job).mutable_checkpoints()->DeleteSubrange(index, 1);
 }
 
 void Commit(Turn& turn, JobEntry& job, const std::vector<v1::CheckpointPart>& parts) {
@@ -34,16 +31,16 @@ void Commit(Turn& turn, JobEntry& job, const std::vector<v1::CheckpointPart>& pa
     // A pause saves without scoring, and may save the step that was saved last.
     const v1::Manifest& same = record.checkpoints().rbegin()->manifest();
     if (same.has_validation_loss()) manifest.set_validation_loss(same.validation_loss());
-    DropLatestCheckpoint(turn, job);
+    RemoveCheckpoint(turn, job, record.checkpoints_size() - 1);
   }
+  ReleaseSetAside(turn, job, step);
   v1::Checkpoint& checkpoint = *record.add_checkpoints();
   *checkpoint.mutable_manifest() = manifest;
   checkpoint.set_time(turn.now.wall);
   uint64_t bytes = 0;
   for (int rank = 0; rank < std::ssize(parts); ++rank) {
     bytes += parts[rank].shard().size();
-    if (record.spec().checkpoint().replicas() > 1)
-      AddCopy(checkpoint, rank, record.members(rank).node(), true);
+    KeepShard(record, checkpoint, rank, record.members(rank).node());
   }
   turn.Note(
       job, "checkpoint",
@@ -61,32 +58,6 @@ void Commit(Turn& turn, JobEntry& job, const std::vector<v1::CheckpointPart>& pa
   turn.Note(job, "released", "saved, and freed its slots");
   RollBack(turn, job);
   if (record.state() == v1::RUNNING) record.set_state(v1::PENDING);
-}
-
-// The node that should keep one more copy of the shard, if one is needed and there is one.
-const NodeEntry* NextHolder(const State& state, const v1::Checkpoint& checkpoint, int shard,
-                            int64_t replicas) {
-  std::set<std::string> holders;
-  std::set<std::string> machines = {state.settings.own_machine};
-  int64_t copies = 1;
-  for (const v1::Checkpoint::Copy& copy : checkpoint.copies()) {
-    if (copy.shard() != shard) continue;
-    holders.insert(copy.node());
-    // A lost node's copy stays on record, in case the node comes back.
-    const v1::Node& node = state.nodes.at(copy.node()).record;
-    if (node.state() == v1::LOST) continue;
-    machines.insert(node.machine());
-    ++copies;
-  }
-  if (std::ssize(machines) >= replicas) return nullptr;
-  const std::string& sha256 = checkpoint.manifest().shards(shard).sha256();
-  const NodeEntry* on_known_machine = nullptr;
-  for (const auto& [name, node] : state.nodes) {
-    if (!node.TakesWork() || holders.contains(name) || node.unable.contains(sha256)) continue;
-    if (!machines.contains(node.record.machine())) return &node;
-    on_known_machine = &node;
-  }
-  return copies < replicas ? on_known_machine : nullptr;
 }
 
 }  // namespace
@@ -119,10 +90,9 @@ void TakePart(Turn& turn, JobEntry& job, v1::Member& member, const v1::Checkpoin
     return other.fingerprint() != parts[0].fingerprint();
   });
   if (odd != parts.end()) {
-    Recover(
-        turn, job, [](const v1::Member&) { return true; },
-        std::format("{} has other weights than rank 0 at step {}; suspect its memory",
-                    Describe(record.members(static_cast<int>(odd - parts.begin()))), step));
+    Recover(turn, job, Everyone,
+            std::format("{} has other weights than rank 0 at step {}; suspect its memory",
+                        Describe(record.members(static_cast<int>(odd - parts.begin()))), step));
     return;
   }
   for (v1::Member& other : *record.mutable_members()) {
@@ -145,45 +115,30 @@ void TakeFailedSave(Turn& turn, JobEntry& job, const std::string& cause) {
   Dissolve(turn, job);
 }
 
-void DropLatestCheckpoint(Turn& turn, JobEntry& job) {
-  RemoveCheckpoint(turn, job, job.record.checkpoints_size() - 1);
+void SetLatestAside(Turn& turn, JobEntry& job) {
+  v1::Job& record = turn.Change(job);
+  auto& aside = *record.mutable_set_aside();
+  aside.AddAllocated(record.mutable_checkpoints()->ReleaseLast());
+  std::rotate(aside.begin(), aside.end() - 1, aside.end());
 }
 
-void Replicate(Turn& turn, JobEntry& job) {
-  if (job.record.state() == v1::SUCCEEDED) return;
-  for (v1::Checkpoint& checkpoint : *job.record.mutable_checkpoints()) {
-    for (int shard = 0; shard < checkpoint.manifest().shards_size(); ++shard) {
-      while (const NodeEntry* node = NextHolder(turn.state, checkpoint, shard,
-                                                job.record.spec().checkpoint().replicas())) {
-        turn.Change(job);
-        AddCopy(checkpoint, shard, node->record.name(), false);
-        turn.nodes_to_order.insert(node->record.name());
-      }
-    }
-  }
+void TakeBackCheckpoints(Turn& turn, JobEntry& job) {
+  if (job.record.set_aside().empty()) return;
+  v1::Job& record = turn.Change(job);
+  record.mutable_checkpoints()->MergeFrom(record.set_aside());
+  record.clear_set_aside();
+  GoToCheckpoint(turn, job);
 }
 
-void TakeHoldings(Turn& turn, NodeEntry& node, const v1::Report& report) {
-  const std::set<std::string> held(report.held().begin(), report.held().end());
-  node.unable.insert(report.unable().begin(), report.unable().end());
-  if (held.empty() && report.unable().empty()) return;
-  for (const int64_t id : turn.state.index.On(node.record.name())) {
-    JobEntry& job = turn.state.jobs.at(id);
-    for (v1::Checkpoint& checkpoint : *job.record.mutable_checkpoints()) {
-      auto& copies = *checkpoint.mutable_copies();
-      for (int i = copies.size(); i-- > 0;) {
-        if (copies[i].node() != node.record.name()) continue;
-        const std::string& sha256 = checkpoint.manifest().shards(copies[i].shard()).sha256();
-        if (node.unable.contains(sha256)) {
-          turn.Change(job);
-          copies.DeleteSubrange(i, 1);
-        } else if (held.contains(sha256) && !copies[i].on_disk()) {
-          turn.Change(job);
-          copies[i].set_on_disk(true);
-        }
-      }
-    }
+void ReleaseSetAside(Turn& turn, JobEntry& job, int64_t step) {
+  const int64_t kept = LastKeptStep(job.record);
+  auto& aside = *turn.Change(job).mutable_set_aside();
+  while (!aside.empty() && aside[0].manifest().loop().step() <= step) {
+    Release(turn, aside[0]);
+    aside.DeleteSubrange(0, 1);
   }
+  if (LastKeptStep(job.record) < kept)
+    turn.effects.rows.drop_metrics_after[job.id()] = LastKeptStep(job.record);
 }
 
 }  // namespace muster::core

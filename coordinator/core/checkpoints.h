@@ -1,4 +1,4 @@
-// Checkpoints are assembled from the ranks' parts, copied, and pruned.
+// Checkpoints are assembled from the ranks' parts, and pruned.
 #pragma once
 
 #include <string>
@@ -11,11 +11,12 @@ namespace muster::core {
 // checkpoint.
 void TakePart(Turn& turn, JobEntry& job, v1::Member& member, const v1::CheckpointPart& part);
 void TakeFailedSave(Turn& turn, JobEntry& job, const std::string& cause);
-void DropLatestCheckpoint(Turn& turn, JobEntry& job);
 
-// Asks more workers to keep a shard until it has checkpoint.replicas copies within reach.
-void Replicate(Turn& turn, JobEntry& job);
-// Notes which of its copies the node has, or can't have.
-void TakeHoldings(Turn& turn, NodeEntry& node, const v1::Report& report);
+// The job does without its latest checkpoint, whose pieces and metrics are kept.
+void SetLatestAside(Turn& turn, JobEntry& job);
+// For a job with no members. Whatever was missing may have come back.
+void TakeBackCheckpoints(Turn& turn, JobEntry& job);
+// Lets go of those up to `step`, which something sound has replaced.
+void ReleaseSetAside(Turn& turn, JobEntry& job, int64_t step);
 
 }  // namespace muster::core

@@ -4,13 +4,15 @@
 
 #include "common/job/sources.h"
 #include "coordinator/core/backups.h"
-#include "coordinator/core/checkpoints.h"
+#include "coordinator/core/blame.h"
 #include "coordinator/core/inputs.h"
 #include "coordinator/core/jobs.h"
 #include "coordinator/core/nodes.h"
 #include "coordinator/core/orders.h"
+#include "coordinator/core/replicas.h"
 #include "coordinator/core/reports.h"
 #include "coordinator/core/scheduler.h"
+#include "coordinator/core/silence.h"
 #include "coordinator/core/watchdog.h"
 
 namespace muster::core {
@@ -20,15 +22,22 @@ namespace {
 void ForgiveOwnPause(State& state, Duration now) {
   const Duration gap = now - std::exchange(state.last_input, now);
   if (gap < std::chrono::seconds(1)) return;
-  for (auto& [name, node] : state.nodes)
+  for (auto& [name, node] : state.nodes) {
     node.lost_at = std::max(node.lost_at, now + state.settings.node_silence);
+    node.last_heard += gap;
+    node.heard_since += gap;
+  }
   for (auto& [id, job] : state.jobs) {
     job.last_activity += gap;
+    job.dissolved_at += gap;
     job.broken_at.reset();
   }
 }
 
-void Handle(Turn& turn, const Tick& /*tick*/) { CheckNodeHealth(turn); }
+void Handle(Turn& turn, const Tick& /*tick*/) {
+  WatchSilence(turn);
+  EndQuarantines(turn);
+}
 
 // Deciding looks at every active job, and a large cluster's workers speak a thousand times a
 // second.
@@ -46,14 +55,23 @@ bool CallsForDecisions(const Turn& turn, const Input& input) {
 Cluster::Cluster(const StoredState& stored, Time now, const Settings& settings)
     : state_{.settings = settings, .last_job_id = stored.last_job_id, .last_input = now.steady} {
   for (const v1::Job& job : stored.jobs) {
-    state_.jobs[job.id()] = {.record = job, .last_activity = now.steady};
+    state_.jobs[job.id()] = {
+        .record = job, .last_activity = now.steady, .dissolved_at = now.steady};
     state_.index.Update(job);
   }
   for (const v1::Node& record : stored.nodes) {
     NodeEntry& node = state_.nodes[record.name()] = {.record = record,
                                                      .lost_at = now.steady + settings.reconnect};
+    if (record.state() != v1::LOST) node.last_heard = now.steady;
     if (record.state() == v1::QUARANTINED && record.health().problem().empty())
       node.quarantined_until = now.steady + settings.quarantine;
+  }
+  for (const int64_t id : state_.index.active()) {
+    for (const v1::Member& member : Job(id).members()) {
+      NodeEntry& node = state_.nodes.at(member.node());
+      node.in_doubt = node.record.state() == v1::LOST;
+      node.last_heard = now.steady;
+    }
   }
 }
 
@@ -64,20 +82,19 @@ Effects Cluster::Apply(const Input& input, Time now) {
   if (CallsForDecisions(turn, input)) {
     for (JobEntry* job : turn.ActiveJobs()) WatchJob(turn, *job);
     for (JobEntry* job : turn.ActiveJobs()) FollowSourceJob(turn, *job);
+    for (JobEntry* job : turn.ActiveJobs()) RetryAvoidedNodes(turn, *job);
     Schedule(turn);
   }
-  if (std::holds_alternative<Tick>(input)) {
-    for (const int64_t id : state_.index.resumable()) Replicate(turn, state_.jobs.at(id));
-  }
+  if (std::holds_alternative<Tick>(input)) Replicate(turn);
 
   for (const int64_t id : turn.changed_jobs)
     state_.index.Update(turn.effects.rows.jobs.emplace_back(state_.jobs.at(id).record));
-  for (const std::string& name : turn.changed_nodes)
-    turn.effects.rows.nodes.push_back(state_.nodes.at(name).record);
   for (const std::string& name : turn.nodes_to_order) {
     NodeEntry& node = state_.nodes.at(name);
-    if (node.connected) turn.effects.orders[name] = NextOrders(state_, node);
+    if (node.connected) turn.effects.orders[name] = NextOrders(turn, node);
   }
+  for (const std::string& name : turn.changed_nodes)
+    turn.effects.rows.nodes.push_back(state_.nodes.at(name).record);
   return std::move(turn.effects);
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -29,6 +30,8 @@ struct WorkerHello {
 struct WorkerReport {
   std::string node;
   v1::Report report;
+  // Of the jobs whose checkpoint it calls bad, those of which the coordinator lacks a piece too.
+  std::set<int64_t> incomplete;
 };
 // The node's stream has closed.
 struct WorkerHungUp {
@@ -63,6 +66,7 @@ struct ResumeJob {
   int64_t job = 0;
   std::optional<v1::JobSpec> revised;  // Only its resources and layout count.
   std::string plan;
+  std::string hub_token;
 };
 struct DeleteJob {
   int64_t job = 0;

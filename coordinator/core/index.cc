@@ -1,25 +1,22 @@
 #include "coordinator/core/index.h"
 
 #include "common/job/records.h"
+#include "coordinator/core/replicas.h"
 
 namespace muster::core {
 
 void JobIndex::Update(const v1::Job& job) {
   Remove(job.id());
   if (IsActive(job)) active_.insert(job.id());
-  if (job.state() != v1::SUCCEEDED && !job.checkpoints().empty()) resumable_.insert(job.id());
   Keys& keys = keys_[job.id()] = {.blobs = BlobsOfJob(job)};
   for (const v1::Member& member : job.members()) keys.nodes.insert(member.node());
-  for (const v1::Checkpoint& checkpoint : job.checkpoints()) {
-    for (const v1::Checkpoint::Copy& copy : checkpoint.copies()) keys.nodes.insert(copy.node());
-  }
+  for (const Holding& holding : HoldingsOf(job)) keys.nodes.insert(holding.copy.node());
   for (const std::string& node : keys.nodes) by_node_[node].insert(job.id());
   for (const std::string& blob : keys.blobs) ++users_[blob];
 }
 
 void JobIndex::Remove(int64_t id) {
   active_.erase(id);
-  resumable_.erase(id);
   const auto keys = keys_.extract(id);
   if (!keys) return;
   for (const std::string& node : keys.mapped().nodes) by_node_[node].erase(id);
@@ -41,6 +38,9 @@ bool IsActive(const v1::Job& job) {
 std::set<std::string> BlobsOfJob(const v1::Job& job) {
   std::set<std::string> blobs;
   for (const v1::Blob& blob : BlobsOf(job)) blobs.insert(blob.sha256());
+  for (const v1::Checkpoint& checkpoint : job.set_aside()) {
+    for (const v1::Blob& blob : BlobsOf(checkpoint.manifest())) blobs.insert(blob.sha256());
+  }
   for (const v1::Member& member : job.members()) {
     for (const v1::File& file : FilesOf(member.result())) blobs.insert(file.blob().sha256());
     for (const v1::CheckpointPart& part : member.parts())

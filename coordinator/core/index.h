@@ -18,9 +18,7 @@ class JobIndex {
   void Remove(int64_t id);
 
   const Ids& active() const { return active_; }
-  // Those with checkpoints that they may yet go back to.
-  const Ids& resumable() const { return resumable_; }
-  // Those with a member or a checkpoint's copy there.
+  // Those with a member or a blob's copy there.
   const Ids& On(const std::string& node) const;
   bool Uses(const std::string& sha256) const { return users_.contains(sha256); }
 
@@ -31,7 +29,6 @@ class JobIndex {
   };
 
   Ids active_;
-  Ids resumable_;
   std::map<int64_t, Keys> keys_;
   std::map<std::string, Ids> by_node_;
   std::map<std::string, int> users_;  // By blob.

@@ -3,6 +3,7 @@
 #include "common/job/records.h"
 #include "common/job/sources.h"
 #include "common/text.h"
+#include "coordinator/core/checkpoints.h"
 #include "coordinator/core/inputs.h"
 #include "coordinator/core/membership.h"
 
@@ -111,6 +112,9 @@ void Handle(Turn& turn, const ResumeJob& resume) {
   record.set_end_time(0);
   record.set_state(v1::PENDING);
   record.set_reason("resumed");
+  if (AwaitsHub(record.spec(), record.inputs()) && !resume.hub_token.empty())
+    turn.effects.rows.hub_tokens[job.id()] = resume.hub_token;
+  TakeBackCheckpoints(turn, job);
   RollBack(turn, job);
   turn.Note(job, "resumed", std::format("queued again, after step {}", record.step()));
 }
@@ -121,6 +125,7 @@ void Handle(Turn& turn, const DeleteJob& request) {
   const std::set<std::string> blobs = BlobsOfJob(job.record);
   turn.effects.released_blobs.assign(blobs.begin(), blobs.end());
   if (request.checkpoints_only) {
+    ReleaseSetAside(turn, job, INT64_MAX);
     turn.Change(job).clear_checkpoints();
     turn.Note(job, "deleted", "the checkpoints were deleted");
   } else {

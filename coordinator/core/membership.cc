@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "common/job/records.h"
+#include "common/job/sources.h"
 #include "common/text.h"
 
 namespace muster::core {
 namespace {
-
-bool Everyone(const v1::Member& /*member*/) { return true; }
 
 void ForgetDeliveries(Turn& turn, JobEntry& job) {
   for (v1::Member& member : *job.record.mutable_members()) {
@@ -57,7 +57,7 @@ void Dissolve(Turn& turn, JobEntry& job) {
   record.set_generation(record.generation() + 1);
   record.set_world_size(0);
   ForgetDeliveries(turn, job);
-  job.last_activity = turn.now.steady;
+  job.last_activity = job.dissolved_at = turn.now.steady;
   job.broken_at.reset();
   turn.OrderMembers(job);
 }
@@ -75,6 +75,7 @@ void DropMembers(Turn& turn, JobEntry& job, const MemberFilter& which) {
     job.record.set_slot_seconds(job.record.slot_seconds() + seconds);
     job.record.set_cost(job.record.cost() + seconds / 3600 * members[i].price());
     job.progress.erase(members[i].launch());
+    job.moved_at.erase(members[i].launch());
     members.DeleteSubrange(i, 1);
   }
 }
@@ -140,20 +141,27 @@ void RollBack(Turn& turn, JobEntry& job) {
   DropMembers(turn, job, Everyone);
   v1::Job& record = turn.Change(job);
   record.set_saving(false);
+  job.deadlock.reset();
+  job.no_group_before = {};
   if (record.step() == job.CheckpointStep()) return;
   const int64_t lost_step = record.step();
-  record.set_step(job.CheckpointStep());
+  GoToCheckpoint(turn, job);
   turn.Note(job, "rollback",
             std::format("going back from step {} to {}", lost_step,
                         record.checkpoints().empty()
                             ? "the start, as there is no checkpoint"
                             : std::format("the checkpoint of step {}", record.step())));
+}
+
+void GoToCheckpoint(Turn& turn, JobEntry& job) {
+  v1::Job& record = turn.Change(job);
+  record.set_step(job.CheckpointStep());
   record.clear_latest();
   if (!record.checkpoints().empty()) {
     record.mutable_latest()->set_train_seconds(
         record.checkpoints().rbegin()->manifest().loop().train_seconds());
   }
-  turn.effects.rows.drop_metrics_after[job.id()] = record.step();
+  turn.effects.rows.drop_metrics_after[job.id()] = LastKeptStep(record);
 }
 
 void SaveAndRelease(Turn& turn, JobEntry& job, const std::string& why) {
@@ -181,6 +189,9 @@ void Stop(Turn& turn, JobEntry& job, v1::JobState state, const std::string& reas
   record.set_reason(reason);
   record.set_saving(false);
   record.set_pause_requested(false);
+  record.clear_slowest_step_milliseconds();
+  if (state != v1::PAUSED && AwaitsHub(record.spec(), record.inputs()))
+    turn.effects.rows.hub_tokens[job.id()] = "";
   job = {.record = record};
   turn.Note(job, Lower(v1::JobState_Name(state)), job.record.reason());
 }
@@ -190,6 +201,12 @@ void Recover(Turn& turn, JobEntry& job, const MemberFilter& lost, const std::str
   v1::Job& record = turn.Change(job);
   const int64_t budget = record.spec().recovery().max_restarts();
   turn.Note(job, "failure", cause);
+  job.deadlock.reset();
+  job.no_group_before = {};
+  if (!job.fail_reason.empty()) {
+    Stop(turn, job, v1::FAILED, job.fail_reason);
+    return;
+  }
   if (charge && record.restarts() - record.restarts_forgiven() >= budget) {
     Stop(turn, job, v1::FAILED,
          std::format("{}, and recovery.max_restarts ({}) is used up; see `jobctl logs {}`, then "

@@ -18,6 +18,8 @@ void AddMember(Turn& turn, JobEntry& job, const NodeEntry& node, int slot, bool 
 void FormGroup(Turn& turn, JobEntry& job, const MemberFilter& which);
 // Drops every member, and forgets the steps after the last checkpoint.
 void RollBack(Turn& turn, JobEntry& job);
+// Makes the last checkpoint's step that of a job with no members.
+void GoToCheckpoint(Turn& turn, JobEntry& job);
 // Frees all of a job's slots without losing a step: those that hold the state save it first.
 void SaveAndRelease(Turn& turn, JobEntry& job, const std::string& why);
 // Ends or pauses the job.

@@ -5,7 +5,9 @@
 
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/core/blame.h"
 #include "coordinator/core/membership.h"
+#include "coordinator/core/silence.h"
 
 namespace muster::core {
 namespace {
@@ -30,24 +32,21 @@ void RefreshState(Turn& turn, NodeEntry& node) {
             next.second.empty() ? "is ready" : next.second);
 }
 
-void LoseRanks(Turn& turn, const NodeEntry& node, const std::string& how) {
-  const auto here = [&](const v1::Member& member) { return member.node() == node.record.name(); };
+// The worker has been told things that this database has no record of. Its ranks may be generations
+// ahead, and the metrics that it was told to forget are gone.
+void RestartForgottenRanks(Turn& turn, const NodeEntry& node) {
+  turn.Note(node, "warning", "had newer orders than the database, which must be an older copy");
   for (JobEntry* job : turn.ActiveJobs()) {
-    std::vector<std::string> ranks;
-    for (const v1::Member& member : job->record.members()) {
-      if (here(member) && member.rank() >= 0) ranks.push_back(std::to_string(member.rank()));
-    }
-    if (ranks.empty()) {
-      DropMembers(turn, *job, here);
-      continue;
-    }
-    // Nodes that fall together, as in a power cut, are found one by one but are one failure.
-    const bool same_failure = job->failed_at && node.last_report <= job->failed_at;
-    Recover(turn, *job, here,
-            std::format("lost rank{} {}: {} {}", ranks.size() > 1 ? "s" : "", Join(ranks),
-                        node.record.name(), how),
-            /*charge=*/!same_failure);
+    if (std::ranges::count(job->record.members(), node.record.name(), &v1::Member::node) > 0)
+      Recover(
+          turn, *job, Everyone,
+          "the coordinator's database was put back from an older copy, so the ranks start again",
+          /*charge=*/false);
   }
+}
+
+void ForgetRefusals(Turn& turn, const NodeEntry& node) {
+  for (JobEntry* job : turn.ActiveJobs()) job->refusals.erase(node.record.name());
 }
 
 }  // namespace
@@ -62,23 +61,34 @@ void Handle(Turn& turn, const WorkerHello& event) {
     FailInvalid("a worker's labels and names are at most 64 KiB in all");
   const bool known = turn.state.nodes.contains(hello.name());
   NodeEntry& node = turn.state.nodes[hello.name()];
-  // Machines cloned from one image may share a state folder, and so an identity.
-  if (node.connected &&
-      (node.record.identity() != hello.identity() || node.record.machine() != hello.machine())) {
+  if (node.connected && node.record.identity() != hello.identity()) {
     Fail(ErrorKind::kRefused, "another worker is connected as {}; choose another --name",
+         Quoted(hello.name()));
+  }
+  // A worker that was restarted gets in once its old stream has closed or fallen silent.
+  if (node.connected && node.record.incarnation() != hello.incarnation()) {
+    Fail(ErrorKind::kRefused,
+         "another worker is connected as {}, and this one's --state-dir is a copy of its; remove "
+         "the file `identity` from the copy, or choose another --name",
          Quoted(hello.name()));
   }
   node.record.set_name(hello.name());
   v1::Node& record = turn.Change(node);
   if (record.incarnation() != hello.incarnation()) {
-    if (known) LoseRanks(turn, node, "was restarted");
+    if (known) LoseRanks(turn, node, "was restarted", /*charge=*/hello.revision() == 0);
+    ForgetRefusals(turn, node);
     record.set_journal_ack(0);
     node.leaving = false;
     node.unable.clear();
     turn.Note(node, "joined",
               std::format("joined with {} ({})", Count(hello.slots(), "slot"),
                           hello.platform().hardware()));
+  } else if (hello.revision() > record.revision()) {
+    RestartForgottenRanks(turn, node);
   }
+  // The next orders raise it, past anything that an older copy of the database may have sent.
+  record.set_revision(std::max(record.revision(), hello.revision()));
+  node.last_orders.clear();
   record.set_identity(hello.identity());
   record.set_incarnation(hello.incarnation());
   record.set_machine(hello.machine());
@@ -106,6 +116,7 @@ void Handle(Turn& turn, const DrainNode& request) {
   if (!request.drained) {
     node.quarantined_until.reset();
     node.deaths.clear();
+    ForgetRefusals(turn, node);
   }
   if (node.record.state() != v1::LOST) RefreshState(turn, node);
 }
@@ -113,6 +124,9 @@ void Handle(Turn& turn, const DrainNode& request) {
 void HearFrom(Turn& turn, NodeEntry& node) {
   node.connected = true;
   node.hung_up = false;
+  node.in_doubt = false;
+  if (!HeardLately(turn, node)) node.heard_since = turn.now.steady;
+  node.last_heard = turn.now.steady;
   node.lost_at = turn.now.steady + turn.state.settings.node_silence;
   node.record.set_last_seen_time(turn.now.wall);  // Not worth a write by itself.
   RefreshState(turn, node);
@@ -124,24 +138,47 @@ void TakeHealth(const Turn& turn, NodeEntry& node, const v1::Health& health) {
   node.record.set_clock_offset(health.time() == 0 ? 0 : health.time() - turn.now.wall);
 }
 
-void CheckNodeHealth(Turn& turn) {
+void EndQuarantines(Turn& turn) {
   for (auto& [name, node] : turn.state.nodes) {
-    if (node.record.state() == v1::LOST) continue;
-    if (turn.now.steady >= node.lost_at) {
-      LoseNode(turn, node, node.hung_up ? "closed its connection" : "stopped answering");
-    } else if (node.quarantined_until && turn.now.steady >= *node.quarantined_until) {
-      node.quarantined_until.reset();
-      RefreshState(turn, node);
-    }
+    if (node.record.state() == v1::LOST || !node.quarantined_until ||
+        turn.now.steady < *node.quarantined_until)
+      continue;
+    node.quarantined_until.reset();
+    RefreshState(turn, node);
   }
 }
 
-void LoseNode(Turn& turn, NodeEntry& node, const std::string& how) {
+void MarkLost(Turn& turn, NodeEntry& node, const std::string& how) {
   if (node.record.state() == v1::LOST) return;
   node.connected = false;
   turn.Change(node).set_state(v1::LOST);
   node.record.set_reason(how);
   turn.Note(node, "lost", how);
+}
+
+void LoseRanks(Turn& turn, NodeEntry& node, const std::string& how, bool charge) {
+  node.in_doubt = false;
+  const auto here = [&](const v1::Member& member) { return member.node() == node.record.name(); };
+  for (JobEntry* job : turn.ActiveJobs()) {
+    std::vector<std::string> ranks;
+    for (const v1::Member& member : job->record.members()) {
+      if (here(member) && member.rank() >= 0) ranks.push_back(std::to_string(member.rank()));
+    }
+    if (ranks.empty()) {
+      DropMembers(turn, *job, here);
+      continue;
+    }
+    // Nodes that fall together, as in a power cut, are found one by one but are one failure.
+    const bool same_failure = job->failed_at && node.last_report <= job->failed_at;
+    const std::string cause = std::format("lost rank{} {}: {} {}", ranks.size() > 1 ? "s" : "",
+                                          Join(ranks), node.record.name(), how);
+    if (charge && !same_failure) BlameDeath(turn, *job, node, how);
+    Recover(turn, *job, here, cause, charge && !same_failure);
+  }
+}
+
+void LoseNode(Turn& turn, NodeEntry& node, const std::string& how) {
+  MarkLost(turn, node, how);
   LoseRanks(turn, node, how);
 }
 

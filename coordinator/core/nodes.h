@@ -1,4 +1,4 @@
-// Nodes come, go and fall silent.
+// Nodes come and go.
 #pragma once
 
 #include <string>
@@ -13,8 +13,11 @@ void Handle(Turn& turn, const DrainNode& request);
 
 // Call for every message from the node.
 void HearFrom(Turn& turn, NodeEntry& node);
-void CheckNodeHealth(Turn& turn);
+void EndQuarantines(Turn& turn);
 // `how` completes a sentence that starts with the node's name.
+void MarkLost(Turn& turn, NodeEntry& node, const std::string& how);
+void LoseRanks(Turn& turn, NodeEntry& node, const std::string& how, bool charge = true);
+// Does both.
 void LoseNode(Turn& turn, NodeEntry& node, const std::string& how);
 // A rank of `job` died there. Quarantines a node where that keeps happening.
 void CountDeath(Turn& turn, NodeEntry& node, const JobEntry& job);

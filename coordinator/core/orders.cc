@@ -1,20 +1,31 @@
 #include "coordinator/core/orders.h"
 
+#include "coordinator/core/replicas.h"
+
 namespace muster::core {
 namespace {
 
-v1::BlobSource SourceOf(const State& state, const v1::Checkpoint& checkpoint, int shard,
-                        const std::string& asker) {
+v1::BlobSource SourceOf(const State& state, const std::vector<Holding>& holdings,
+                        const v1::Blob& blob, const std::string& asker) {
   v1::BlobSource source;
-  *source.mutable_blob() = checkpoint.manifest().shards(shard);
-  for (const v1::Checkpoint::Copy& copy : checkpoint.copies()) {
+  *source.mutable_blob() = blob;
+  for (const auto& [held, copy] : holdings) {
+    if (held.sha256() != blob.sha256() || !copy.on_disk() || copy.node() == asker) continue;
     const v1::Node& holder = state.nodes.at(copy.node()).record;
-    if (copy.shard() == shard && copy.on_disk() && copy.node() != asker &&
-        holder.state() != v1::LOST) {
-      source.add_addresses(holder.blob_address());
-    }
+    if (holder.state() != v1::LOST) source.add_addresses(holder.blob_address());
   }
   return source;
+}
+
+// The orders that a worker would be misled by, had the coordinator forgotten giving them.
+std::string Gist(const v1::Orders& orders) {
+  std::string gist = std::to_string(orders.journal_ack());
+  for (const v1::Assignment& each : orders.assignments()) {
+    const v1::Placement& placement = each.placement();
+    gist += std::format(" {} {} {} {}", each.job(), each.launch(), placement.generation(),
+                        placement.world_size());
+  }
+  return gist;
 }
 
 v1::Launch LaunchOf(const State& state, const v1::Job& job, const v1::Member& member) {
@@ -26,9 +37,9 @@ v1::Launch LaunchOf(const State& state, const v1::Job& job, const v1::Member& me
   if (!member.from_storage() || job.checkpoints().empty()) return launch;
   const v1::Checkpoint& latest = *job.checkpoints().rbegin();
   *launch.mutable_checkpoint() = latest.manifest();
-  for (int shard = 0; shard < latest.manifest().shards_size(); ++shard) {
-    *launch.add_copies() = SourceOf(state, latest, shard, member.node());
-  }
+  const std::vector<Holding> holdings = HoldingsOf(job);
+  for (const v1::Blob& shard : latest.manifest().shards())
+    *launch.add_copies() = SourceOf(state, holdings, shard, member.node());
   return launch;
 }
 
@@ -49,7 +60,8 @@ v1::Placement PlacementOf(const JobEntry& job, const v1::Member& member) {
 
 }  // namespace
 
-v1::Orders NextOrders(const State& state, NodeEntry& node) {
+v1::Orders NextOrders(Turn& turn, NodeEntry& node) {
+  const State& state = turn.state;
   const std::string& name = node.record.name();
   v1::Orders orders;
   orders.set_sequence(++node.orders_sequence);
@@ -61,18 +73,22 @@ v1::Orders NextOrders(const State& state, NodeEntry& node) {
       v1::Assignment& assignment = *orders.add_assignments();
       assignment.set_job(id);
       assignment.set_launch(member.launch());
+      assignment.set_tag(job.TagOf(member));
       assignment.set_slot(member.slot());
       *assignment.mutable_placement() = PlacementOf(job, member);
       if (!job.progress.contains(member.launch()))
         *assignment.mutable_start() = LaunchOf(state, job.record, member);
     }
-    for (const v1::Checkpoint& checkpoint : job.record.checkpoints()) {
-      for (const v1::Checkpoint::Copy& copy : checkpoint.copies()) {
-        if (copy.node() == name)
-          *orders.add_hold() = SourceOf(state, checkpoint, copy.shard(), name);
-      }
+    const std::vector<Holding> holdings = HoldingsOf(job.record);
+    for (const auto& [blob, copy] : holdings) {
+      if (copy.node() == name) *orders.add_hold() = SourceOf(state, holdings, blob, name);
     }
   }
+  if (std::string gist = Gist(orders); gist != node.last_orders) {
+    node.last_orders = std::move(gist);
+    turn.Change(node).set_revision(node.record.revision() + 1);
+  }
+  orders.set_revision(node.record.revision());
   return orders;
 }
 

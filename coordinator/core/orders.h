@@ -5,6 +5,6 @@
 namespace muster::core {
 
 // Everything that the node should be running and keeping.
-v1::Orders NextOrders(const State& state, NodeEntry& node);
+v1::Orders NextOrders(Turn& turn, NodeEntry& node);
 
 }  // namespace muster::core

@@ -5,17 +5,24 @@
 #include "common/job/records.h"
 #include "common/job/sources.h"
 #include "common/text.h"
+#include "coordinator/core/blame.h"
 #include "coordinator/core/checkpoints.h"
 #include "coordinator/core/membership.h"
 #include "coordinator/core/nodes.h"
+#include "coordinator/core/replicas.h"
 
 namespace muster::core {
 namespace {
 
+void NotePace(Turn& turn, JobEntry& job, Duration step) {
+  if (step.count() >= job.record.slowest_step_milliseconds())
+    turn.Change(job).set_slowest_step_milliseconds(step.count() + 1);
+}
+
 // Every rank reports every step, and the first to arrive counts.
-void TakeMetrics(Turn& turn, JobEntry& job, const v1::StepMetrics& row) {
-  job.slowest_step =
-      std::max(job.slowest_step, Duration(1 + std::llround(row.step_seconds() * 1000)));
+void TakeMetrics(Turn& turn, JobEntry& job, const std::string& node, const v1::StepMetrics& row) {
+  NotePace(turn, job, Duration(std::llround(row.step_seconds() * 1000)));
+  NoteStep(job, node, row.step());
   if (row.step() <= job.record.step()) return;
   turn.Change(job).set_step(row.step());
   const double before = job.record.latest().train_seconds();
@@ -60,75 +67,39 @@ void TakeResult(Turn& turn, JobEntry& job, v1::Member& member, const v1::Result&
   const v1::Result& exported = record.members(0).result();
   for (const v1::Member& other : record.members()) {
     if (other.has_result() && other.result().weights_sha256() != exported.weights_sha256()) {
-      Recover(
-          turn, job, [](const v1::Member&) { return true; },
-          std::format("{} ended with other weights than rank 0; suspect its memory",
-                      Describe(other)));
+      Recover(turn, job, Everyone,
+              std::format("{} ended with other weights than rank 0; suspect its memory",
+                          Describe(other)));
       return;
     }
   }
   *record.mutable_result() = exported;
-  for (v1::Checkpoint& checkpoint : *record.mutable_checkpoints()) checkpoint.clear_copies();
+  KeepResult(record, turn.Node(record.members(0).node()).record);
+  ReleaseSetAside(turn, job, INT64_MAX);
   const std::string summary = SummarizeResult(record);
   record.set_total_steps(record.step());
   Stop(turn, job, v1::SUCCEEDED, summary);
 }
 
-void BackOff(Turn& turn, JobEntry& job) {
-  // The first crash is retried at once; then 1 s, 2 s, 4 s and so on, until a step is finished.
-  const int earlier = std::min(job.crashes_in_a_row++, 20);
-  const Duration delay = earlier == 0 ? Duration() : Duration(int64_t{500} << earlier);
-  job.no_launch_before = turn.now.steady + std::min(delay, turn.state.settings.max_backoff);
-}
-
-void TakeFailure(Turn& turn, NodeEntry& node, JobEntry& job, const v1::Member& member,
-                 const v1::Failure& failure) {
-  const auto it = [launch = member.launch()](const v1::Member& other) {
-    return other.launch() == launch;
-  };
-  const auto all = [](const v1::Member&) { return true; };
-  const std::string cause = std::format("{}: {}", Describe(member), failure.message());
-  if (member.rank() < 0) {
-    turn.Note(job, "warning", cause);
-    DropMembers(turn, job, it);
-    BackOff(turn, job);
-    CountDeath(turn, node, job);
-  } else if (failure.kind() == v1::Failure::PERMANENT) {
-    Stop(turn, job, v1::FAILED, failure.message());
-  } else if (failure.kind() == v1::Failure::OUT_OF_MEMORY) {
-    Stop(turn, job, v1::FAILED, cause);
-  } else if (failure.kind() == v1::Failure::STATE_LOST) {
-    Recover(turn, job, all, failure.message(), /*charge=*/false);
-  } else if (failure.kind() == v1::Failure::BAD_CHECKPOINT && !job.record.checkpoints().empty()) {
-    const std::string verdict = std::format("the checkpoint of step {} is unusable ({})",
-                                            job.CheckpointStep(), failure.message());
-    DropLatestCheckpoint(turn, job);
-    Recover(turn, job, all, verdict, /*charge=*/false);
-  } else {
-    BackOff(turn, job);
-    // A command's own bugs would otherwise take nodes away from everyone.
-    if (!IsCommand(job.record.spec())) CountDeath(turn, node, job);
-    Recover(turn, job, it, cause);
-  }
-}
-
-void TakeEntry(Turn& turn, NodeEntry& node, const v1::JournalEntry& entry) {
+void TakeEntry(Turn& turn, const WorkerReport& event, const v1::JournalEntry& entry) {
   const auto found = turn.state.jobs.find(entry.job());
   if (found == turn.state.jobs.end()) return;
   JobEntry& job = found->second;
+  // A database that is gone may have given this id to another job.
+  if (!entry.tag().empty() && !entry.tag().starts_with(job.record.lineage() + "_")) return;
   if (entry.has_log()) {  // A dead rank's last words are the ones that matter most.
     v1::LogLine& line = turn.effects.rows.logs.emplace_back(entry.log());
     line.set_job(job.id());
-    line.set_node(node.record.name());
+    line.set_node(event.node);
     line.set_generation(entry.generation());
   }
-  v1::Member* member = job.FindMember(node.record.name(), entry.launch());
+  v1::Member* member = job.FindMember(event.node, entry.launch(), entry.tag());
   if (member == nullptr) return;
   // A member's steps stay true across generations: a rollback would have dropped the member.
-  if (entry.has_metrics()) TakeMetrics(turn, job, entry.metrics());
+  if (entry.has_metrics()) TakeMetrics(turn, job, event.node, entry.metrics());
   if (entry.has_warning()) turn.Note(job, "warning", entry.warning());
   if (entry.has_failure()) {
-    TakeFailure(turn, node, job, *member, entry.failure());
+    TakeFailure(turn, job, *member, entry.failure(), event.incomplete.contains(job.id()));
   } else if (entry.generation() != job.record.generation() || !job.HasGroup() ||
              member->rank() < 0) {
     if (entry.has_part()) turn.effects.released_blobs.push_back(entry.part().shard().sha256());
@@ -136,6 +107,8 @@ void TakeEntry(Turn& turn, NodeEntry& node, const v1::JournalEntry& entry) {
     TakePart(turn, job, *member, entry.part());
   } else if (entry.has_save_failed()) {
     TakeFailedSave(turn, job, std::format("{}: {}", Describe(*member), entry.save_failed()));
+  } else if (entry.has_export_failed()) {
+    TakeFailedExport(turn, job, *member, entry.export_failed());
   } else if (entry.has_result()) {
     TakeResult(turn, job, *member, entry.result());
   }
@@ -145,7 +118,7 @@ void TakeStatus(Turn& turn, const NodeEntry& node, const v1::RankStatus& status)
   const auto found = turn.state.jobs.find(status.job());
   if (found == turn.state.jobs.end()) return;
   JobEntry& job = found->second;
-  v1::Member* member = job.FindMember(node.record.name(), status.launch());
+  v1::Member* member = job.FindMember(node.record.name(), status.launch(), status.tag());
   if (member == nullptr) return;
   const v1::Progress& now = status.progress();
   const bool loaded = now.phase() >= v1::STANDBY;
@@ -160,19 +133,21 @@ void TakeStatus(Turn& turn, const NodeEntry& node, const v1::RankStatus& status)
   }
   const v1::Progress before = std::exchange(job.progress[status.launch()], now);
   turn.stirred |= before.phase() != now.phase() || before.generation() != now.generation();
-  if (job.HasGroup() && member->rank() >= 0 &&
-      (before.phase() != now.phase() || before.work_done() != now.work_done())) {
+  const bool moved = before.phase() != now.phase() || before.work_done() != now.work_done();
+  if (moved) job.moved_at[status.launch()] = turn.now.steady;
+  if (moved && job.HasGroup() && member->rank() >= 0) {
     // A job that only generates has no steps to tell its pace.
     if (!Trains(job.record.spec()) && before.phase() == v1::FINISHING &&
         now.phase() == v1::FINISHING)
-      job.slowest_step =
-          std::max(job.slowest_step, turn.now.steady - job.last_activity + Duration(1));
+      NotePace(turn, job, turn.now.steady - job.last_activity);
     job.last_activity = turn.now.steady;
   }
   if (!now.rendezvous().empty() && (before.generation() != now.generation() ||
                                     before.rendezvous_size() != now.rendezvous_size())) {
     turn.OrderMembers(job);
   }
+  // Before any orders go out, so ranks that disagree never get each other's addresses.
+  if (before.data_sha256() != now.data_sha256()) CompareData(turn, job, *member);
 }
 
 }  // namespace
@@ -190,7 +165,7 @@ void Handle(Turn& turn, const WorkerReport& event) {
   for (const v1::JournalEntry& entry : report.journal()) {
     if (entry.sequence() <= node.record.journal_ack()) continue;
     turn.Change(node).set_journal_ack(entry.sequence());
-    TakeEntry(turn, node, entry);
+    TakeEntry(turn, event, entry);
   }
   TakeHoldings(turn, node, report);
 }

@@ -37,6 +37,10 @@ void LeaveDrainedNodes(Turn& turn, JobEntry& job) {
 // Everything that takes slots away from a job.
 void Shed(Turn& turn, JobEntry& job) {
   v1::Job& record = job.record;
+  if (!job.fail_reason.empty() && (!record.saving() || !job.HasState())) {
+    Stop(turn, job, v1::FAILED, job.fail_reason);
+    return;
+  }
   if (!record.members().empty() && !job.HasState()) RollBack(turn, job);
   if (!record.saving() && !record.members().empty()) {
     if (record.pause_requested()) {
@@ -81,7 +85,7 @@ class Placer {
       Reserve(job);
     } else {
       Launch(job, free, held == 0 ? RanksOf(job).max() : RanksOf(job).min());
-      FormGroup(turn_, job, [](const v1::Member&) { return true; });
+      FormGroup(turn_, job, Everyone);
     }
   }
 
@@ -191,7 +195,9 @@ void Schedule(Turn& turn) {
   });
   Placer placer(turn);
   for (JobEntry* job : queue) {
-    if (!job->HasGroup() && !job->record.saving() && HasInputs(*job)) placer.Place(*job);
+    if (!job->HasGroup() && !job->record.saving() && HasInputs(*job) &&
+        turn.now.steady >= job->no_group_before)
+      placer.Place(*job);
   }
   for (JobEntry* job : queue) {
     if (job->HasGroup() && !job->record.saving()) placer.Grow(*job);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/job/sources.h"
 #include "common/text.h"
 #include "common/units.h"
 
@@ -18,6 +19,12 @@ const v1::Gpu& GpuOf(const NodeEntry& node, int slot) {
 const std::string& HardwareOf(const NodeEntry& node, int slot) {
   const std::string& name = GpuOf(node, slot).name();
   return name.empty() ? node.record.platform().hardware() : name;
+}
+
+bool HasLabels(const NodeEntry& node, const std::vector<std::string>& labels) {
+  return std::ranges::all_of(labels, [&](const std::string& label) {
+    return std::ranges::count(node.record.labels(), label) > 0;
+  });
 }
 
 // The slowest card sets the pace, and a change of card changes the bits. So first comes the kind
@@ -44,9 +51,34 @@ void PreferOneKind(const State& state, const JobEntry& job, std::vector<Slot>& s
 
 Pool PoolOf(const v1::Platform& platform) { return {platform.build(), platform.device_kind()}; }
 
+int64_t MostSlots(const Turn& turn, const JobEntry& job,
+                  const std::function<bool(const NodeEntry&)>& count) {
+  const v1::JobSpec::Resources& resources = job.record.spec().resources();
+  const std::vector<std::string> labels = Split(resources.labels(), "\n");
+  const uint64_t memory = ParseBytes(resources.gpu_memory()).value_or(0);
+  std::map<Pool, int64_t> slots;
+  int64_t most = 0;
+  for (const auto& [name, node] : turn.state.nodes) {
+    const bool expected = node.record.state() == v1::LOST && !node.record.drained() &&
+                          !node.leaving &&
+                          turn.now.steady - node.last_heard < turn.state.settings.death_window;
+    if (!(node.record.state() == v1::READY || expected) || !HasLabels(node, labels) || !count(node))
+      continue;
+    int64_t& in_pool = slots[PoolOf(node.record.platform())];
+    for (int index = 0; index < node.record.slots(); ++index)
+      in_pool += GpuOf(node, index).memory_bytes() >= memory ? 1 : 0;
+    most = std::max(most, in_pool);
+  }
+  return most;
+}
+
 std::string SlotFinder::WishOf(const JobEntry& job) {
   const v1::JobSpec::Resources& resources = job.record.spec().resources();
-  return resources.gpu_memory() + "\n" + resources.labels();
+  std::string wish = resources.gpu_memory() + "\n" + resources.labels();
+  for (const auto& [node, refusal] : job.refusals) {
+    if (refusal.active) wish += std::format("\n\n{} {}", job.id(), node);
+  }
+  return wish;
 }
 
 const SlotFinder::Survey& SlotFinder::SurveyFor(const JobEntry& job) {
@@ -65,12 +97,12 @@ const SlotFinder::Survey& SlotFinder::SurveyFor(const JobEntry& job) {
   // Sound nodes first, then roomy ones, so that a job spans as few network links as it can.
   std::multimap<std::pair<size_t, int64_t>, const NodeEntry*> nodes;
   for (const auto& [name, node] : turn_.state.nodes) {
-    const auto has = [&](const std::string& label) {
-      return std::ranges::count(node.record.labels(), label) > 0;
-    };
     const v1::NodeState state = node.record.state();
-    if (!std::ranges::all_of(labels, has)) {
+    if (!HasLabels(node, labels)) {
       survey.without_labels += node.record.slots();
+    } else if (const Refusal* refusal = job.Avoids(name)) {
+      if (survey.absences.size() < 5)
+        survey.absences.push_back(std::format("{} failed it ({})", name, refusal->why));
     } else if (node.TakesWork()) {
       nodes.insert({{node.deaths.size(), std::ssize(owners[&node]) - node.record.slots()}, &node});
     } else if (survey.absences.size() < 5) {
@@ -135,6 +167,13 @@ std::vector<Slot> SlotFinder::FreeFor(const JobEntry& job,
     if (merit > best_merit) std::tie(best, best_merit) = std::tie(free, merit);
   }
   PreferOneKind(turn_.state, job, best);
+  // Other jobs hold nothing against a node on which a command died, but the command does.
+  if (IsCommand(record.spec())) {
+    std::ranges::stable_sort(best, {}, [&](const Slot& slot) {
+      const auto deaths = job.deaths.find(slot.node->record.name());
+      return deaths == job.deaths.end() ? 0 : deaths->second;
+    });
+  }
   return best;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -19,6 +20,11 @@ struct Slot {
 // A build and a kind of device. A job's ranks are all of one.
 using Pool = std::pair<std::string, std::string>;
 Pool PoolOf(const v1::Platform& platform);
+
+// The most slots of one pool that would suit the job on the nodes that `count`, were no other job
+// running. A node that was lost a moment ago is expected back.
+int64_t MostSlots(const Turn& turn, const JobEntry& job,
+                  const std::function<bool(const NodeEntry&)>& count);
 
 // Which slots a job could have now. It looks again after Forget, which any change to a job's
 // members calls for.
@@ -43,7 +49,7 @@ class SlotFinder {
     int64_t without_labels = 0;  // Slots that don't suit, by the reason.
     int64_t without_memory = 0;
     uint64_t most_memory = 0;           // Free on one of the latter.
-    std::vector<std::string> absences;  // Of the first few nodes that take no work.
+    std::vector<std::string> absences;  // Of the first few nodes that are ruled out.
   };
 
   const Survey& SurveyFor(const JobEntry& job);

@@ -22,9 +22,19 @@ bool JobEntry::HasState(const MemberFilter& leaving) const {
 
 int64_t JobEntry::CheckpointStep() const { return CheckpointStepOf(record); }
 
-v1::Member* JobEntry::FindMember(const std::string& node, int64_t launch) {
+const Refusal* JobEntry::Avoids(const std::string& node) const {
+  const auto found = refusals.find(node);
+  return found != refusals.end() && found->second.active ? &found->second : nullptr;
+}
+
+std::string JobEntry::TagOf(const v1::Member& member) const {
+  return std::format("{}_{}", record.lineage(), member.since_time());
+}
+
+v1::Member* JobEntry::FindMember(const std::string& node, int64_t launch, const std::string& tag) {
   for (v1::Member& member : *record.mutable_members()) {
-    if (member.launch() == launch && member.node() == node) return &member;
+    if (member.launch() == launch && member.node() == node && (tag.empty() || tag == TagOf(member)))
+      return &member;
   }
   return nullptr;
 }
@@ -85,6 +95,12 @@ std::vector<JobEntry*> Turn::ActiveJobs() const {
     if (JobEntry& job = state.jobs.at(id); job.Active()) active.push_back(&job);
   }
   return active;
+}
+
+bool Everyone(const v1::Member& /*member*/) { return true; }
+
+MemberFilter Only(const v1::Member& member) {
+  return [launch = member.launch()](const v1::Member& other) { return other.launch() == launch; };
 }
 
 std::string Describe(const v1::Member& member) {

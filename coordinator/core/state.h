@@ -17,17 +17,21 @@
 namespace muster::core {
 
 struct Settings {
-  std::string own_machine;          // As in Node.machine.
-  Duration node_silence{4'000};     // Workers report every second.
-  Duration reconnect{15'000};       // After the coordinator's own start.
-  Duration join{60'000};            // For ranks that are all ready to connect.
-  Duration min_stall{30'000};       // A job of slow steps gets ten times its slowest.
-  Duration first_step{1'800'000};   // When nothing is known of the job's pace.
+  std::string own_machine;         // As in Node.machine.
+  Duration node_silence{4'000};    // Workers report every second.
+  Duration reconnect{15'000};      // After the coordinator's own start.
+  Duration regain{10'000};         // For the others to come back, once one of the silent nodes has.
+  Duration cut_off{120'000};       // If only workers on the coordinator's own machine are heard.
+  Duration respond{10'000};        // For a rank to notice that its generation has ended.
+  Duration join{60'000};           // For ranks that are all ready to connect.
+  Duration min_stall{30'000};      // A job of slow steps gets ten times its slowest.
+  Duration first_step{1'800'000};  // When nothing is known of the job's pace.
   Duration hold_survivors{30'000};  // Then they save and free their slots.
   Duration retry_save{30'000};
   Duration max_backoff{30'000};
-  Duration quarantine{1'800'000};
-  Duration stale_memory{10'000};  // For how long readings may still count a rank that has left.
+  Duration quarantine{1'800'000};  // Also how long a job avoids a node that failed it.
+  Duration retry_node{60'000};     // The same, for a job that has nowhere else to go.
+  Duration stale_memory{10'000};   // For how long readings may still count a rank that has left.
   Duration death_window{600'000};
   size_t large_cluster =
       50;  // From this many nodes, what workers say is acted on at the next tick.
@@ -36,16 +40,35 @@ struct Settings {
 
 using MemberFilter = std::function<bool(const v1::Member&)>;
 
+// A node's failure to run a job, for which the job is not yet blamed.
+struct Refusal {
+  v1::Failure::Kind kind = v1::Failure::NODE_FAULT;
+  std::string why;
+  int64_t step = 0;  // The job's, at the time.
+  Duration time{};
+  bool active = true;   // The job starts no process on the node.
+  bool proven = false;  // The job has got past that step on other nodes.
+};
+
 struct JobEntry {
   v1::Job record;
   std::map<int64_t, v1::Progress> progress;  // By launch; absent until the worker reports it.
+  std::map<int64_t, Duration> moved_at;      // By launch: when its progress last changed.
   Duration last_activity{};                  // Any rank's, or the generation's start.
-  Duration slowest_step{};
+  Duration dissolved_at{};
   Duration no_launch_before{};
+  Duration no_group_before{};
   Duration no_save_before{};
   int crashes_in_a_row = 0;
   std::optional<Duration> failed_at;  // The failure that it is recovering from.
   std::optional<Duration> broken_at;  // When a rank of this generation lost contact.
+  // How long all ranks had waited for each other, while it is being seen which of them respond.
+  std::optional<Duration> deadlock;
+  std::optional<Duration> export_failing_since;
+  std::string fail_reason;                  // It fails with this, once its survivors have saved.
+  std::map<std::string, Refusal> refusals;  // By node, as are the two below.
+  std::map<std::string, size_t> deaths;
+  std::map<std::string, std::string> data_hashes;
 
   int64_t id() const { return record.id(); }
   bool Active() const { return IsActive(record); }
@@ -58,7 +81,12 @@ struct JobEntry {
   bool HasState(const MemberFilter& leaving = nullptr) const;
   bool Live() const { return record.spec().recovery().mode() == "live"; }
   int64_t CheckpointStep() const;
-  v1::Member* FindMember(const std::string& node, int64_t launch);
+  // Null unless the job is to start no process on the node.
+  const Refusal* Avoids(const std::string& node) const;
+  // What the member's Assignment carries.
+  std::string TagOf(const v1::Member& member) const;
+  // A worker of an earlier release gives no tag.
+  v1::Member* FindMember(const std::string& node, int64_t launch, const std::string& tag);
   // What the member is doing; STANDBY if its news is of an earlier generation.
   v1::Phase PhaseOf(const v1::Member& member) const;
 };
@@ -69,6 +97,10 @@ struct NodeEntry {
   bool hung_up = false;  // Its stream closed, as opposed to not having opened since our start.
   bool leaving = false;
   Duration lost_at{};  // Unless it is heard from first.
+  Duration last_heard = -std::chrono::hours(24);
+  Duration heard_since{};   // With no silence between.
+  bool in_doubt = false;    // It is lost but keeps its ranks, as the silence may be our own fault.
+  std::string last_orders;  // What the revision stands for.
   std::optional<Duration> last_report;
   int64_t report_sequence = 0;
   int64_t orders_sequence = 0;
@@ -88,6 +120,7 @@ struct State {
   std::map<std::string, NodeEntry> nodes;
   JobIndex index;  // As of the last input, until the present one has been handled.
   int64_t last_job_id = 0;
+  int64_t last_replicated = 0;  // The job whose copies were counted last.
   Duration last_input{};
 };
 
@@ -127,6 +160,9 @@ struct Turn {
   // By id.
   std::vector<JobEntry*> ActiveJobs() const;
 };
+
+bool Everyone(const v1::Member& member);
+MemberFilter Only(const v1::Member& member);
 
 // "rank 1 on node2".
 std::string Describe(const v1::Member& member);
