@@ -18,6 +18,12 @@ namespace muster {
 namespace {
 
 constexpr uint64_t kLargeBlob = 1 << 24;
+constexpr const char* kSetAside = ".damaged";
+
+void RemoveSetAside(const fs::path& blob) {
+  std::error_code ignored;
+  fs::remove(blob.string() + kSetAside, ignored);
+}
 
 // Calls `visit` for each file that is still there when its turn comes.
 template <typename Visit>
@@ -101,8 +107,21 @@ BlobStore::Condition BlobStore::Read(const v1::Blob& blob, size_t chunk_bytes,
   }
   if (hash.Finish() == blob.sha256()) return Condition::kSound;
   const NamesLock lock(folder_, LOCK_EX);
-  if (StillNames(path, file)) Remove(blob.sha256());
+  std::error_code ignored;  // On a disk that can't be written, it keeps its name.
+  if (StillNames(path, file)) fs::rename(path, SetAsidePath(blob.sha256()), ignored);
   return Condition::kDamaged;
+}
+
+fs::path BlobStore::SetAsidePath(std::string_view sha256) const {
+  return PathOf(sha256).string() + kSetAside;
+}
+
+bool BlobStore::TakeBack(const v1::Blob& blob) const {
+  const fs::path path = SetAsidePath(blob.sha256());
+  if (!fs::exists(path) || Sha256OfFile(path) != blob.sha256()) return false;
+  const NamesLock lock(folder_, LOCK_SH);
+  RenameDurably(path, PathOf(blob));
+  return true;
 }
 
 bool BlobStore::Verify(const v1::Blob& blob) const {
@@ -175,6 +194,7 @@ void BlobStore::MoveOut(std::span<const v1::File> files, const fs::path& folder)
 void BlobStore::Remove(std::string_view sha256) const {
   std::error_code ignored;
   fs::remove(PathOf(sha256), ignored);
+  RemoveSetAside(PathOf(sha256));
 }
 
 File BlobStore::Detach(const Entry& blob) const {
@@ -186,7 +206,8 @@ File BlobStore::Detach(const Entry& blob) const {
 
 std::vector<BlobStore::Entry> BlobStore::List() const {
   std::vector<Entry> entries;
-  ForEachFile(folder_, [&](const Entry& entry) {
+  ForEachFile(folder_, [&](Entry entry) {
+    if (entry.sha256.ends_with(kSetAside)) entry.sha256 = fs::path(entry.sha256).stem();
     if (IsHex(entry.sha256, 64)) entries.push_back(entry);
   });
   return entries;
@@ -212,6 +233,7 @@ v1::Blob BlobWriter::Commit() {
   blob.set_size(size_);
   const NamesLock lock(store_.folder(), LOCK_SH);
   file_.Commit(store_.PathOf(blob));
+  RemoveSetAside(store_.PathOf(blob));
   store_.NoteSound(blob);
   return blob;
 }
@@ -254,12 +276,27 @@ void BlobReceiver::Commit(const fs::path& destination) {
   file_.Sync();
   const NamesLock lock(FolderOf(destination), LOCK_SH);
   RenameDurably(partial_, destination);
+  RemoveSetAside(destination);
 }
 
 void BlobReceiver::Discard() {
   fs::remove(partial_);
   Fail(ErrorKind::kDamaged, "the bytes received for blob {:.12} don't match its hash",
        blob_.sha256());
+}
+
+void CopyBlob(const fs::path& from, const v1::Blob& blob, const BlobStore& to,
+              const std::stop_token& stop) {
+  const File file(from, O_RDONLY);
+  if (file.Size() != blob.size()) Fail(ErrorKind::kDamaged, "{} has the wrong size", from.string());
+  BlobReceiver receiver(blob, BlobReceiver::PartialPath(to, blob));
+  file.Seek(receiver.received());
+  std::vector<char> buffer(1 << 20);
+  for (auto bytes = file.Read(buffer); !bytes.empty(); bytes = file.Read(buffer)) {
+    if (stop.stop_requested()) Fail(ErrorKind::kUnreachable, "the copy was stopped");
+    receiver.Write(bytes);
+  }
+  receiver.Commit(to.PathOf(blob));
 }
 
 }  // namespace muster

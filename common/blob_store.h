@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,12 +38,16 @@ class BlobStore {
   fs::path PathOf(const v1::Blob& blob) const { return PathOf(blob.sha256()); }
   // Checks only the size.
   bool Has(const v1::Blob& blob) const;
-  // Passes the bytes to `take` while checking their hash. Removes a damaged copy, but never one
-  // that has taken its place in the meantime.
+  // Passes the bytes to `take` while checking their hash. Sets a damaged copy aside, but never
+  // one that has taken its place in the meantime.
   Condition Read(const v1::Blob& blob, size_t chunk_bytes,
                  const std::function<void(std::string_view)>& take) const;
   // Reads it only to learn whether it is sound.
   bool Verify(const v1::Blob& blob) const;
+  // Where a copy that failed its hash stays, until a sound one arrives or the blob is removed.
+  fs::path SetAsidePath(std::string_view sha256) const;
+  // Gives that copy its name back if it passes now, as it would after a fault of the memory.
+  bool TakeBack(const v1::Blob& blob) const;
   // Calls `start_reader`, then verifies them all. False if that reader may have met a damaged copy.
   bool VerifyDuring(std::span<const v1::Blob> blobs,
                     const std::function<void()>& start_reader) const;
@@ -60,6 +65,7 @@ class BlobStore {
   // Removes the name at once. Freeing a large file is slow, and waits until the result is closed,
   // which a caller can leave until it has let go of its lock.
   File Detach(const Entry& blob) const;
+  // With those that are set aside.
   std::vector<Entry> List() const;
   // Removes what interrupted writes and transfers left, if untouched for `age`.
   void RemoveLeftovers(std::chrono::seconds age) const;
@@ -106,5 +112,9 @@ class BlobReceiver {
   Sha256 hash_;
   uint64_t received_ = 0;
 };
+
+// Copies a file into the store, with a receiver's checks. Throws kUnreachable if stopped.
+void CopyBlob(const fs::path& from, const v1::Blob& blob, const BlobStore& to,
+              const std::stop_token& stop);
 
 }  // namespace muster

@@ -10,7 +10,7 @@ namespace muster {
 using Clock = std::chrono::steady_clock;
 
 // Returns false, early, if a stop is requested.
-inline bool SleepFor(std::chrono::milliseconds duration, const std::stop_token& stop) {
+inline bool SleepFor(Clock::duration duration, const std::stop_token& stop) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any().wait_for(lock, stop, duration, [] { return false; });

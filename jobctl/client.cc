@@ -147,6 +147,8 @@ v1::Job Client::Resume(const v1::ResumeRequest& request) const {
   return channel_->Call(&Stub::Resume, request);
 }
 
+v1::Unclaimed Client::Clean() const { return channel_->Call(&Stub::Clean, v1::CleanRequest()); }
+
 v1::Job Client::Delete(int64_t id, bool checkpoints_only) const {
   auto request = For<v1::DeleteRequest>(id);
   request.set_checkpoints_only(checkpoints_only);

@@ -29,6 +29,7 @@ class Client {
   v1::Job Pause(int64_t id) const;
   v1::Job Resume(const v1::ResumeRequest& request) const;
   v1::Job Delete(int64_t id, bool checkpoints_only) const;
+  v1::Unclaimed Clean() const;
   v1::NodeList Nodes() const;
   v1::Node Drain(const std::string& node, bool drained) const;
   v1::RestoreReply Restore(const v1::RestoreRequest& request) const;

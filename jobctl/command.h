@@ -61,6 +61,7 @@ void AddWait(CLI::App& app, Arguments& arguments);
 void AddCancel(CLI::App& app, Arguments& arguments);
 void AddPause(CLI::App& app, Arguments& arguments);
 void AddResume(CLI::App& app, Arguments& arguments);
+void AddClean(CLI::App& app, Arguments& arguments);
 void AddDelete(CLI::App& app, Arguments& arguments);
 void AddExport(CLI::App& app, Arguments& arguments);
 void AddCheckpoints(CLI::App& app, Arguments& arguments);

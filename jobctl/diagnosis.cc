@@ -29,6 +29,7 @@ class Doctor {
     Perform("drivers", &Doctor::Drivers);
     Perform("clocks", &Doctor::Clocks);
     Perform("disks", &Doctor::Disks);
+    Perform("storage", &Doctor::Storage);
     Perform("network", &Doctor::Network);
     Perform("mirrors", &Doctor::Mirrors);
     return findings_;
@@ -156,6 +157,32 @@ class Doctor {
     return std::format("at least {} free on each", FormatBytes(least));
   }
 
+  std::string Storage() {
+    const v1::ClusterInfo& cluster = examination_.cluster;
+    for (const std::string& file : cluster.lost_files())
+      Say(kProblem, file +
+                        " is missing or damaged, and no sound copy is within reach; start the "
+                        "workers that are down, or `jobctl restore` a backup");
+    if (cluster.repaired_blobs() > 0)
+      Say(kWarning,
+          std::format("the coordinator has had to repair {} since it started; check its disk",
+                      Count(cluster.repaired_blobs(), "blob")));
+    for (const std::string& path : cluster.newer_databases())
+      Say(kWarning, std::format("muster.db was older than its copy {}; stop the coordinator and "
+                                "move that to muster.db, or remove it",
+                                path));
+    if (!cluster.database_copy_error().empty())
+      Say(kWarning, "the copy of the database is behind: " + cluster.database_copy_error());
+    if (const v1::Unclaimed& unclaimed = cluster.unclaimed(); unclaimed.blobs() > 0) {
+      // A coordinator that is killed may leave a few.
+      Say(unclaimed.bytes() >= 1'000'000'000 ? kWarning : kOk,
+          std::format(
+              "no job names {} ({}); unless a newer database does, `jobctl clean` removes them",
+              Count(unclaimed.blobs(), "blob"), FormatBytes(unclaimed.bytes())));
+    }
+    return "no damage has been found";
+  }
+
   std::string Network() {
     std::vector<double> rates;
     for (const auto& [from, to, measurement] : examination_.links) {
@@ -182,12 +209,23 @@ class Doctor {
 
   std::string Mirrors() {
     int64_t mirrored = 0;
+    int64_t oldest_check = examination_.cluster.time();
     for (const v1::Job& job : examination_.jobs) {
       mirrored += job.has_mirror() ? 1 : 0;
       if (!job.mirror().error().empty())
         Say(kProblem, std::format("job {}'s is behind: {}", job.id(), job.mirror().error()));
+      if (job.mirror().repairs() > 0)
+        Say(kWarning,
+            std::format(
+                "job {}'s was found missing or damaged {}, and repaired; check the disk of {}",
+                job.id(), Count(job.mirror().repairs(), "time"), job.spec().checkpoint().mirror()));
+      if (job.mirror().checked_time() > 0)
+        oldest_check = std::min(oldest_check, job.mirror().checked_time());
     }
-    return mirrored == 0 ? "" : Count(mirrored, "job") + " mirrored";
+    const std::chrono::milliseconds age(examination_.cluster.time() - oldest_check);
+    return mirrored == 0 ? ""
+                         : std::format("{} mirrored, and checked by hash within the last {}",
+                                       Count(mirrored, "job"), FormatDuration(age));
   }
 
   const Examination& examination_;

@@ -15,10 +15,28 @@ inline constexpr int kBackupFormat = 1;
 // Puts a blob of the job's in the store, and checks its hash.
 using FetchBlob = std::function<void(const v1::Blob&, const BlobStore&)>;
 
+struct BackupContents {
+  v1::Job job;
+  std::string source_lineage;  // As in v1::Backup.
+  v1::History history;
+};
+
+// Whether the files that a backup already has are hashed, or only measured.
+enum class BackupCheck : uint8_t { kHashes, kSizes };
+
+struct BackupFindings {
+  bool had_record = false;  // There was a backup, and its record could be read.
+  int64_t repaired = 0;     // Of its blobs, which were missing or damaged.
+};
+
 // Brings the job's folder under `root` up to date. If that fails at any point, the earlier backup
-// is still whole. `source_lineage` is as in v1::Backup.
-void WriteBackup(const fs::path& root, const v1::Job& job, const std::string& source_lineage,
-                 const v1::History& history, const FetchBlob& fetch);
+// is still whole. Refuses to replace one that has got further than the job.
+BackupFindings WriteBackup(const fs::path& root, const BackupContents& contents, BackupCheck check,
+                           const FetchBlob& fetch);
+
+fs::path BackupBlobFolder(const fs::path& root, const v1::Job& job);
+// Changes whenever a file of the job's backup is written or removed.
+std::string BackupStamp(const fs::path& root, const v1::Job& job);
 
 struct FoundBackup {
   v1::Backup backup;

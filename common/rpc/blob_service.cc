@@ -42,6 +42,7 @@ grpc::Status BlobService::Get(grpc::ServerContext* context, const v1::GetBlobReq
                               grpc::ServerWriter<v1::BlobChunk>* writer) {
   return readers_.Serve(*context, [&] {
     const v1::Blob& blob = request->blob();
+    if (repair_ && !store_.Has(blob)) repair_(blob);
     uint64_t position = 0;
     v1::BlobChunk chunk;
     // The part before the offset is read too, so that damage there is found at its source.
@@ -55,7 +56,11 @@ grpc::Status BlobService::Get(grpc::ServerContext* context, const v1::GetBlobReq
     if (condition == BlobStore::Condition::kSound) return;
     if (condition == BlobStore::Condition::kMissing)
       Fail(ErrorKind::kNotFound, "blob {:.12} is missing", blob.sha256());
-    spdlog::warn("removed a damaged copy of {}", store_.PathOf(blob).string());
+    spdlog::warn("set aside a damaged copy of {}", store_.PathOf(blob).string());
+    // The reader has had the bad bytes. Its next try finds that out, and starts again.
+    if (repair_ && repair_(blob))
+      Fail(ErrorKind::kUnreachable, "blob {:.12} was damaged, and has been repaired",
+           blob.sha256());
     Fail(ErrorKind::kDamaged, "blob {:.12} is damaged", blob.sha256());
   });
 }

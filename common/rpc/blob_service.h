@@ -11,8 +11,14 @@ namespace muster {
 // Serves a store, which must outlive it.
 class BlobService final : public v1::Blobs::Service {
  public:
-  BlobService(const BlobStore& store, Gate readers, Gate writers)
-      : store_(store), readers_(std::move(readers)), writers_(std::move(writers)) {}
+  // Tries to get a sound copy of a missing or damaged blob from elsewhere.
+  using Repair = std::function<bool(const v1::Blob&)>;
+
+  BlobService(const BlobStore& store, Gate readers, Gate writers, Repair repair = nullptr)
+      : store_(store),
+        readers_(std::move(readers)),
+        writers_(std::move(writers)),
+        repair_(std::move(repair)) {}
 
   grpc::Status Stat(grpc::ServerContext* context, const v1::Blob* blob,
                     v1::BlobStatus* status) override;
@@ -25,6 +31,7 @@ class BlobService final : public v1::Blobs::Service {
   const BlobStore& store_;
   Gate readers_;
   Gate writers_;
+  Repair repair_;
 };
 
 }  // namespace muster

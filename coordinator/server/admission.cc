@@ -109,7 +109,8 @@ core::RestoreJob AdmitRestore(const v1::RestoreRequest& request, const std::stri
 }
 
 core::ResumeJob AdmitResume(const v1::ResumeRequest& request, const v1::JobSpec& spec) {
-  core::ResumeJob resume{.job = request.job(), .plan = PlanNote(request.plan())};
+  core::ResumeJob resume{
+      .job = request.job(), .plan = PlanNote(request.plan()), .hub_token = request.hub_token()};
   if (!request.overrides().empty()) resume.revised = Revise(spec, request.overrides());
   return resume;
 }

@@ -85,6 +85,11 @@ grpc::Status ApiService::Delete(Context* context, const v1::DeleteRequest* reque
   });
 }
 
+grpc::Status ApiService::Clean(Context* context, const v1::CleanRequest* /*request*/,
+                               v1::Unclaimed* removed) {
+  return operators_.Serve(*context, [&] { *removed = housekeeper_.Clean(); });
+}
+
 grpc::Status ApiService::ListNodes(Context* context, const v1::ListNodesRequest* /*request*/,
                                    v1::NodeList* list) {
   return viewers_.Serve(*context, [&] {
@@ -121,6 +126,8 @@ grpc::Status ApiService::GetCluster(Context* context, const v1::GetClusterReques
     info->set_web_tls(!Address::Parse(info->web_address()).IsLoopback());
     info->set_disk_bytes(space.capacity);
     info->set_free_disk_bytes(space.available);
+    housekeeper_.Describe(*info);
+    repairer_.Describe(*info);
   });
 }
 

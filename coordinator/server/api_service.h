@@ -2,7 +2,9 @@
 
 #include "common/rpc/server.h"
 #include "coordinator/server/engine.h"
+#include "coordinator/server/housekeeper.h"
 #include "coordinator/server/keyring.h"
+#include "coordinator/server/repairer.h"
 #include "proto/api.grpc.pb.h"
 
 namespace muster {
@@ -10,10 +12,13 @@ namespace muster {
 class ApiService final : public v1::Coordinator::Service {
  public:
   // `mirror` is checkpoint.mirror for the jobs that name none, or empty.
-  ApiService(Engine& engine, const BlobStore& blobs, Keyring& keyring, std::string mirror)
+  ApiService(Engine& engine, const BlobStore& blobs, Keyring& keyring, Housekeeper& housekeeper,
+             Repairer& repairer, std::string mirror)
       : engine_(engine),
         blobs_(blobs),
         keyring_(keyring),
+        housekeeper_(housekeeper),
+        repairer_(repairer),
         mirror_(std::move(mirror)),
         viewers_(keyring.GateFor(Keyring::kViewer | Keyring::kOperator)),
         operators_(keyring.GateFor(Keyring::kOperator)) {}
@@ -33,6 +38,8 @@ class ApiService final : public v1::Coordinator::Service {
   grpc::Status Pause(Context* context, const v1::JobRequest* request, v1::Job* job) override;
   grpc::Status Resume(Context* context, const v1::ResumeRequest* request, v1::Job* job) override;
   grpc::Status Delete(Context* context, const v1::DeleteRequest* request, v1::Job* job) override;
+  grpc::Status Clean(Context* context, const v1::CleanRequest* request,
+                     v1::Unclaimed* removed) override;
   grpc::Status ListNodes(Context* context, const v1::ListNodesRequest* request,
                          v1::NodeList* list) override;
   grpc::Status Drain(Context* context, const v1::DrainRequest* request, v1::Node* node) override;
@@ -59,6 +66,8 @@ class ApiService final : public v1::Coordinator::Service {
   Engine& engine_;
   const BlobStore& blobs_;
   Keyring& keyring_;
+  Housekeeper& housekeeper_;
+  Repairer& repairer_;
   std::string mirror_;
   Gate viewers_;
   Gate operators_;

@@ -14,11 +14,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Equal jobs make equal blobs, so one that was just released may be about to be named again.
-constexpr auto kReleasedGrace = 5s;
-// For blobs that nothing ever named, such as the uploads of a submit that was given up.
-constexpr auto kUnclaimedGrace = 24h;
-
 core::Time Now() {
   return {std::chrono::duration_cast<core::Duration>(Clock::now().time_since_epoch()),
           UnixMilliseconds()};
@@ -34,6 +29,28 @@ void RequireBlobs(const BlobStore& blobs, v1::JournalEntry& entry) {
                           [&](const v1::File& file) { return !blobs.Has(file.blob()); })) {
     entry.mutable_failure()->set_message("the exported model went missing after its upload");
   }
+}
+
+// As in core::WorkerReport. A worker gives up only after asking us, so a damaged copy has been set
+// aside by now.
+std::set<int64_t> FindIncomplete(const core::Cluster& cluster, const BlobStore& blobs,
+                                 const v1::Report& report) {
+  std::set<int64_t> jobs;
+  for (const v1::JournalEntry& entry : report.journal()) {
+    if (entry.failure().kind() != v1::Failure::BAD_CHECKPOINT || !cluster.Has(entry.job()))
+      continue;
+    const auto& checkpoints = cluster.Job(entry.job()).checkpoints();
+    if (!checkpoints.empty() &&
+        !std::ranges::all_of(BlobsOf(checkpoints.rbegin()->manifest()),
+                             [&](const v1::Blob& blob) { return blobs.Has(blob); }))
+      jobs.insert(entry.job());
+  }
+  return jobs;
+}
+
+core::Cluster Recall(Database& database) {
+  const core::StoredState stored = database.Load();  // Before the clock is read, as it may be slow.
+  return {stored, Now(), {.own_machine = MachineId()}};
 }
 
 void LogEvents(std::span<const v1::Event> events) {
@@ -57,16 +74,11 @@ std::vector<Row> AllPages(std::mutex& mutex, const auto& page_after) {
 
 }  // namespace
 
-Engine::Engine(const fs::path& database, const BlobStore& blobs)
+Engine::Engine(Database database, const BlobStore& blobs)
     : blobs_(blobs),
-      database_(database),
-      cluster_(database_.Load(), Now(), {.own_machine = MachineId()}) {
-  driver_ = std::jthread(std::bind_front(&Engine::Drive, this));
-  collector_ = std::jthread([this](const std::stop_token& stop) {
-    for (int64_t round = 0; SleepFor(1s, stop); ++round)
-      CollectBlobs(/*everything=*/round % 600 == 0);
-  });
-}
+      database_(std::move(database)),
+      cluster_(Recall(database_)),
+      driver_(std::bind_front(&Engine::Drive, this)) {}
 
 void Engine::Apply(const core::Input& input) {
   const std::scoped_lock lock(mutex_);
@@ -90,7 +102,7 @@ std::pair<v1::Job, bool> Engine::Restore(const core::RestoreJob& restore) {
   }
   const core::Effects effects = ApplyLocked(restore);
   // The history is in the database now.
-  for (const v1::Blob& blob : restore.backup.history()) released_.insert(blob.sha256());
+  for (const v1::Blob& blob : restore.backup.history()) litter_.blobs.insert(blob.sha256());
   const bool is_new = std::ranges::any_of(
       effects.rows.events, [](const v1::Event& event) { return event.kind() == "restored"; });
   return {cluster_.Job(effects.submitted_job), !is_new};
@@ -146,6 +158,7 @@ void Engine::TakeReports(std::vector<Arrival>& arrivals) {
   for (auto& [sender, news] : arrivals) {
     if (!IsCurrent(news.node, *sender)) continue;
     for (v1::JournalEntry& entry : *news.report.mutable_journal()) RequireBlobs(blobs_, entry);
+    news.incomplete = FindIncomplete(cluster_, blobs_, news.report);
     batch.push_back(cluster_.Apply(std::move(news), Now()));
   }
   CarryOut(batch);
@@ -197,7 +210,7 @@ std::set<int64_t> Engine::TakeChangedJobs() {
 
 v1::Job Engine::HoldBlobsOf(int64_t job) {
   const std::scoped_lock lock(mutex_);
-  released_.merge(held_);
+  litter_.blobs.merge(held_);
   held_.clear();
   v1::Job record = job == 0 ? v1::Job() : cluster_.Job(job);
   for (const v1::Blob& blob : BlobsOf(record)) held_.insert(blob.sha256());
@@ -228,7 +241,8 @@ void Engine::CarryOut(std::span<core::Effects> batch) {
     for (const auto& [node, orders] : effects.orders) {
       if (const auto link = links_.find(node); link != links_.end()) link->second->Send(orders);
     }
-    released_.insert(effects.released_blobs.begin(), effects.released_blobs.end());
+    litter_.blobs.insert(effects.released_blobs.begin(), effects.released_blobs.end());
+    litter_.changed |= !effects.rows.events.empty() || !effects.rows.deleted_jobs.empty();
   }
 }
 
@@ -237,28 +251,31 @@ bool Engine::IsCurrent(const std::string& node, const WorkerLink& link) const {
   return found != links_.end() && found->second == &link;
 }
 
-void Engine::CollectBlobs(bool everything) {
-  std::map<std::string, std::chrono::seconds> graces;
-  if (everything) {
-    blobs_.RemoveLeftovers(kUnclaimedGrace);
-    for (const BlobStore::Entry& blob : blobs_.List()) {
-      if (blob.age >= kUnclaimedGrace) graces[blob.sha256] = kUnclaimedGrace;
-    }
-  }
-  std::vector<File> removed;
+Engine::Litter Engine::TakeLitter() {
   const std::scoped_lock lock(mutex_);
-  for (const std::string& sha256 : std::exchange(released_, {})) graces[sha256] = kReleasedGrace;
-  for (const auto& [sha256, grace] : graces) {
-    if (cluster_.Uses(sha256) || held_.contains(sha256) || !IsHex(sha256, 64)) continue;
-    std::error_code gone;
-    const auto touched = fs::last_write_time(blobs_.PathOf(sha256), gone);
-    if (gone) continue;
-    if (fs::file_time_type::clock::now() - touched >= grace) {
-      removed.push_back(blobs_.Detach({sha256, fs::file_size(blobs_.PathOf(sha256), gone)}));
-    } else if (grace == kReleasedGrace) {
-      released_.insert(sha256);
+  return std::exchange(litter_, {});
+}
+
+bool Engine::RemoveIfUnused(const std::string& sha256, std::chrono::seconds grace) {
+  File removed;
+  const std::scoped_lock lock(mutex_);
+  if (cluster_.Uses(sha256) || held_.contains(sha256) || !IsHex(sha256, 64)) return true;
+  std::error_code gone;
+  const auto touched = fs::last_write_time(blobs_.PathOf(sha256), gone);
+  if (!gone && grace > 0s && fs::file_time_type::clock::now() - touched < grace) return false;
+  removed = blobs_.Detach({sha256, fs::file_size(blobs_.PathOf(sha256), gone)});
+  return true;
+}
+
+void Engine::CopyDatabase(const fs::path& path, const std::stop_token& stop) {
+  database_.CopyTo(path, [&](const std::function<void()>& work) {
+    {
+      const std::scoped_lock lock(mutex_);
+      work();
     }
-  }
+    // A mutex isn't fair, and reports must get their turn.
+    return SleepFor(1ms, stop);
+  });
 }
 
 }  // namespace muster

@@ -29,7 +29,7 @@ class WorkerLink {
 // commit fails the process ends, because memory would be ahead of the disk. Thread-safe.
 class Engine {
  public:
-  Engine(const fs::path& database, const BlobStore& blobs);
+  Engine(Database database, const BlobStore& blobs);
 
   // Each throws what the core throws.
   void Apply(const core::Input& input);
@@ -58,6 +58,17 @@ class Engine {
   // Returns the job, and keeps its blobs on disk until the next call. Job 0 keeps nothing.
   v1::Job HoldBlobsOf(int64_t job);
 
+  struct Litter {
+    std::set<std::string> blobs;  // That some job has let go of.
+    bool changed = false;  // A job or a node has had news that the database's copy should have.
+  };
+  // What has come about since the last call.
+  Litter TakeLitter();
+  // Removes the blob, unless a job needs it. Returns false if it was touched within `grace`.
+  bool RemoveIfUnused(const std::string& sha256, std::chrono::seconds grace);
+  // Takes the lock for a few pages at a time.
+  void CopyDatabase(const fs::path& path, const std::stop_token& stop);
+
  private:
   struct Arrival {
     WorkerLink* link;
@@ -70,7 +81,6 @@ class Engine {
   core::Effects ApplyLocked(const core::Input& input);
   void CarryOut(std::span<core::Effects> batch);
   bool IsCurrent(const std::string& node, const WorkerLink& link) const;
-  void CollectBlobs(bool everything);
 
   const BlobStore& blobs_;
 
@@ -83,13 +93,12 @@ class Engine {
   Database database_;
   core::Cluster cluster_;
   std::map<std::string, WorkerLink*> links_;
-  std::set<std::string> released_;
+  Litter litter_{.changed = true};
   std::set<std::string> held_;
   std::set<int64_t> changed_jobs_;
   bool shutting_down_ = false;
 
   std::jthread driver_;
-  std::jthread collector_;
 };
 
 }  // namespace muster

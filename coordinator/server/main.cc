@@ -12,6 +12,7 @@
 #include "coordinator/server/mirror.h"
 #include "coordinator/server/web/web_server.h"
 #include "coordinator/server/worker_service.h"
+#include "coordinator/store/state_folder.h"
 
 namespace muster {
 namespace {
@@ -25,6 +26,7 @@ struct Options {
   std::string seed_file;
   int max_calls = 1000;
   bool credentials_only = false;
+  bool network_disk = false;
 };
 
 Address ListenAddress(const std::string& given, const std::string& last_time) {
@@ -56,16 +58,19 @@ void Serve(const Options& options) {
     return;
   }
   const BlobStore blobs(folder / "blobs");
-  Engine engine(folder / "muster.db", blobs);
+  Engine engine(OpenDatabase(folder, blobs, options.network_disk), blobs);
+  Housekeeper housekeeper(engine, blobs, fs::absolute(folder));
 
   AllowManyFiles();
   Keyring keyring(folder, options.max_calls);
-  ApiService api(engine, blobs, keyring,
+  Repairer repairer(engine, blobs, keyring);
+  ApiService api(engine, blobs, keyring, housekeeper, repairer,
                  options.mirror.empty() ? "" : fs::absolute(options.mirror).string());
   WorkerService workers(engine, keyring);
   constexpr int kWriters = Keyring::kOperator | Keyring::kWorker;
   BlobService blob_service(blobs, keyring.GateFor(kWriters | Keyring::kViewer),
-                           keyring.GateFor(kWriters));
+                           keyring.GateFor(kWriters),
+                           std::bind_front(&Repairer::Repair, &repairer));
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   const RpcServer server(ListenAddress(options.listen, identity.listen), identity.coordinator,
                          {&api, &workers, &blob_service});
@@ -81,7 +86,7 @@ void Serve(const Options& options) {
                (folder / "client.yaml").string(), (folder / "join.yaml").string());
 
   const std::jthread fetcher = StartHubFetcher(engine, blobs);
-  const std::jthread mirror = StartMirror(engine, blobs);
+  const std::jthread mirror = StartMirror(engine, blobs, repairer);
   while (!AwaitStopSignal(60'000)) {
   }
   spdlog::info("stopping; running jobs go on, and are adopted at the next start");
@@ -120,6 +125,9 @@ int main(int argc, char** argv) {
         app.add_option("--seed", options.seed_file,
                        "Derive a new cluster's credentials from this secret, and not by chance")
             ->type_name("FILE");
+        app.add_flag(
+            "--network-disk", options.network_disk,
+            "--state-dir is on NFS or the like; no other process can then open the database");
         app.add_flag("--credentials-only", options.credentials_only,
                      "Write client.yaml and join.yaml, and end");
         app.callback([&] { muster::Serve(options); });

@@ -1,11 +1,10 @@
 #include "coordinator/server/mirror.h"
 
-#include <fcntl.h>
-
 #include "common/job/backup.h"
 #include "common/job/records.h"
 #include "common/job/sources.h"
 #include "common/text.h"
+#include "common/units.h"
 #include "common/waiting.h"
 
 namespace muster {
@@ -17,78 +16,137 @@ bool MirrorIsBehind(const v1::Job& job) {
   return job.spec().checkpoint().has_mirror() && job.mirror().mark() != MirrorMark(job);
 }
 
-void CopyBlob(const BlobStore& from, const v1::Blob& blob, const BlobStore& to,
-              const std::stop_token& stop) {
-  const File file(from.PathOf(blob), O_RDONLY);
-  BlobReceiver receiver(blob, BlobReceiver::PartialPath(to, blob));
-  file.Seek(receiver.received());
-  std::vector<char> buffer(1 << 20);
-  for (auto bytes = file.Read(buffer); !bytes.empty(); bytes = file.Read(buffer)) {
-    if (stop.stop_requested()) Fail(ErrorKind::kUnreachable, "the coordinator is stopping");
-    receiver.Write(bytes);
-  }
-  receiver.Commit(to.PathOf(blob));
-}
-
-v1::MirrorState Mirror(Engine& engine, const BlobStore& blobs, int64_t id,
-                       const std::stop_token& stop) {
-  v1::MirrorState outcome;
+// Whether its files matched their hashes lately, and nothing has touched them since.
+bool MirrorIsTrusted(const v1::Job& job) {
+  const std::chrono::milliseconds age(UnixMilliseconds() - job.mirror().checked_time());
   try {
-    const v1::Job job = engine.HoldBlobsOf(id);
-    std::string source_lineage;
-    if (const auto source = ParseJobSource(job.spec().model().from());
-        source && job.inputs().model().empty()) {
-      engine.Read([&](const core::Cluster& cluster, Database&) {
-        if (cluster.Has(source->job)) source_lineage = cluster.Job(source->job).lineage();
-      });
-    }
-    v1::History history;
-    engine.ReadSteps(id, [&](const v1::StepMetrics& row) { *history.add_steps() = row; });
-    for (const v1::Event& event : engine.ReadEvents(id)) *history.add_events() = event;
-    for (const v1::LogLine& line : engine.ReadLogs(id)) *history.add_logs() = line;
-    WriteBackup(
-        job.spec().checkpoint().mirror(), job, source_lineage, history,
-        [&](const v1::Blob& blob, const BlobStore& to) { CopyBlob(blobs, blob, to, stop); });
-    outcome.set_mark(MirrorMark(job));
-    outcome.set_step(CheckpointStepOf(job));
-  } catch (const std::exception& error) {
-    outcome.set_error(Printable(error.what()));
+    return std::chrono::abs(age) < 24h &&
+           job.mirror().stamp() == BackupStamp(job.spec().checkpoint().mirror(), job);
+  } catch (const fs::filesystem_error&) {
+    return false;
   }
-  engine.HoldBlobsOf(0);
-  return outcome;
 }
 
-}  // namespace
+class Mirrors {
+ public:
+  Mirrors(Engine& engine, const BlobStore& blobs, Repairer& repairer, std::stop_token stop)
+      : engine_(engine), blobs_(blobs), repairer_(repairer), stop_(std::move(stop)) {}
 
-std::jthread StartMirror(Engine& engine, const BlobStore& blobs) {
-  return std::jthread([&engine, &blobs](const std::stop_token& stop) {
-    std::map<int64_t, Clock::time_point> due;
-    engine.Read([&](const core::Cluster& cluster, Database&) {
-      cluster.VisitJobs([&](const v1::Job& job) {
-        if (MirrorIsBehind(job)) due[job.id()];
-        return true;
-      });
-    });
-    while (SleepFor(200ms, stop)) {
-      for (const int64_t id : engine.TakeChangedJobs()) due[id];
-      engine.Read([&](const core::Cluster& cluster, Database&) {
-        std::erase_if(due, [&](const auto& entry) {
+  void Run() {
+    do {
+      if (suspects_.empty() && Clock::now() >= next_survey_) Survey();
+      for (const int64_t id : engine_.TakeChangedJobs()) behind_[id];
+      engine_.Read([&](const core::Cluster& cluster, Database&) {
+        std::erase_if(behind_, [&](const auto& entry) {
           return !cluster.Has(entry.first) || !MirrorIsBehind(cluster.Job(entry.first));
         });
       });
-      for (auto& [id, time] : due) {
-        if (Clock::now() < time) continue;
-        const v1::MirrorState outcome = Mirror(engine, blobs, id, stop);
-        if (stop.stop_requested()) return;
-        if (!outcome.error().empty()) time = Clock::now() + 5s;
-        try {
-          engine.Apply(core::JobMirrored{id, outcome});
-        } catch (const Error&) {
-          continue;  // It was deleted meanwhile.
-        }
+      for (auto& [id, due] : behind_) {
+        const auto start = Clock::now();
+        if (start >= due && !Update(id)) due = Clock::now() + 5s + 4 * (Clock::now() - start);
+      }
+      // One at a time, so that new checkpoints don't wait behind them all.
+      if (!suspects_.empty()) Update(suspects_.extract(suspects_.begin()).value());
+    } while (SleepFor(200ms, stop_));
+  }
+
+ private:
+  void Survey() {
+    const auto start = Clock::now();
+    std::vector<v1::Job> jobs;
+    engine_.Read([&](const core::Cluster& cluster, Database&) {
+      cluster.VisitJobs([&](const v1::Job& job) {
+        if (job.spec().checkpoint().has_mirror()) jobs.push_back(job);
+        return true;
+      });
+    });
+    for (const v1::Job& job : jobs) {
+      if (MirrorIsBehind(job)) {
+        behind_[job.id()];
+      } else if (!MirrorIsTrusted(job)) {
+        suspects_.insert(job.id());
       }
     }
-  });
+    next_survey_ = Clock::now() + 1s + 200 * (Clock::now() - start);
+  }
+
+  bool Update(int64_t id) {
+    v1::MirrorState outcome;
+    try {
+      outcome = Write(engine_.HoldBlobsOf(id));
+    } catch (const std::exception& error) {
+      outcome.set_error(Printable(error.what()));
+    }
+    engine_.HoldBlobsOf(0);
+    try {
+      if (!stop_.stop_requested()) engine_.Apply(core::JobMirrored{id, outcome});
+    } catch (const Error&) {
+      return true;  // It was deleted meanwhile.
+    }
+    return outcome.error().empty();
+  }
+
+  v1::MirrorState Write(const v1::Job& job) {
+    const std::string& root = job.spec().checkpoint().mirror();
+    const bool trusted = MirrorIsTrusted(job);
+    const BackupFindings findings =
+        WriteBackup(root, ContentsOf(job), trusted ? BackupCheck::kSizes : BackupCheck::kHashes,
+                    std::bind_front(&Mirrors::Copy, this));
+    v1::MirrorState outcome = job.mirror();
+    const bool vanished = !findings.had_record && !outcome.stamp().empty();
+    if (vanished || findings.repaired > 0) outcome.set_repairs(outcome.repairs() + 1);
+    if (!trusted) outcome.set_checked_time(UnixMilliseconds());
+    outcome.set_stamp(BackupStamp(root, job));
+    outcome.set_mark(MirrorMark(job));
+    outcome.set_step(CheckpointStepOf(job));
+    outcome.clear_error();
+    return outcome;
+  }
+
+  BackupContents ContentsOf(const v1::Job& job) {
+    BackupContents contents{job};
+    if (const auto source = ParseJobSource(job.spec().model().from());
+        source && job.inputs().model().empty()) {
+      engine_.Read([&](const core::Cluster& cluster, Database&) {
+        if (cluster.Has(source->job)) contents.source_lineage = cluster.Job(source->job).lineage();
+      });
+    }
+    v1::History& history = contents.history;
+    engine_.ReadSteps(job.id(), [&](const v1::StepMetrics& row) { *history.add_steps() = row; });
+    for (const v1::Event& event : engine_.ReadEvents(job.id())) *history.add_events() = event;
+    for (const v1::LogLine& line : engine_.ReadLogs(job.id())) *history.add_logs() = line;
+    return contents;
+  }
+
+  void Copy(const v1::Blob& blob, const BlobStore& to) {
+    try {
+      if (blobs_.Has(blob)) {
+        CopyBlob(blobs_.PathOf(blob), blob, to, stop_);
+        return;
+      }
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kDamaged) throw;
+    }
+    if (!repairer_.Repair(blob))
+      Fail(ErrorKind::kDamaged,
+           "the coordinator has no sound copy of blob {:.12}; see `jobctl doctor`", blob.sha256());
+    CopyBlob(blobs_.PathOf(blob), blob, to, stop_);
+  }
+
+  Engine& engine_;
+  const BlobStore& blobs_;
+  Repairer& repairer_;
+  const std::stop_token stop_;
+  std::map<int64_t, Clock::time_point> behind_;  // With when to try next.
+  std::set<int64_t> suspects_;
+  Clock::time_point next_survey_;
+};
+
+}  // namespace
+
+std::jthread StartMirror(Engine& engine, const BlobStore& blobs, Repairer& repairer) {
+  return std::jthread(
+      [&](const std::stop_token& stop) { Mirrors(engine, blobs, repairer, stop).Run(); });
 }
 
 }  // namespace muster

@@ -1,10 +1,13 @@
 #include "coordinator/store/database.h"
 
 #include <fcntl.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 
 #include "common/error.h"
+#include "common/job/records.h"
+#include "common/text.h"
 #include "coordinator/store/schema.h"
 
 namespace muster {
@@ -38,9 +41,12 @@ fs::path MadePrivate(fs::path path) {
 
 }  // namespace
 
-Database::Database(const fs::path& path, HistoryLimits limits)
-    : sqlite_(MadePrivate(path)), limits_(limits) {
+Database::Database(const fs::path& path, HistoryLimits limits, bool network_disk)
+    : path_(path), sqlite_(MadePrivate(path)), limits_(limits) {
+  // SQLite then keeps the log's index in its own memory, and not in a file that it maps.
+  if (network_disk) sqlite_.Script("PRAGMA locking_mode = EXCLUSIVE");
   sqlite_.Script("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON");
+  sqlite_.RequireSound();
   Migrate(sqlite_, path, Migrations());
   sqlite_.Script("PRAGMA journal_mode = WAL");
 }
@@ -53,7 +59,19 @@ core::StoredState Database::Load() {
     const auto checkpoints = Select<v1::Checkpoint>(
         sqlite_, "SELECT record FROM checkpoints WHERE job = ? ORDER BY step", {job.id()});
     job.mutable_checkpoints()->Assign(checkpoints.begin(), checkpoints.end());
+    if (!job.set_aside().empty()) last_shown_step_[job.id()] = job.step();
+    RemoveMetricsAfter(job.id(), LastKeptStep(job));
   }
+  std::vector<int64_t> deleted;
+  sqlite_.Run("SELECT DISTINCT job FROM events WHERE job != 0 AND job NOT IN (SELECT id FROM jobs)",
+              {}, [&](const Sqlite::Row& row) { deleted.push_back(row.Integer(0)); });
+  for (const int64_t job : deleted) RemoveHistory(job);
+  // Earlier releases kept the tokens of jobs that had ended.
+  core::Rows erasures;
+  sqlite_.Run(
+      "SELECT job FROM hub_tokens JOIN jobs ON job = id WHERE state IN ('FAILED', 'CANCELLED')", {},
+      [&](const Sqlite::Row& row) { erasures.hub_tokens[row.Integer(0)]; });
+  Commit(erasures);
   return state;
 }
 
@@ -65,6 +83,76 @@ void Database::Commit(std::span<const core::Rows> batch) {
   });
   // The log still has the page that held it.
   if (erased_token) sqlite_.Script("PRAGMA wal_checkpoint(TRUNCATE)");
+  for (const core::Rows& rows : batch) {
+    for (const auto& [job, step] : rows.drop_metrics_after) RemoveMetricsAfter(job, step);
+    for (const int64_t job : rows.deleted_jobs) RemoveHistory(job);
+  }
+}
+
+void Database::RemoveHistory(int64_t job) {
+  last_shown_step_.erase(job);
+  RemoveMetricsAfter(job, -1);
+  // Events go last, as Load tells by them that something is left.
+  for (const char* table : {"logs", "events"}) {
+    DeleteInBatches(
+        std::format(
+            "DELETE FROM {0} WHERE id IN (SELECT id FROM {0} WHERE job = ? LIMIT 200) RETURNING 1",
+            table),
+        {job});
+  }
+}
+
+void Database::RemoveMetricsAfter(int64_t job, int64_t step) {
+  DeleteInBatches(
+      "DELETE FROM metrics WHERE job = ?1 AND step IN (SELECT step FROM metrics WHERE job = ?1 AND "
+      "step > ?2 LIMIT 4000) RETURNING 1",
+      {job, step});
+}
+
+// Every freed page passes through the log, so one transaction would need as much room as it frees.
+void Database::DeleteInBatches(const std::string& sql,
+                               std::initializer_list<Sqlite::Value> values) {
+  try {
+    for (bool found = true; std::exchange(found, false);) {
+      sqlite_.Run(sql, values, [&](const Sqlite::Row&) { found = true; });
+      if (found) sqlite_.Script("PRAGMA wal_checkpoint(PASSIVE)");
+    }
+  } catch (const Error& error) {
+    spdlog::warn("{}; some old rows stay until the next start", error.what());
+  }
+}
+
+void Database::CopyTo(const fs::path& path, const Sqlite::Exclusively& exclusively) {
+  const fs::path partial = path.string() + ".partial";
+  fs::remove(partial);
+  RequireRoom(FolderOf(path), fs::file_size(path_));
+  try {
+    {
+      Sqlite copy(MadePrivate(partial));
+      copy.Script(
+          "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF");
+      sqlite_.CopyTo(copy, exclusively);
+      copy.RequireSound();
+      copy.Script("PRAGMA journal_mode = OFF; PRAGMA secure_delete = ON; DELETE FROM hub_tokens");
+    }
+    File(partial, O_RDONLY).Sync();
+    RenameDurably(partial, path);
+  } catch (const Error&) {
+    fs::remove(partial);
+    throw;
+  }
+}
+
+int64_t Database::LastEventId() {
+  return sqlite_.Integer("SELECT seq FROM sqlite_sequence WHERE name = 'events'");
+}
+
+void Database::ReserveJobIds(int64_t last) {
+  sqlite_.Transaction([&] {
+    const int64_t own = sqlite_.Integer("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'");
+    sqlite_.Run("DELETE FROM sqlite_sequence WHERE name = 'jobs'");
+    sqlite_.Run("INSERT INTO sqlite_sequence VALUES ('jobs', ?)", {std::max(own, last)});
+  });
 }
 
 bool Database::Write(const core::Rows& rows) {
@@ -89,9 +177,6 @@ bool Database::Write(const core::Rows& rows) {
                 {job, row.step(), row.loss(), Record(row)});
     CountRow(job);
   }
-  for (const auto& [job, step] : rows.drop_metrics_after) {
-    sqlite_.Run("DELETE FROM metrics WHERE job = ? AND step > ?", {job, step});
-  }
   const auto erase_token = [&](int64_t job) {
     sqlite_.Run("DELETE FROM hub_tokens WHERE job = ? RETURNING job", {job},
                 [&](const Sqlite::Row&) { erased_token = true; });
@@ -103,9 +188,7 @@ bool Database::Write(const core::Rows& rows) {
   for (const int64_t job : rows.deleted_jobs) {
     erase_token(job);
     sqlite_.Run("DELETE FROM jobs WHERE id = ?", {job});
-    for (const char* table : {"checkpoints", "metrics", "events", "logs"}) {
-      sqlite_.Run(std::format("DELETE FROM {} WHERE job = ?", table), {job});
-    }
+    sqlite_.Run("DELETE FROM checkpoints WHERE job = ?", {job});
   }
   return erased_token;
 }
@@ -113,20 +196,39 @@ bool Database::Write(const core::Rows& rows) {
 void Database::CountRow(int64_t job) {
   if (++rows_added_[job] < 1000) return;
   rows_added_.erase(job);
-  for (const char* table : {"logs", "events"}) {
-    sqlite_.Run(
-        std::format("DELETE FROM {0} WHERE job = ?1 AND id <= (SELECT id FROM {0} WHERE job = ?1 "
-                    "ORDER BY id DESC LIMIT 1 OFFSET ?2)",
-                    table),
-        {job, limits_.lines});
-  }
+  TrimLog(job);
+  sqlite_.Run(
+      "DELETE FROM events WHERE job = ?1 AND id <= (SELECT id FROM events WHERE job = ?1 ORDER BY "
+      "id DESC LIMIT 1 OFFSET ?2)",
+      {job, limits_.lines});
   sqlite_.Run(
       "DELETE FROM metrics WHERE job = ?1 AND step % 1000 != 0 AND step <= "
       "(SELECT max(step) FROM metrics WHERE job = ?1) - ?2",
       {job, limits_.steps});
 }
 
+// The newest of the lines that go is rewritten, to stand for them all.
+void Database::TrimLog(int64_t job) {
+  const auto last = Select<v1::LogLine>(
+      sqlite_, "SELECT record, id FROM logs WHERE job = ? ORDER BY id DESC LIMIT 1 OFFSET ?",
+      {job, limits_.lines});
+  if (last.empty()) return;
+  v1::LogLine gap = last[0];
+  int64_t dropped = 0;
+  for (const v1::LogLine& line : Select<v1::LogLine>(
+           sqlite_, "DELETE FROM logs WHERE job = ? AND id <= ? RETURNING record, id",
+           {job, gap.id()}))
+    dropped += std::max<int64_t>(line.dropped(), 1);
+  gap.set_dropped(dropped);
+  gap.set_text(std::format("[{} dropped here; a job keeps its last {}]", Count(dropped, "line"),
+                           limits_.lines));
+  sqlite_.Run("INSERT INTO logs VALUES (?, ?, ?, ?)",
+              {gap.id(), job, int64_t{gap.rank()}, Record(gap)});
+}
+
 void Database::WriteJob(v1::Job job) {
+  last_shown_step_.erase(job.id());
+  if (!job.set_aside().empty()) last_shown_step_[job.id()] = job.step();
   sqlite_.Run("DELETE FROM checkpoints WHERE job = ?", {job.id()});
   for (const v1::Checkpoint& checkpoint : job.checkpoints()) {
     sqlite_.Run("INSERT INTO checkpoints VALUES (?, ?, ?)",
@@ -152,9 +254,11 @@ std::vector<v1::LogLine> Database::LogsAfter(int64_t job, int64_t id, std::optio
 }
 
 std::vector<v1::StepMetrics> Database::MetricsAfter(int64_t job, int64_t step) {
+  const auto last = last_shown_step_.find(job);
   return Select<v1::StepMetrics>(
-      sqlite_, "SELECT record FROM metrics WHERE job = ? AND step > ? ORDER BY step LIMIT ?",
-      {job, step, kPageRows});
+      sqlite_,
+      "SELECT record FROM metrics WHERE job = ? AND step > ? AND step <= ? ORDER BY step LIMIT ?",
+      {job, step, last == last_shown_step_.end() ? INT64_MAX : last->second, kPageRows});
 }
 
 std::vector<v1::LogLine> Database::LastLogs(int64_t job, int64_t count) {

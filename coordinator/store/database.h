@@ -22,13 +22,22 @@ class Database {
  public:
   static constexpr int64_t kPageRows = 2000;
 
-  // Creates or migrates the file.
-  explicit Database(const fs::path& path, HistoryLimits limits = {});
+  // Creates or migrates the file. On a `network_disk`, no other process can open it meanwhile.
+  explicit Database(const fs::path& path, HistoryLimits limits = {}, bool network_disk = false);
 
+  // Also finishes any removal that a crash cut short.
   core::StoredState Load();
   // All of it is on disk when this returns, or none of it.
   void Commit(std::span<const core::Rows> batch);
   void Commit(const core::Rows& rows) { Commit(std::span(&rows, 1)); }
+
+  // Replaces `path` in one step with a sound copy that has no Hub tokens. Unlike the other methods,
+  // it may run beside them, as it uses the database only through `exclusively`.
+  void CopyTo(const fs::path& path, const Sqlite::Exclusively& exclusively);
+  // Rises with every event, so it tells which of two copies is the newer.
+  int64_t LastEventId();
+  // No later job gets an id up to this one.
+  void ReserveJobIds(int64_t last);
 
   // Each returns at most kPageRows.
   std::vector<v1::Event> EventsAfter(int64_t job, int64_t id);
@@ -44,8 +53,17 @@ class Database {
   bool Write(const core::Rows& rows);
   void WriteJob(v1::Job job);
   void CountRow(int64_t job);
+  void TrimLog(int64_t job);
+  // Removes what is left of a deleted job, or of a job's steps after `step`.
+  void RemoveHistory(int64_t job);
+  void RemoveMetricsAfter(int64_t job, int64_t step);
+  // Repeats a DELETE ... RETURNING of a few rows until it finds none.
+  void DeleteInBatches(const std::string& sql, std::initializer_list<Sqlite::Value> values);
 
+  fs::path path_;
   Sqlite sqlite_;
+  std::map<int64_t, int64_t>
+      last_shown_step_;  // By job. Later rows wait for a set-aside checkpoint.
   HistoryLimits limits_;
   std::map<int64_t, int64_t> rows_added_;  // By job, since it was last trimmed.
 };

@@ -78,9 +78,33 @@ void Sqlite::Transaction(const std::function<void()>& body) {
   }
 }
 
+void Sqlite::RequireSound() {
+  std::string verdict;
+  Run("PRAGMA quick_check(1)", {}, [&](const Row& row) { verdict = row.Text(0); });
+  if (verdict != "ok")
+    Fail(ErrorKind::kDamaged, "{}: {}", path_.string(), verdict.substr(verdict.rfind('\n') + 1));
+}
+
+void Sqlite::CopyTo(Sqlite& target, const Exclusively& exclusively) {
+  sqlite3_backup* backup = nullptr;
+  int code = SQLITE_OK;
+  const auto step = [&] {
+    if (backup == nullptr)
+      backup = sqlite3_backup_init(target.connection_.get(), "main", connection_.get(), "main");
+    code = backup == nullptr ? SQLITE_NOMEM : sqlite3_backup_step(backup, 256);
+  };
+  while (exclusively(step) && code == SQLITE_OK) {
+  }
+  exclusively([&] { sqlite3_backup_finish(backup); });
+  if (code != SQLITE_DONE)
+    Fail(ErrorKind::kSystem, "can't copy {}: {}", path_.string(),
+         code == SQLITE_OK ? "stopped" : sqlite3_errstr(code));
+}
+
 void Sqlite::Require(int code) const {
-  if (code != SQLITE_OK)
-    Fail(ErrorKind::kSystem, "{}: {}", path_.string(), sqlite3_errmsg(connection_.get()));
+  if (code == SQLITE_OK) return;
+  Fail(code == SQLITE_CORRUPT || code == SQLITE_NOTADB ? ErrorKind::kDamaged : ErrorKind::kSystem,
+       "{}: {}", path_.string(), sqlite3_errmsg(connection_.get()));
 }
 
 }  // namespace muster

@@ -16,7 +16,7 @@ struct sqlite3_stmt;
 
 namespace muster {
 
-// One connection, for one thread at a time. Failures throw kSystem.
+// One connection, for one thread at a time. Failures throw kSystem, or kDamaged for a bad file.
 class Sqlite {
  public:
   struct Bytes {
@@ -46,6 +46,13 @@ class Sqlite {
   int64_t Integer(const std::string& sql);
   // Rolls back if `body` throws.
   void Transaction(const std::function<void()>& body);
+  // Throws kDamaged unless SQLite's own check of the file passes.
+  void RequireSound();
+
+  // Runs its argument while no other thread uses this connection. Returns false to give up.
+  using Exclusively = std::function<bool(const std::function<void()>&)>;
+  // Copies a few pages at a time, and ends with the database as it is by then.
+  void CopyTo(Sqlite& target, const Exclusively& exclusively);
 
  private:
   void Require(int code) const;

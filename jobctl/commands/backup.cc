@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "common/unicode.h"
 #include "jobctl/command.h"
+#include "jobctl/download.h"
 
 namespace muster {
 namespace {
@@ -31,13 +32,15 @@ void BackUpOnce(const Client& client, int64_t id, const fs::path& folder) {
   for (const v1::Event& event : client.Events(id)) *history.add_events() = event;
   for (const v1::LogLine& line : client.Logs(id, 0, std::nullopt)) *history.add_logs() = line;
   ProgressLine line;
-  WriteBackup(folder, job, SourceLineage(client, job), history,
-              [&](const v1::Blob& blob, const BlobStore& store) {
-                client.Download(blob, store, [&](uint64_t done) {
-                  line.ShowTransfer("downloading",
-                                    MakeFile(std::format("a file of job {},", id), blob), done);
-                });
-              });
+  const auto fetch = [&](const v1::Blob& blob, const BlobStore& store) {
+    DownloadFile(client, job, blob, store, line);
+  };
+  const BackupFindings findings = WriteBackup(
+      folder, {job, SourceLineage(client, job), std::move(history)}, BackupCheck::kHashes, fetch);
+  if (findings.repaired > 0) {
+    line.Print(std::format("warning: repaired {} of job {}'s earlier backup; check that disk",
+                           Count(findings.repaired, "missing or damaged file"), id));
+  }
 }
 
 // A running job's old checkpoints go while we copy, so a missing blob calls for a fresh look.

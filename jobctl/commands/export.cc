@@ -12,6 +12,7 @@
 #include "common/text.h"
 #include "jobctl/checkpoint_model.h"
 #include "jobctl/command.h"
+#include "jobctl/download.h"
 
 namespace muster {
 namespace {
@@ -74,13 +75,16 @@ std::string EventFileOf(const Client& client, const v1::Job& job, int64_t step) 
 // place only once all are there.
 class Exporter {
  public:
-  Exporter(const Client& client, const ExportOptions& options)
-      : client_(client), options_(options), staging_(fs::path(options.folder) / ".muster-export") {}
+  Exporter(const Client& client, const v1::Job& job, const ExportOptions& options)
+      : client_(client),
+        job_(job),
+        options_(options),
+        staging_(fs::path(options.folder) / ".muster-export") {}
 
-  v1::ExportedModel ModelAt(const v1::Job& job, const v1::Manifest& manifest, int64_t step) {
-    for (const v1::Blob& blob : BlobsOf(manifest)) Fetch(MakeFile("the checkpoint,", blob));
+  v1::ExportedModel ModelAt(const v1::Manifest& manifest, int64_t step) {
+    for (const v1::Blob& blob : BlobsOf(manifest)) Fetch(blob);
     v1::ExportedModel model = ModelFromCheckpoint(manifest, step, staging_);
-    for (const v1::File& file : job.inputs().model()) {
+    for (const v1::File& file : job_.inputs().model()) {
       if (IsExportedUnchanged(file.name()) && !FindFile(model.files(), file.name()))
         *model.add_files() = file;
     }
@@ -101,14 +105,14 @@ class Exporter {
       fs::remove_all(staging_.folder());
       throw;
     }
-    for (const v1::File& file : files) Fetch(file);
+    for (const v1::File& file : files) Fetch(file.blob());
     staging_.MoveOut(files, options_.folder);
     fs::remove_all(staging_.folder());
     line_.Finish();
   }
 
   void Unpack(const v1::File& archive) {
-    Fetch(archive);
+    Fetch(archive.blob());
     line_.Finish();
     try {
       UnpackArchive(staging_.PathOf(archive.blob()), options_.folder, options_.force);
@@ -132,13 +136,12 @@ class Exporter {
          "{} exists, with other contents; choose another folder, or pass --force", path.string());
   }
 
-  void Fetch(const v1::File& file) {
-    if (staging_.Verify(file.blob())) return;
-    client_.Download(file.blob(), staging_,
-                     [&](uint64_t done) { line_.ShowTransfer("downloading", file, done); });
+  void Fetch(const v1::Blob& blob) {
+    if (!staging_.Verify(blob)) DownloadFile(client_, job_, blob, staging_, line_);
   }
 
   const Client& client_;
+  const v1::Job& job_;
   const ExportOptions& options_;
   BlobStore staging_;
   ProgressLine line_;
@@ -154,7 +157,7 @@ void ExportCommand(const Client& client, const v1::Job& job, const ExportOptions
   const int64_t step = options.step.value_or(CheckpointStepOf(job));
   const std::string when = archive ? "it ended" : std::format("it was saved at step {}", step);
   if (!archive) archive = MakeFile(kCheckpointArchive, ManifestWith(job, step).shards().at(0));
-  Exporter(client, options).Unpack(*archive);
+  Exporter(client, job, options).Unpack(*archive);
   std::cerr << std::format("exported job {} to {}: its checkpoint folder, as {}\n", job.id(),
                            options.folder, when);
 }
@@ -178,13 +181,13 @@ void Export(const ExportOptions& options, const Arguments& given) {
          job.id());
   }
   const v1::Manifest* manifest = final ? nullptr : &ManifestWith(job, step);
-  Exporter exporter(client, options);
+  Exporter exporter(client, job, options);
   std::vector<v1::File> files;
   std::vector<std::string> contents;
   if (Trains(job.spec())) {
     const v1::ExportedModel model =
         final ? ModelOf(result, step == result.last_step() ? "last" : "best")
-              : exporter.ModelAt(job, *manifest, step);
+              : exporter.ModelAt(*manifest, step);
     files.assign(model.files().begin(), model.files().end());
     files.push_back(exporter.Stage(kModelCardFile, ModelCard(job, step, model.weights_sha256(),
                                                              client.ReadOutput(job, kScoresFile))));

@@ -1,5 +1,7 @@
 #include <iostream>
 
+#include "common/hub/hub.h"
+#include "common/job/sources.h"
 #include "jobctl/command.h"
 #include "jobctl/follow.h"
 #include "jobctl/planning.h"
@@ -14,6 +16,8 @@ void AddResume(CLI::App& app, Arguments& arguments) {
     v1::ResumeRequest request;
     request.set_job(given.job);
     request.mutable_overrides()->Assign(given.overrides.begin(), given.overrides.end());
+    if (const v1::Job job = client.Job(given.job); AwaitsHub(job.spec(), job.inputs()))
+      request.set_hub_token(HubToken());
     SettleLayout(client, request);
     const int64_t step = client.Resume(request).step();
     if (!request.plan().empty()) std::cerr << request.plan() << '\n';

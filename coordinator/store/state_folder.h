@@ -1,0 +1,18 @@
+// What the coordinator's folder holds, and what is checked before the database in it is believed.
+#pragma once
+
+#include <vector>
+
+#include "common/blob_store.h"
+#include "coordinator/store/database.h"
+
+namespace muster {
+
+// Throws kInvalid, saying how to recover, if the database is damaged, or is new though there are
+// blobs. If its copy is the newer of the two, that is kept under another name.
+Database OpenDatabase(const fs::path& folder, const BlobStore& blobs, bool network_disk);
+
+fs::path DatabaseCopyPath(const fs::path& folder);
+std::vector<fs::path> NewerDatabases(const fs::path& folder);
+
+}  // namespace muster
