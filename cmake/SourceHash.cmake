@@ -1,8 +1,7 @@
-# Writes OUTPUT, which defines SourceHash() as a hash of the C++ files under FOLDER. Nodes that
+# Writes OUTPUT, which defines SourceHash() as a hash of the files in the list SOURCES. Nodes that
 # build the same source in different folders then count as one build.
-file(GLOB_RECURSE sources ${FOLDER}/*.cc ${FOLDER}/*.cu ${FOLDER}/*.h)
 set(hashes "")
-foreach(source ${sources})
+foreach(source ${SOURCES})
   file(SHA256 ${source} hash)
   string(APPEND hashes ${hash})
 endforeach()

@@ -1,6 +1,6 @@
 muster_library(muster_common PCH base
   SOURCES address.cc blob_store.cc completion.cc error.cc file_stamp.cc files.cc folder_listing.cc
-          json.cc
+          json.cc memory.cc
           message_socket.cc process.cc program.cc progress_line.cc safetensors_header.cc sha256.cc
           table.cc text.cc unicode.cc units.cc job/records.cc job/sources.cc
           plan/layout_keys.cc

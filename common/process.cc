@@ -111,7 +111,30 @@ ProcessInfo InspectProcess(pid_t pid) {
   const std::vector<std::string> fields{std::istream_iterator<std::string>(rest), {}};
   constexpr size_t kStartTime = 19;
   if (fields.size() <= kStartTime) return {};
-  return {fields[0][0], fields[kStartTime]};
+  return {fields[0][0], fields[kStartTime], std::stoi(fields[1])};
+}
+
+std::vector<pid_t> Descendants(const std::set<pid_t>& spared) {
+  std::multimap<pid_t, pid_t> children;
+  for (const auto& entry : fs::directory_iterator("/proc")) {
+    const std::string name = entry.path().filename();
+    if (std::isdigit(static_cast<unsigned char>(name[0])) == 0 || spared.contains(std::stoi(name)))
+      continue;
+    children.emplace(InspectProcess(std::stoi(name)).parent, std::stoi(name));
+  }
+  std::vector<pid_t> found = {getpid()};
+  for (size_t next = 0; next < found.size(); ++next) {
+    while (const auto child = children.extract(found[next])) found.push_back(child.mapped());
+  }
+  found.erase(found.begin());
+  return found;
+}
+
+bool KillDescendants(const std::set<pid_t>& spared) {
+  const std::vector<pid_t> found = Descendants(spared);
+  for (const pid_t pid : found) kill(pid, SIGKILL);
+  for (const pid_t pid : found) waitpid(pid, nullptr, WNOHANG);
+  return !found.empty();
 }
 
 std::string MachineId() {

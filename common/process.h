@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -34,8 +35,14 @@ fs::path SiblingProgram(const std::string& name);
 struct ProcessInfo {
   char state = 0;
   std::string start_time;  // With the pid, tells it from a later process of the same number.
+  pid_t parent = 0;
 };
 ProcessInfo InspectProcess(pid_t pid);
+// Our children, theirs and so on, whatever group or session they have moved to. Leaves out the
+// `spared` children, with theirs. Only a subreaper keeps the orphans among them.
+std::vector<pid_t> Descendants(const std::set<pid_t>& spared = {});
+// Sends them SIGKILL, and reaps those that are ours to reap. Returns false once none was left.
+bool KillDescendants(const std::set<pid_t>& spared = {});
 
 // Equal for all processes on one machine.
 std::string MachineId();

@@ -7,12 +7,14 @@ void Agent::Obey(const v1::Orders& orders) {
   // Before any runner lets go of its shards.
   context_.cache.Hold({orders.hold().begin(), orders.hold().end()});
   const std::scoped_lock lock(mutex_);
+  revision_ = orders.revision();
   auto previous = std::exchange(runners_, {});
   for (const v1::Assignment& assignment : orders.assignments()) {
     const Key key(assignment.job(), assignment.launch());
-    if (auto kept = previous.extract(key)) {
-      kept.mapped()->Direct(assignment.placement());
-      runners_.insert(std::move(kept));
+    if (const auto kept = previous.find(key);
+        kept != previous.end() && kept->second->Runs(assignment)) {
+      kept->second->Direct(assignment.placement());
+      runners_.insert(previous.extract(kept));
     } else if (assignment.has_start()) {
       runners_[key] = std::make_unique<RankRunner>(context_, assignment);
     }
@@ -46,6 +48,11 @@ void Agent::BeginLeaving() {
   const std::scoped_lock lock(mutex_);
   leaving_ = true;
   context_.journal.Hurry();
+}
+
+int64_t Agent::Revision() const {
+  const std::scoped_lock lock(mutex_);
+  return revision_;
 }
 
 bool Agent::Idle() const {

@@ -20,6 +20,8 @@ class Agent {
   // Asks the coordinator to move the ranks elsewhere.
   void BeginLeaving();
   bool Idle() const;
+  // That of the last orders.
+  int64_t Revision() const;
 
  private:
   using Key = std::pair<int64_t, int64_t>;  // A job and a launch.
@@ -32,6 +34,7 @@ class Agent {
   std::map<Key, std::unique_ptr<RankRunner>> runners_;
   std::vector<std::unique_ptr<RankRunner>> stopping_;
   int64_t report_sequence_ = 0;
+  int64_t revision_ = 0;
   bool leaving_ = false;
 };
 

@@ -123,7 +123,7 @@ void BlobCache::FetchHoldings(const std::stop_token& stop) {
       Fetch(shard, stop, [](uint64_t) {});
     } catch (const Error& error) {
       if (stop.stop_requested()) return;
-      spdlog::warn("can't keep a copy of a checkpoint: {}", error.what());
+      spdlog::warn("can't keep a copy of a checkpoint or a result: {}", error.what());
       const std::scoped_lock lock(mutex_);
       unable_.insert(shard.blob().sha256());
     }

@@ -13,7 +13,7 @@
 
 namespace muster {
 
-// Decides what stays on the worker's disk: what a trainer uses, the shards that the coordinator
+// Decides what stays on the worker's disk: what a trainer uses, the blobs that the coordinator
 // asks it to hold, and the most recently used of the rest. Thread-safe.
 class BlobCache {
  public:
@@ -30,7 +30,7 @@ class BlobCache {
   void Fetch(const v1::BlobSource& source, const std::stop_token& stop,
              const std::function<void(uint64_t)>& progress) const;
 
-  // Replaces the set of shards to hold. Missing ones are fetched in the background.
+  // Replaces the set of blobs to hold. Missing ones are fetched in the background.
   void Hold(const std::vector<v1::BlobSource>& shards);
   void FillHoldings(v1::Report& report) const;
   // Removes what is no longer wanted. It also runs by itself, every second.

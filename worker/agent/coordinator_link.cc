@@ -31,9 +31,11 @@ grpc::Status RunStream(const Connection& connection, const v1::Hello& hello, con
   });
   const auto stub = v1::Workers::NewStub(connection.channel());
   const auto stream = stub->Connect(call.get());
+  const int64_t revision = ends.agent.Revision();
   std::jthread reporter([&](const std::stop_token& ended) {
     v1::WorkerMessage message;
     *message.mutable_hello() = hello;
+    message.mutable_hello()->set_revision(revision);
     *message.mutable_hello()->mutable_health() = ends.monitor.Latest();
     context.journal.Hurry();
     while (stream->Write(message)) {
@@ -53,20 +55,39 @@ grpc::Status RunStream(const Connection& connection, const v1::Hello& hello, con
   return stream->Finish();
 }
 
+// Returns whether the file now says something else. One that is half written is read again later.
+bool Reread(const fs::path& join_file, Credentials& credentials) {
+  Credentials fresh;
+  try {
+    fresh = Credentials::Load(join_file);
+  } catch (const Error& error) {
+    spdlog::debug("keeping the credentials as they were: {}", error.what());
+    return false;
+  }
+  // This worker's own server has a certificate from the first authority.
+  if (fresh.authority != credentials.authority || fresh.worker.certificate.empty() ||
+      (fresh.address == credentials.address && fresh.token == credentials.token))
+    return false;
+  credentials = fresh;
+  spdlog::info("{} has changed; looking for the coordinator at {}", join_file.string(),
+               fresh.address);
+  return true;
+}
+
 }  // namespace
 
 void RpcBlobTransport::Download(const std::string& address, const v1::Blob& blob,
                                 const std::stop_token& stop,
                                 const std::function<void(uint64_t)>& progress) {
   DownloadBlob(
-      address == kCoordinator ? coordinator_ : Connection::ToWorker(PeerCredentials(), address),
+      address == kCoordinator ? Coordinator() : Connection::ToWorker(PeerCredentials(), address),
       blob, BlobReceiver::PartialPath(store_, blob), store_.PathOf(blob), {stop, progress});
 }
 
 void RpcBlobTransport::Upload(const v1::Blob& blob, const std::stop_token& stop) {
   if (!store_.Has(blob))
     Fail(ErrorKind::kDamaged, "blob {:.12} is gone from this node's disk", blob.sha256());
-  UploadBlob(coordinator_, blob, store_.PathOf(blob), {stop});
+  UploadBlob(Coordinator(), blob, store_.PathOf(blob), {stop});
 }
 
 Credentials RpcBlobTransport::PeerCredentials() const {
@@ -79,8 +100,19 @@ void RpcBlobTransport::SetPeerToken(const std::string& token) {
   peer_token_ = token;
 }
 
-void StayConnected(const Credentials& credentials, const v1::Hello& hello, const LinkEnds& ends,
-                   const std::stop_token& stop) {
+void RpcBlobTransport::SetCredentials(const Credentials& credentials) {
+  const std::scoped_lock lock(mutex_);
+  credentials_ = credentials;
+  coordinator_ = Connection::ToCoordinator(credentials);
+}
+
+Connection RpcBlobTransport::Coordinator() const {
+  const std::scoped_lock lock(mutex_);
+  return coordinator_;
+}
+
+void StayConnected(const fs::path& join_file, Credentials credentials, const v1::Hello& hello,
+                   const LinkEnds& ends, const std::stop_token& stop) {
   std::string last_complaint;
   auto last_not_refused = Clock::now();
   auto delay = 50ms;
@@ -91,6 +123,10 @@ void StayConnected(const Credentials& credentials, const v1::Hello& hello, const
       last_complaint.clear();
       last_not_refused = Clock::now();
       delay = 50ms;
+    }
+    if (Reread(join_file, credentials)) {
+      ends.transport.SetCredentials(credentials);
+      continue;
     }
     try {
       if (!stop.stop_requested()) connection.Require(status);

@@ -12,8 +12,8 @@ namespace muster {
 class RpcBlobTransport final : public BlobTransport {
  public:
   RpcBlobTransport(const Credentials& credentials, const BlobStore& store)
-      : credentials_(credentials),
-        store_(store),
+      : store_(store),
+        credentials_(credentials),
         coordinator_(Connection::ToCoordinator(credentials)) {}
 
   void Download(const std::string& address, const v1::Blob& blob, const std::stop_token& stop,
@@ -23,12 +23,16 @@ class RpcBlobTransport final : public BlobTransport {
   // With the token that workers show each other, which the coordinator sends.
   Credentials PeerCredentials() const;
   void SetPeerToken(const std::string& token);
+  // For a coordinator that has moved, or has issued another token.
+  void SetCredentials(const Credentials& credentials);
 
  private:
-  const Credentials& credentials_;
+  Connection Coordinator() const;
+
   const BlobStore& store_;
+  mutable std::mutex mutex_;  // Guards the fields below.
+  Credentials credentials_;
   Connection coordinator_;
-  mutable std::mutex mutex_;  // Guards `peer_token_`.
   std::string peer_token_;
 };
 
@@ -40,9 +44,9 @@ struct LinkEnds {
   const Monitor& monitor;
 };
 
-// Keeps a stream to the coordinator open, through any outage, until stopped. Throws if the
-// coordinator keeps refusing this worker.
-void StayConnected(const Credentials& credentials, const v1::Hello& hello, const LinkEnds& ends,
-                   const std::stop_token& stop);
+// Keeps a stream to the coordinator open, through any outage, until stopped. Before each new try
+// it reads `join_file` again. Throws if the coordinator keeps refusing this worker.
+void StayConnected(const fs::path& join_file, Credentials credentials, const v1::Hello& hello,
+                   const LinkEnds& ends, const std::stop_token& stop);
 
 }  // namespace muster

@@ -157,7 +157,8 @@ void Work(const Options& options) {
 
   std::stop_source stop;
   auto link = std::async(std::launch::async, [&] {
-    StayConnected(credentials, hello, {context, agent, transport, monitor}, stop.get_token());
+    StayConnected(options.join, credentials, hello, {context, agent, transport, monitor},
+                  stop.get_token());
   });
   while (link.wait_for(0s) != std::future_status::ready) {
     if (!AwaitStopSignal(100)) continue;

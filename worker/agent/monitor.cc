@@ -1,8 +1,11 @@
 #include "worker/agent/monitor.h"
 
+#include <unistd.h>
+
 #include <fstream>
 #include <thread>
 
+#include "common/memory.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "common/waiting.h"
@@ -32,14 +35,16 @@ CpuTicks ReadCpuTicks() {
   return ticks;
 }
 
-void ReadMemory(v1::Health& health) {
-  std::ifstream file("/proc/meminfo");
-  std::string key;
-  std::string unit;
-  for (uint64_t kibibytes = 0; file >> key >> kibibytes && std::getline(file, unit);) {
-    if (key == "MemTotal:") health.set_memory_bytes(kibibytes << 10);
-    if (key == "MemAvailable:") health.set_free_memory_bytes(kibibytes << 10);
-  }
+// The blobs are a cache, so a folder that someone has cleared away is simply made again.
+void ReadBlobFolder(const fs::path& folder, v1::Health& health) {
+  std::error_code error;
+  fs::create_directory(folder, error);
+  if (!error && access(folder.c_str(), R_OK | W_OK | X_OK) != 0)
+    error.assign(errno, std::generic_category());
+  if (error)
+    health.set_problem(
+        Printable(std::format("its folder {} can't be written ({}); fix that, or remove it",
+                              folder.string(), error.message())));
 }
 
 void ReadDisk(const fs::path& folder, v1::Health& health) {
@@ -67,7 +72,10 @@ struct Monitor::Readings {
     const CpuTicks before = std::exchange(ticks, ReadCpuTicks());
     fresh.set_cpu_percent(100 *
                           (1 - (ticks.idle - before.idle) / std::max(ticks.all - before.all, 1.0)));
-    ReadMemory(fresh);
+    const MemoryReading memory = ReadMemory();
+    fresh.set_memory_bytes(memory.bytes);
+    fresh.set_free_memory_bytes(memory.free_bytes);
+    ReadBlobFolder(folder / "blobs", fresh);
     ReadDisk(folder, fresh);
     ReadGpus(cards, fresh);
     const std::scoped_lock lock(mutex);

@@ -7,6 +7,7 @@
 #include "common/error.h"
 #include "common/job/records.h"
 #include "common/job/sources.h"
+#include "common/memory.h"
 #include "common/progress_line.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -40,7 +41,14 @@ RankRunner::RankRunner(WorkerContext& context, const v1::Assignment& assignment)
       placement_(assignment.placement()) {
   status_.set_job(assignment.job());
   status_.set_launch(assignment.launch());
+  status_.set_tag(assignment.tag());
   thread_ = std::jthread(std::bind_front(&RankRunner::Run, this));
+}
+
+bool RankRunner::Runs(const v1::Assignment& assignment) const {
+  // A coordinator of an earlier release gives no tag.
+  return assignment.tag().empty() || assignment_.tag().empty() ||
+         assignment.tag() == assignment_.tag();
 }
 
 void RankRunner::Direct(const v1::Placement& placement) {
@@ -58,17 +66,16 @@ void RankRunner::Run(const std::stop_token& stop) {
   std::optional<v1::Failure> failure;
   bool has_slot = false;
   try {
+    MakeFolder(context_.cache.store().folder());
     PinInputs();
     const bool here = std::ranges::all_of(NeededBlobs(assignment_.start()),
                                           std::bind_front(&BlobStore::Has, context_.cache.store()));
     if (!here) failure = FetchInputs(stop);
-    while (!failure && !has_slot && !stop.stop_requested()) {
-      has_slot = !context_.slot_busy.at(assignment_.slot()).exchange(true);
-      if (!has_slot) SleepFor(std::chrono::milliseconds(2), stop);
-    }
+    has_slot = !failure && TakeSlot(stop);
     if (has_slot) failure = Supervise(stop, /*checked=*/!here);
   } catch (const std::exception& error) {
-    failure = MakeFailure(v1::Failure::CRASH, error.what());
+    // None of the job's code runs in the worker.
+    failure = MakeFailure(v1::Failure::NODE_FAULT, error.what());
   }
   if (has_slot) context_.slot_busy[assignment_.slot()] = false;
   if (failure && !stop.stop_requested()) {
@@ -84,8 +91,21 @@ void RankRunner::Run(const std::stop_token& stop) {
 }
 
 fs::path RankRunner::WorkFolder() const {
-  return context_.trainer.work_folder /
-         std::format("{}-{}", assignment_.job(), assignment_.launch());
+  return context_.trainer.work_folder / std::format("{}-{}-{:x}", assignment_.job(),
+                                                    assignment_.launch(),
+                                                    std::hash<std::string>()(assignment_.tag()));
+}
+
+bool RankRunner::TakeSlot(const std::stop_token& stop) {
+  const auto deadline = Clock::now() + std::chrono::minutes(1);
+  while (!stop.stop_requested()) {
+    if (!context_.slot_busy.at(assignment_.slot()).exchange(true)) return true;
+    if (Clock::now() > deadline)
+      Fail(ErrorKind::kSystem, "the last process in slot {} can't be killed; see dmesg",
+           assignment_.slot());
+    SleepFor(std::chrono::milliseconds(2), stop);
+  }
+  return false;
 }
 
 void RankRunner::PinInputs() {
@@ -121,7 +141,8 @@ std::optional<v1::Failure> RankRunner::FetchInputs(const std::stop_token& stop) 
     if (fetch(source, file.name())) {
       return MakeFailure(
           v1::Failure::PERMANENT,
-          std::format("the coordinator's copy of {} is missing or damaged; submit the job again",
+          std::format("the coordinator's copy of {} is missing or damaged, and no worker or mirror "
+                      "has another; submit the job again, which uploads it, or restore a backup",
                       file.name()));
     }
   }
@@ -163,6 +184,7 @@ std::optional<v1::Failure> RankRunner::Supervise(const std::stop_token& stop, bo
   const TrainerProcess::Listener listener{on_message, std::bind_front(&RankRunner::Log, this)};
   const std::vector<v1::Blob> unchecked =
       checked ? std::vector<v1::Blob>() : NeededBlobs(setup.launch());
+  const int64_t kills_before = ReadMemory().kills;
   std::unique_ptr<TrainerProcess> started;
   const auto start = [&] {
     started = std::make_unique<TrainerProcess>(options.program, setup, listener);
@@ -198,7 +220,13 @@ std::optional<v1::Failure> RankRunner::Supervise(const std::stop_token& stop, bo
     if (!google::protobuf::util::MessageDifferencer::Equals(directive, sent))
       process.Send(sent = directive);
     if (const auto end = process.Poll(wakeup_)) {
-      const char* hint = end->ends_with("SIGKILL") ? " (by a person, or for lack of memory)" : "";
+      const bool killed = end->ends_with("SIGKILL");
+      // For a command, it is the program that is killed, and the trainer that says so.
+      const bool starved = (killed || (last_words && last_words->message().ends_with("SIGKILL"))) &&
+                           ReadMemory().kills > kills_before;
+      if (starved)
+        return MakeFailure(v1::Failure::NODE_FAULT, "the system killed it for lack of memory");
+      const char* hint = killed ? " (by a person, or for lack of memory)" : "";
       return last_words.value_or(MakeFailure(v1::Failure::CRASH, "the trainer " + *end + hint));
     }
   }
@@ -229,6 +257,7 @@ void RankRunner::Log(const std::string& text) {
 v1::JournalEntry RankRunner::Stamped(v1::JournalEntry entry) const {
   entry.set_job(assignment_.job());
   entry.set_launch(assignment_.launch());
+  entry.set_tag(assignment_.tag());
   return entry;
 }
 

@@ -15,6 +15,8 @@ class RankRunner {
  public:
   RankRunner(WorkerContext& context, const v1::Assignment& assignment);
 
+  // For an assignment of the same job and launch: whether it means this very process.
+  bool Runs(const v1::Assignment& assignment) const;
   void Direct(const v1::Placement& placement);
   v1::RankStatus Status() const;
   // Kills the trainer without waiting. The destructor does both.
@@ -25,6 +27,8 @@ class RankRunner {
   void Run(const std::stop_token& stop);
   fs::path WorkFolder() const;
   void PinInputs();
+  // Returns false if stopped first.
+  bool TakeSlot(const std::stop_token& stop);
   // Returns a failure if some input has no sound copy.
   std::optional<v1::Failure> FetchInputs(const std::stop_token& stop);
   // Returns once the trainer is gone; with why, unless it was stopped.

@@ -2,11 +2,15 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
+#include <mutex>
+#include <set>
+#include <thread>
 
 #include "common/error.h"
 #include "common/json.h"
@@ -39,6 +43,38 @@ std::pair<File, File> MakeSocketPair() {
   return {File(ends[0], "a trainer's socket"), File(ends[1], "a trainer's socket")};
 }
 
+// The worker adopts whatever a dead trainer leaves, so any child of its that is no trainer is a
+// command's process that has outlived its rank.
+class Children {
+ public:
+  Children() { prctl(PR_SET_CHILD_SUBREAPER, 1); }
+
+  pid_t Start(const SpawnOptions& options) {
+    const std::scoped_lock lock(mutex_);
+    return *trainers_.insert(Spawn(options));
+  }
+
+  void Forget(pid_t reaped) {
+    const std::scoped_lock lock(mutex_);
+    trainers_.erase(trainers_.find(reaped));
+  }
+
+  // Returns false once none was left.
+  bool KillOrphans() {
+    const std::scoped_lock lock(mutex_);
+    return KillDescendants({trainers_.begin(), trainers_.end()});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::multiset<pid_t> trainers_;  // A reaped one's number may be given out before it is forgotten.
+};
+
+Children& Family() {
+  static Children children;
+  return children;
+}
+
 }  // namespace
 
 v1::Devices AskForDevices(const fs::path& program) {
@@ -64,13 +100,13 @@ v1::Devices AskForDevices(const fs::path& program) {
 
 TrainerProcess::TrainerProcess(const fs::path& program, const v1::TrainerSetup& setup,
                                Listener listener)
-    : listener_(std::move(listener)) {
+    : listener_(std::move(listener)), is_command_(setup.launch().inputs().has_folder()) {
   auto [socket, their_socket] = MakeSocketPair();
   auto [output, their_output] = MakePipe();
-  pid_ = Spawn({{program, "rank"},
-                {{their_output.descriptor(), STDOUT_FILENO},
-                 {their_output.descriptor(), STDERR_FILENO},
-                 {their_socket.descriptor(), kTrainerSocket}}});
+  pid_ = Family().Start({{program, "rank"},
+                         {{their_output.descriptor(), STDOUT_FILENO},
+                          {their_output.descriptor(), STDERR_FILENO},
+                          {their_socket.descriptor(), kTrainerSocket}}});
   their_socket = File();
   socket_ = std::make_unique<MessageSocket>(std::move(socket));
   output_ = std::move(output);
@@ -99,6 +135,8 @@ std::optional<std::string> TrainerProcess::Poll(const File& wakeup) {
   if (!socket_->Receive(message)) return DescribeExit(End());
   last_message_ = Clock::now();
   has_spoken_ = true;
+  // What it printed before it finished must be in the log by the time that the job has ended.
+  for (int reads = 0; message.entry().has_result() && reads < 256 && ReadOutput();) ++reads;
   listener_.on_message(message);
   return std::nullopt;
 }
@@ -129,7 +167,13 @@ int TrainerProcess::End() {
   // A process that is already exiting keeps its own status. It leads a group, with any children.
   kill(-pid_, SIGKILL);
   kill(pid_, SIGKILL);
-  const int status = Reap(std::exchange(pid_, 0));
+  const int status = Reap(pid_);
+  Family().Forget(std::exchange(pid_, 0));
+  // One that is stuck in a driver may never go, and another rank's must not hold this slot for
+  // ever.
+  for (const auto end = Clock::now() + 30s;
+       is_command_ && Family().KillOrphans() && Clock::now() < end;)
+    std::this_thread::sleep_for(2ms);
   while (ReadOutput()) {
   }
   if (!partial_line_.empty()) listener_.on_line(Printable(partial_line_));

@@ -29,7 +29,8 @@ class TrainerProcess {
   pid_t pid() const { return pid_; }
   void Send(const v1::Directive& directive);
   // Passes on what the trainer has said, waiting a moment for it or for `wakeup` to be readable.
-  // If the trainer has ended or is frozen, kills and reaps it, and returns what became of it.
+  // If the trainer has ended or is frozen, kills and reaps it and all that it started, and returns
+  // what became of it.
   std::optional<std::string> Poll(const File& wakeup);
 
  private:
@@ -38,6 +39,7 @@ class TrainerProcess {
   int End();
 
   Listener listener_;
+  bool is_command_;
   std::unique_ptr<MessageSocket> socket_;
   File output_;
   pid_t pid_ = 0;

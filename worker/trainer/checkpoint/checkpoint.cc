@@ -120,7 +120,10 @@ Findings LoadCheckpoint(const v1::Manifest& manifest, const BlobStore& store,
       FailInvalid("its predictions can't be read");
     return findings;
   } catch (const std::exception& error) {
-    if (TroubleOf(error)) throw;
+    const auto* ours = dynamic_cast<const Error*>(&error);
+    const bool passing = (ours != nullptr && ours->kind() == ErrorKind::kSystem) ||
+                         dynamic_cast<const std::system_error*>(&error) != nullptr;
+    if (passing || TroubleOf(error)) throw;
     Fail(ErrorKind::kDamaged, "can't load the checkpoint of step {}: {}", manifest.loop().step(),
          error.what());
   }

@@ -46,7 +46,8 @@ class Snapshot {
 };
 
 // Fills in what the buffers hold. The blobs must have been verified. Throws kInvalid for a newer
-// format, and kDamaged for a checkpoint that doesn't hold this state.
+// format, and kDamaged for a checkpoint that doesn't hold this state. A failure of the system or
+// the device is passed on as it is.
 Findings LoadCheckpoint(const v1::Manifest& manifest, const BlobStore& store,
                         std::span<const StateBuffer> state);
 

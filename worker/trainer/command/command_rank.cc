@@ -132,7 +132,7 @@ class CommandRank {
     });
     for (; !Superseded(); std::this_thread::sleep_for(kPoll)) {
       const std::optional<int> status = program_->Poll();
-      PassOnMetrics();
+      PassOnMetrics(/*ended=*/status.has_value());
       if (status) return Conclude(*status, folder);
       SaveIfDue(folder);
     }
@@ -144,8 +144,10 @@ class CommandRank {
       v1::JournalEntry entry;
       v1::Result& result = *entry.mutable_result();
       result.set_ranks(placement_.world_size());
-      if (placement_.rank() == 0)
-        *result.add_outputs() = MakeFile(kCheckpointArchive, folder.Save());
+      if (placement_.rank() == 0) {
+        if (!SaveOnceThereIsRoom(folder)) return true;
+        *result.add_outputs() = MakeFile(kCheckpointArchive, folder.saved());
+      }
       Record(entry);
       return true;
     }
@@ -157,8 +159,28 @@ class CommandRank {
     return false;
   }
 
-  void PassOnMetrics() {
-    MetricsFile::News news = metrics_->Read();
+  // A full disk is no reason to run a finished program again. False if the generation ends first.
+  bool SaveOnceThereIsRoom(CheckpointFolder& folder) {
+    for (; !Superseded(); std::this_thread::sleep_for(1s)) {
+      try {
+        folder.Save();
+        return true;
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::kSystem) throw;
+        WarnOnce(
+            std::format("the finished checkpoint folder waits to be packed: {}", error.what()));
+      }
+    }
+    return false;
+  }
+
+  void PassOnMetrics(bool ended) {
+    while (PassOn(metrics_->Read(ended)) && ended) {
+    }
+  }
+
+  // Returns whether there is more.
+  bool PassOn(MetricsFile::News news) {
     v1::JournalEntry entry;
     for (v1::StepMetrics& row : news.rows) {
       row.set_ranks(placement_.world_size());
@@ -170,6 +192,7 @@ class CommandRank {
           [&](v1::Progress& progress) { progress.set_total_steps(news.total_steps); });
     if (!news.complaint.empty())
       WarnOnce("a line of MUSTER_METRICS was passed over: " + news.complaint);
+    return news.more;
   }
 
   void SaveIfDue(CheckpointFolder& folder) {
@@ -207,7 +230,7 @@ class CommandRank {
       }
       const bool was_steady = folder.Steady();
       const bool graceful = program_->Terminate(30s);
-      PassOnMetrics();
+      PassOnMetrics(/*ended=*/true);
       sound = graceful || (was_steady && !folder.Look());
     }
     if (!saves) return true;

@@ -25,7 +25,7 @@ int64_t WholeNumber(const Json& json, const char* key) {
 
 MetricsFile::MetricsFile(const fs::path& path) : file_(path, O_RDONLY | O_CREAT) {}
 
-MetricsFile::News MetricsFile::Read() {
+MetricsFile::News MetricsFile::Read(bool ended) {
   News news;
   if (file_.Size() < position_) file_.Seek(position_ = 0);  // It was opened anew, not appended to.
   std::string buffer(std::min<uint64_t>(file_.Size() - position_, 16 << 20), 0);
@@ -37,6 +37,8 @@ MetricsFile::News MetricsFile::Read() {
       partial_ += letter;
     }
   }
+  news.more = !buffer.empty() && position_ < file_.Size();
+  if (ended && !news.more) Take(Trim(std::exchange(partial_, "")), news);
   if (news.rows.empty()) return news;
   const auto now = Clock::now();
   const double each =

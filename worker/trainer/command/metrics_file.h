@@ -16,11 +16,13 @@ class MetricsFile {
     std::vector<v1::StepMetrics> rows;  // train_seconds is each row's own time, not yet a sum.
     int64_t total_steps = 0;            // If a line gave it.
     std::string complaint;              // About a line that was passed over.
+    bool more = false;                  // The file goes on past what was read.
   };
 
   explicit MetricsFile(const fs::path& path);
-  // The whole lines that have been added.
-  News Read();
+  // Some of the whole lines that have been added. Once the program has `ended`, the last line
+  // needs no line break.
+  News Read(bool ended);
 
  private:
   static void Take(std::string_view line, News& news);

@@ -11,6 +11,7 @@
 #include "common/process.h"
 #include "common/text.h"
 #include "common/waiting.h"
+#include "worker/trainer/kernels/trouble.h"
 
 namespace muster {
 namespace {
@@ -23,15 +24,16 @@ fs::path FindProgram(const std::string& name, const fs::path& folder) {
     if (std::error_code error; fs::is_regular_file(path, error) && access(path.c_str(), X_OK) == 0)
       return path.lexically_normal();
   }
-  FailInvalid("command: {} has no program {} that can be run; {}", HostName(), Quoted(name),
-              is_path ? "check the path and its mode"
-                      : "give its full path, or put it on the worker's PATH, which is " + search);
+  throw UnfitMachine(std::format(
+      "command: {} has no program {} that can be run; {}", HostName(), Quoted(name),
+      is_path ? "check the path and its mode"
+              : "give its full path, or put it on the worker's PATH, which is " + search));
 }
 
 }  // namespace
 
 void UserProgram::PrepareParent() {
-  // We must outlive the worker by a moment, to end the whole group when its socket closes.
+  // We must outlive the worker by a moment, to end them all when its socket closes.
   prctl(PR_SET_PDEATHSIG, 0);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   // Handlers, since a child would inherit SIG_IGN. SIGIO comes from the leases on saved files.
@@ -49,7 +51,10 @@ std::optional<int> UserProgram::Poll() {
   int status = 0;
   pid_t ended = 0;
   while ((ended = waitpid(-1, &status, WNOHANG)) > 0) {
-    last_status_ = status;
+    // One that the signal itself ended saved nothing, and is reaped in no particular order.
+    if (!WIFSIGNALED(status) || WTERMSIG(status) != SIGTERM)
+      orderly_ =
+          WIFEXITED(status) && (WEXITSTATUS(status) == 0 || WEXITSTATUS(status) == 128 + SIGTERM);
     if (ended == pid_) status_ = status;
   }
   all_ended_ = ended < 0 && errno == ECHILD;
@@ -57,11 +62,11 @@ std::optional<int> UserProgram::Poll() {
 }
 
 bool UserProgram::Terminate(std::chrono::seconds patience) {
-  kill(0, SIGTERM);
+  if (!status_) orderly_ = false;
+  for (const pid_t pid : Descendants()) kill(pid, SIGTERM);
   for (const auto end = Clock::now() + patience; !all_ended_ && Clock::now() < end; Poll())
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  return all_ended_ && WIFEXITED(last_status_) &&
-         (WEXITSTATUS(last_status_) == 0 || WEXITSTATUS(last_status_) == 128 + SIGTERM);
+  return all_ended_ && orderly_;
 }
 
 }  // namespace muster

@@ -24,7 +24,4 @@ void AddRankCommand(CLI::App& app);
 // This build, and its first GPU or else the processor. Without `threads`.
 v1::Platform OwnPlatform();
 
-// A hash of the sources that decide a trainer's results. The build generates it.
-std::string_view SourceHash();
-
 }  // namespace muster

@@ -11,8 +11,10 @@
 #include "worker/trainer/command/command_rank.h"
 #include "worker/trainer/commands/commands.h"
 #include "worker/trainer/host/worker_host.h"
+#include "worker/trainer/kernels/trouble.h"
 #include "worker/trainer/loop/train.h"
 #include "worker/trainer/parallel/device.h"
+#include "worker/trainer/source_hash.h"
 
 namespace muster {
 namespace {
@@ -28,6 +30,7 @@ void PrintDevices() {
 v1::Failure::Kind Classify(const std::exception& error) {
   if (dynamic_cast<const StateLost*>(&error) != nullptr) return v1::Failure::STATE_LOST;
   if (dynamic_cast<const OutOfMemory*>(&error) != nullptr) return v1::Failure::OUT_OF_MEMORY;
+  if (dynamic_cast<const UnfitMachine*>(&error) != nullptr) return v1::Failure::UNFIT;
   const auto* ours = dynamic_cast<const Error*>(&error);
   if (ours != nullptr && ours->kind() == ErrorKind::kInvalid) return v1::Failure::PERMANENT;
   if (ours != nullptr && ours->kind() == ErrorKind::kDamaged) return v1::Failure::BAD_CHECKPOINT;

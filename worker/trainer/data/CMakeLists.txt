@@ -9,7 +9,7 @@ muster_library(muster_data PCH base
   SOURCES dataset.cc duplicates.cc prompting.cc selection.cc spans.cc step_plan.cc summary.cc
           shards/documents.cc shards/encoder.cc shards/example.cc shards/example_store.cc
           shards/shard_cache.cc shards/signature.cc
-  LINKS muster_formats muster_plan muster_tokenizer absl::strings)
+  LINKS muster_formats muster_plan muster_source_hash muster_tokenizer absl::strings)
 
 # Loaded on demand: Arrow's libraries would slow every trainer's start, and so every recovery.
 add_library(muster-arrow MODULE formats/arrow_module.cc)

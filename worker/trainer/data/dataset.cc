@@ -82,6 +82,16 @@ Dataset LoadDataset(const v1::JobSpec& spec, const ByPart<std::vector<NamedPath>
   return dataset;
 }
 
+std::string HashOf(const Dataset& dataset) {
+  Sha256 hash;
+  hash.Update(dataset.examples.hashes());
+  for (const auto* part : {&dataset.parts.train, &dataset.parts.validation, &dataset.parts.test}) {
+    hash.Update(std::to_string(part->size()));
+    hash.Update({reinterpret_cast<const char*>(part->data()), std::span(*part).size_bytes()});
+  }
+  return hash.Finish();
+}
+
 std::vector<ExampleId> TestedExamples(const v1::JobSpec& spec, const Dataset& dataset) {
   const std::optional<Part> part = TestedPart(spec);
   if (!part) return {};

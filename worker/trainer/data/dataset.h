@@ -22,6 +22,9 @@ struct Dataset {
 Dataset LoadDataset(const v1::JobSpec& spec, const ByPart<std::vector<NamedPath>>& files,
                     const ShardCache& cache, const TokenizerOptions& options);
 
+// Equal for ranks that have the same tokens, in the same parts.
+std::string HashOf(const Dataset& dataset);
+
 // The examples that get predictions, in the files' order. Empty if the job has no test set.
 std::vector<ExampleId> TestedExamples(const v1::JobSpec& spec, const Dataset& dataset);
 

@@ -66,6 +66,7 @@ void FolderHost::UpdateProgress(const std::function<void(v1::Progress&)>& change
 }
 
 void FolderHost::Record(const v1::JournalEntry& entry) {
+  if (entry.has_export_failed()) Fail(ErrorKind::kSystem, "{}", entry.export_failed());
   if (entry.has_part()) folder_.AddPart(entry.part(), launcher_.ranks, keep_);
   const std::scoped_lock lock(mutex_);
   if (entry.has_save_failed()) line_.Print("warning: " + entry.save_failed());

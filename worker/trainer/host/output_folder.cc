@@ -93,11 +93,13 @@ std::optional<SavedCheckpoint> OutputFolder::LatestCheckpoint() const {
     try {
       saved.manifest = ReadManifest(folder);
       for (const v1::Blob& blob : BlobsOf(saved.manifest)) {
-        if (!saved.store.Verify(blob))
+        if (!saved.store.Verify(blob) && !saved.store.TakeBack(blob))
           Fail(ErrorKind::kDamaged, "blob {:.12} doesn't match its hash", blob.sha256());
       }
       return saved;
     } catch (const Error& error) {
+      // Going back to an earlier one would throw away steps for an error that may pass.
+      if (error.kind() == ErrorKind::kSystem) throw;
       spdlog::warn("passing over the damaged checkpoint {}: {}", folder.string(), error.what());
     }
   }
@@ -144,8 +146,9 @@ void OutputFolder::Prune(const fs::path& newest, int64_t keep) const {
     try {
       manifests.insert(manifests.begin(), ReadManifest(folder));
       folders.insert(folders.begin(), folder);
-    } catch (const Error&) {
-      fs::remove_all(folder, ignored);  // Never finished, or damaged.
+    } catch (const Error& error) {
+      const bool unfinished = !fs::exists(folder / kManifest, ignored) && !ignored;
+      if (unfinished || error.kind() != ErrorKind::kSystem) fs::remove_all(folder, ignored);
     }
   }
   for (const int index : SurplusCheckpoints(manifests, keep))

@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include <csignal>
 #include <thread>
 
 #include "common/error.h"
+#include "common/process.h"
 
 namespace muster {
 
@@ -76,8 +76,8 @@ void WorkerHost::Start() {
       directive_ = directive;
       directed_.notify_all();
     }
-    // The worker is gone, so this group, with all that a command has started, must go too.
-    if (getpgrp() == getpid()) kill(0, SIGKILL);
+    // The worker is gone, so all that a command has started must go too.
+    while (KillDescendants()) std::this_thread::sleep_for(std::chrono::milliseconds(2));
     _exit(1);
   }).detach();
   std::thread([this] {

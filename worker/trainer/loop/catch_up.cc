@@ -13,7 +13,15 @@ namespace {
 
 // A rank's row. A step comes first, then its validation, then its findings, so rows compare as
 // states do.
-enum Standing : uint8_t { kStep, kValidated, kPredictions, kTrace, kFirstWeights, kPrepared };
+enum Standing : uint8_t {
+  kStep,
+  kValidated,
+  kPredictions,
+  kTrace,
+  kFirstWeights,
+  kPrepared,
+  kData
+};
 
 // Each rank computes a swapped vocabulary's first rows itself, and processors round differently.
 bool HasOwnFirstRows(const Replica& replica) { return replica.swap && replica.loop.step() == 0; }
@@ -27,7 +35,18 @@ std::vector<double> StandingOf(const Replica& replica) {
       static_cast<double>(replica.findings.predictions.batches_size()),
       static_cast<double>(replica.findings.trace.size()),
       compared ? static_cast<double>(Fingerprint(replica.model->parameters.weights()) >> 11) : 0,
-      replica.has_state && replica.prepared ? 1.0 : 0.0};
+      replica.has_state && replica.prepared ? 1.0 : 0.0,
+      static_cast<double>(std::stoull(replica.data_sha256.substr(0, 13), nullptr, 16))};
+}
+
+// A coordinator finds this out sooner, and replaces the odd rank. This is for runs that have none.
+void RequireSameData(const RankTable& table) {
+  for (size_t rank = 1; rank < table.size(); ++rank) {
+    if (table[rank][kData] != table[0][kData])
+      FailInvalid(
+          "rank {} has other examples than rank 0; give every rank the same job, files and build",
+          rank);
+  }
 }
 
 // For each rank, one that holds its part at `step`, or can finish that step alone: itself, if its
@@ -100,6 +119,7 @@ void MatchEmbeddingCopies(const Replica& replica, const Pulse& pulse) {
 
 bool CatchUp(Replica& replica, Group& group, const Pulse& pulse) {
   const RankTable table = group.AllGather(StandingOf(replica));
+  RequireSameData(table);
   const auto progress = [](const std::vector<double>& row) {
     return std::vector(row.begin(), row.begin() + kFirstWeights);
   };

@@ -6,9 +6,11 @@
 
 #include "common/error.h"
 #include "common/job/sources.h"
+#include "common/memory.h"
 #include "common/plan/planner.h"
 #include "common/text.h"
 #include "worker/trainer/kernels/hash.h"
+#include "worker/trainer/kernels/trouble.h"
 #include "worker/trainer/parallel/device.h"
 #include "worker/trainer/pretrained/export.h"
 
@@ -27,6 +29,12 @@ std::unique_ptr<Model> BuildWithLora(const Architecture& architecture, const Ope
   return architecture.build(LoraOperations(dense, options));
 }
 
+double MemoryOf(at::Device device) {
+  if (!device.is_cpu()) return static_cast<double>(GpuMemoryBytes(device));
+  const MemoryReading host = ReadMemory();
+  return static_cast<double>(host.bytes == 0 ? UINT64_MAX : host.bytes + host.swap_bytes);
+}
+
 Rounding RoundingOf(const v1::JobSpec::Train& train) {
   if (train.precision() != "bf16" || train.rounding() == "nearest") return Rounding::kNearest;
   return train.rounding() == "stochastic" ? Rounding::kStochastic : Rounding::kCompensated;
@@ -39,8 +47,9 @@ Precision PrecisionOf(const v1::JobSpec& spec, at::Device device) {
   if (name == "fp16-mixed") return Precision::kFp16;
   if (!name.starts_with("bf16")) return Precision::kFp32;
   if (!SupportsBf16(device))
-    FailInvalid("train.precision is {}, but the {} has no bfloat16; use fp32 or fp16-mixed", name,
-                HardwareName(device));
+    throw UnfitMachine(
+        std::format("train.precision is {}, but the {} has no bfloat16; use fp32 or fp16-mixed",
+                    name, HardwareName(device)));
   return Precision::kBf16;
 }
 
@@ -55,7 +64,7 @@ Hardware OwnHardware(at::Device device, int ranks) {
   return {
       .ranks = ranks,
       .gpu = !device.is_cpu(),
-      .memory = static_cast<double>(DeviceMemoryBytes(device)),
+      .memory = MemoryOf(device),
       .speed = device.is_cpu() ? kAssumedThreadSpeed * at::get_num_threads() : kAssumedGpuSpeed};
 }
 
@@ -64,7 +73,7 @@ std::unique_ptr<Model> AllocateModel(const PlannedJob& job, const Architecture& 
   const v1::JobSpec& spec = job.spec;
   // Linux would grant the memory, and kill the process later with no word of why.
   const std::string why = WhyItCannotFit(job, OwnHardware(device, division.seat().ranks));
-  if (!why.empty()) FailInvalid("{}", why);
+  if (!why.empty()) throw UnfitMachine(why);
   if (division.seat().vocabulary_parts() > architecture.vocabulary)
     FailInvalid(
         "the vocabulary has fewer tokens than there are ranks to shard it; use fewer ranks");

@@ -67,6 +67,7 @@ struct Replica {
   std::optional<v1::TokenizerSwap> swap;
   Tokenizer tokenizer;
   Dataset dataset;
+  std::string data_sha256 = HashOf(dataset);
   std::optional<Prompting> prompting;        // If the model is decoder-only.
   std::optional<SpanCorruption> corruption;  // If the model can learn from hidden spans.
   std::vector<std::string> warnings;

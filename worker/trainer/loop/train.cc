@@ -141,9 +141,16 @@ class Generation {
     Enter(v1::SAVING, "writing the results");
     saver_.Flush();
     v1::JournalEntry entry = NewEntry();
-    *entry.mutable_result() =
-        MakeResult(replica_, predictor, validation, group, host_.ResultStore());
+    try {
+      *entry.mutable_result() =
+          MakeResult(replica_, predictor, validation, group, host_.ResultStore());
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kSystem) throw;
+      // A full disk is no reason to let go of the weights.
+      entry.set_export_failed(Printable(error.what()));
+    }
     host_.Record(entry);
+    if (entry.has_export_failed()) throw Interrupted();
   }
 
   void Warn(const std::string& text) {
@@ -178,6 +185,7 @@ void TrainInEachGeneration(const LocalJob& job, at::Device device, Host& host) {
     progress.set_phase(v1::STANDBY);
     progress.set_has_state(replica.has_state);
     progress.set_total_steps(replica.plan.total_steps());
+    progress.set_data_sha256(replica.data_sha256);
   });
   for (auto placement = host.AwaitPlacement(0); placement;) {
     const int64_t number = placement->generation();

@@ -1,7 +1,6 @@
 #include "worker/trainer/parallel/device.h"
 
 #include <ATen/Parallel.h>
-#include <sys/sysinfo.h>
 
 #include <fstream>
 
@@ -42,12 +41,7 @@ std::string HardwareName(at::Device device) {
   return "unknown processor";
 }
 
-int64_t DeviceMemoryBytes(at::Device device) {
-  if (!device.is_cpu()) return Gpus()->Describe(device).memory_bytes;
-  struct sysinfo machine{};
-  if (sysinfo(&machine) != 0) return INT64_MAX;
-  return static_cast<int64_t>((machine.totalram + machine.totalswap) * machine.mem_unit);
-}
+int64_t GpuMemoryBytes(at::Device gpu) { return Gpus()->Describe(gpu).memory_bytes; }
 
 int64_t PeakMemoryBytes(at::Device device) {
   if (!device.is_cpu()) return Gpus()->PeakBytes(device);

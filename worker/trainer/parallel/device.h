@@ -14,8 +14,8 @@ int CountGpus();
 // That GPU, or the CPU if `gpu` is negative.
 at::Device DeviceOf(int gpu);
 std::string HardwareName(at::Device device);
-// All that it has. For the CPU that counts swap.
-int64_t DeviceMemoryBytes(at::Device device);
+// All that it has.
+int64_t GpuMemoryBytes(at::Device gpu);
 // The most that this process has held on the device.
 int64_t PeakMemoryBytes(at::Device device);
 

@@ -19,6 +19,7 @@ void ExampleStore::Add(const BlobStore& store, const ShardSet& set) {
     const auto* end =
         reinterpret_cast<const ExampleRecord*>(file->bytes().data() + file->bytes().size());
     shards_.push_back({size_, std::move(file), {end - stored.examples, end}, labels});
+    hashes_ += stored.blob.sha256();
     size_ += static_cast<ExampleId>(stored.examples);
   }
 }

@@ -21,6 +21,8 @@ class ExampleStore {
  public:
   void Add(const BlobStore& store, const ShardSet& set);
   ExampleId size() const { return size_; }
+  // The shards' hashes, one after another.
+  const std::string& hashes() const { return hashes_; }
 
   const ExampleRecord& Record(ExampleId id) const;
   std::span<const int32_t> Source(ExampleId id) const;
@@ -59,6 +61,7 @@ class ExampleStore {
 
   std::vector<Shard> shards_;
   std::map<std::string, std::string> spellings_;  // By folded form.
+  std::string hashes_;
   ExampleId size_ = 0;
 };
 

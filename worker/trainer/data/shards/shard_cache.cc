@@ -14,6 +14,7 @@
 #include "common/text.h"
 #include "worker/trainer/data/shards/documents.h"
 #include "worker/trainer/data/shards/encoder.h"
+#include "worker/trainer/source_hash.h"
 #include "worker/trainer/tokenizer/tokenizer.h"
 
 namespace muster {
@@ -175,7 +176,9 @@ std::optional<ShardSet> LoadSet(const BlobStore& store, const std::string& text)
 std::string FindOrMake(const BlobStore& store, const std::string& key,
                        const std::function<bool(const std::string&)>& accept,
                        const std::function<std::string()>& make) {
-  const fs::path pointer = store.folder().parent_path() / "shard-keys" / key;
+  // Another build may read the same file differently.
+  const fs::path pointer =
+      store.folder().parent_path() / "shard-keys" / std::format("{}-{}", key, SourceHash());
   std::string text;
   const auto find = [&] {
     v1::Blob blob;
