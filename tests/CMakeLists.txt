@@ -14,14 +14,16 @@ function(muster_test label name)
   set_tests_properties(${label}.${name} PROPERTIES LABELS ${label} TIMEOUT 900)
 endfunction()
 
-muster_test(unit common SOURCES archive_test.cc blobs_test.cc job_file_test.cc LINKS muster_job muster_rpc)
-muster_test(unit transfers SOURCES transfers_test.cc LINKS muster_rpc)
+muster_test(unit common
+  SOURCES archive_test.cc blobs_test.cc job_file_test.cc memory_test.cc transfers_test.cc
+  LINKS muster_job muster_rpc)
 muster_test(unit store SOURCES database_test.cc LINKS muster_store)
 muster_test(unit agent SOURCES agent_test.cc LINKS muster_agent)
 add_executable(fake_trainer unit/fake_trainer.cc)
 target_link_libraries(fake_trainer PRIVATE muster_common)
 set_target_properties(fake_trainer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_dependencies(agent_test fake_trainer)
+add_library(faults SHARED unit/faults.cc)
 add_library(fake_nvml SHARED unit/fake_nvml.cc)
 set_target_properties(fake_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1)
 muster_test(unit data SOURCES data_test.cc documents_test.cc formats_test.cc layouts_test.cc
@@ -33,8 +35,8 @@ muster_test(unit trainer
 muster_test(unit input SOURCES caps.cc fuzz_test.cc labels_test.cc limits_test.cc mutation.cc
   LINKS muster_checkpoint muster_formats muster_tokenizer)
 muster_test(simulation core
-  SOURCES chaos_test.cc fake_disk.cc fake_training.cc fake_worker.cc sharing_test.cc
-          stories_test.cc world.cc
+  SOURCES chaos_test.cc doubt_test.cc fake_disk.cc fake_training.cc fake_worker.cc
+          sharing_test.cc stories_test.cc world.cc
   LINKS muster_core muster_job)
 
 # A slow suite is in no run but `ctest -C All`, which is `scripts/test --all`. It needs the cores or

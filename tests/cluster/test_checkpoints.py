@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from support.cluster import Cluster
-from support.needs import root_tool
-from support.programs import flip_byte, run, train, wait_until, write_lines
+from support.faults import fill, small_disk
+from support.programs import flip_byte, train, wait_until, write_lines
 from support.tiny import rows
 
 
@@ -87,10 +87,11 @@ def test_old_checkpoints_and_deleted_jobs_leave_the_disks(cluster, long_job):
 
         wait_until(reached, f"{counts} large blobs are left")
 
-    await_counts(5, 0, 0)  # Two checkpoints of two shards, and the model.
+    await_counts(5, 1, 0)  # Two checkpoints of two shards, and the model with its replica.
     cluster.jobctl("delete", job, "--checkpoints")
-    await_counts(1, 0, 0)
+    await_counts(1, 1, 0)
     cluster.jobctl("delete", job)
+    await_counts(0, 0, 0)
     wait_until(lambda: not any(cluster.blobs("coordinator").iterdir()), "no blob is left")
     assert cluster.jobctl("status", job, check=False).returncode == 102
 
@@ -138,23 +139,14 @@ def test_the_best_is_kept_and_exports_as_the_job_would_have(cluster, tiny, tmp_p
     )
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    """The coordinator's state folder, on a file system of 80 MB."""
-    (folder := tmp_path / "cluster/coordinator").mkdir(parents=True)
-    run(root_tool("mount"), "-t", "tmpfs", "-o", "size=80m", "tmpfs", folder)
-    yield folder
-    run(root_tool("umount"), "--lazy", folder)
-
-
-def test_on_a_full_disk_saves_fail_and_everything_else_goes_on(small_disk, long_job, tmp_path):
-    with Cluster(small_disk.parent) as cluster:
+def test_on_a_full_disk_saves_fail_and_everything_else_goes_on(long_job, tmp_path):
+    with small_disk(tmp_path / "cluster/coordinator", 80) as disk, Cluster(disk.parent) as cluster:
         cluster.add_workers("a", "b")
         earlier = long_job.submit(cluster, "train.steps=5")
         cluster.finish(earlier)
         job = long_job.submit(cluster)
         cluster.await_checkpoint(job)
-        (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - 25_000_000))
+        filler = fill(disk, leaving=25_000_000)
 
         def has_warned(words):
             return any(
@@ -168,5 +160,5 @@ def test_on_a_full_disk_saves_fail_and_everything_else_goes_on(small_disk, long_
         cluster.jobctl("export", job, tmp_path / "saved", "--step", saved)
         cluster.jobctl("export", earlier, tmp_path / "earlier")
         cluster.jobctl("delete", earlier)
-        (small_disk / "filler").unlink()
+        filler.unlink()
         long_job.assert_ends_unharmed(cluster, job, restarts=0)

@@ -1,5 +1,6 @@
 """`kind: command`: any program, under the same scheduling and restarts."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -162,3 +163,54 @@ def test_a_mistake_is_named_before_anything_runs(keys, words, tmp_path):
         check=False,
     )
     assert (result.returncode, words in result.stderr) == (2, True), result.stderr
+
+
+def test_the_end_of_a_flood_of_lines_and_metrics_is_kept(cluster, tmp_path):
+    cluster.add_workers("a")
+    flood = ["sh", "-c", "seq 1 120000; echo the-error; exit 1"]
+    job = cluster.submit(command_job(tmp_path / "lines", flood, recovery={"max_restarts": 0}))
+    cluster.await_state(job, "FAILED")
+    *lines, last = log_of(cluster, job)
+    assert last == "the-error"
+    expected = 1
+    for line in lines:
+        if gap := re.match(r"\[([\d,]+) lines? dropped", line):
+            expected += int(gap[1].replace(",", ""))
+        else:
+            assert int(line) == expected
+            expected += 1
+    assert expected == 120001 > len(lines)
+
+    # 20 MB arrive in one piece, with no line break after the last row.
+    script = """if True:
+        import json, os
+        rows = (json.dumps({"step": step, "note": "x" * 4000}) for step in range(1, 5001))
+        with open(os.environ["MUSTER_METRICS"], "a") as file:
+            file.write("\\n".join(rows))
+        os._exit(0)"""
+    job = cluster.submit(command_job(tmp_path / "metrics", [sys.executable, "-c", script]))
+    assert cluster.finish(job)["step"] == 5000
+
+
+@pytest.mark.parametrize("end", ["pause", "cancel", "trainer", "worker"])
+def test_no_child_outlives_its_rank_whatever_session_it_is_in(end, cluster, tmp_path):
+    cluster.add_workers("a")
+    script = "(setsid sh -c 'trap : TERM; sleep 600; sleep 600' &); timeout 5m sleep 600"
+    if end == "pause":  # It would wait 30 s for a process that ignores SIGTERM.
+        script = script.replace("trap : TERM; ", "")
+    job = cluster.submit(command_job(tmp_path / "job", ["sh", "-c", script]))
+
+    def sleepers():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return [each for each in descendants(cluster, "a") if each.name() == "sleep"]
+        return []
+
+    wait_until(lambda: len(sleepers()) == 2, "both children run")
+    everyone = descendants(cluster, "a")
+    if end == "worker":
+        cluster.kill("a")
+    elif end == "trainer":
+        everyone[0].kill()
+    else:
+        cluster.jobctl(end, job)
+    wait_until(lambda: all(map(is_gone, everyone)), "all are gone", timeout=20)

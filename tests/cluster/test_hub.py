@@ -246,6 +246,20 @@ def test_the_cluster_fetches_with_the_submitters_token_and_then_forgets_it(hub, 
     assert [path for path in files if hub.token.encode() in path.read_bytes()] == []
 
 
+def test_a_failed_jobs_token_is_erased_and_resume_sends_the_current_one(hub, tiny, tmp_path):
+    hub.token, expired = "hf_current0123456789", "hf_expired0123456789"
+    with Cluster(tmp_path / "cluster", hub.env) as cluster:
+        submit = ["submit", tiny.file, *set_flags(FROM_HUB), "--wait"]
+        assert cluster.jobctl(*submit, env={"HF_TOKEN": expired}, check=False).returncode == 100
+        cluster.stop("coordinator")
+        files = [path for path in cluster.folder.rglob("*") if path.is_file()]
+        assert [path for path in files if expired.encode() in path.read_bytes()] == []
+        cluster.start_coordinator()
+        cluster.add_workers("a")
+        cluster.jobctl("resume", 1, env={"HF_TOKEN": hub.token})
+        assert cluster.finish(1)["inputs"]["model_commit"] == COMMIT
+
+
 def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_fetched(hub, tiny, tmp_path):
     config = {**json.loads(hub.files["config.json"]), "d_model": 131072, "d_ff": 1048576}
     hub.files["config.json"] = json.dumps(config).encode()

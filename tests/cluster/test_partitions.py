@@ -1,6 +1,7 @@
 """Each process has a network namespace of its own, and the links between them are cut."""
 
 import re
+import time
 
 import pytest
 
@@ -37,6 +38,24 @@ def test_a_node_is_cut_off_and_comes_back(name, network, cluster, long_job):
     long_job.assert_ends_unharmed(cluster, job, restarts=1)
     assert cluster.events(job, "rollback") == []
     cluster.await_node(name, "READY")
+
+
+@pytest.mark.slow_except("6")
+@pytest.mark.parametrize("seconds", [6, 40])
+def test_a_cut_off_coordinator_costs_nothing(seconds, network, cluster, long_job):
+    job = long_job.start(cluster)
+
+    def change_routes(how):
+        for name in "ab":
+            network.ip(f"route {how} blackhole {HOSTS[name]}/32")
+            network.ip(f"route {how} blackhole {HOSTS['coordinator']}/32", where=name)
+
+    change_routes("add")
+    time.sleep(seconds)  # The length of the fault.
+    assert "the coordinator's own link" in cluster.status(job)["reason"]
+    change_routes("delete")
+    long_job.assert_ends_unharmed(cluster, job, restarts=0)
+    assert cluster.status(job)["generation"] == 1
 
 
 def test_a_node_can_speak_but_not_hear_the_coordinator(network, cluster, long_job):

@@ -42,7 +42,7 @@ def code_of(config, method, streams=False):
 
 def test_each_role_has_exactly_its_calls(cluster):
     looks = "GetJob ListJobs ListEvents ListLogs ListMetrics ListNodes GetCluster"
-    acts = "Submit Cancel Pause Resume Delete Drain Restore MeasureLink"
+    acts = "Submit Cancel Pause Resume Delete Clean Drain Restore MeasureLink"
     acts += " ListCredentials IssueCredential RevokeCredential"
     allowed = {f"Coordinator/{name}": {"viewer", "operator"} for name in looks.split()}
     allowed |= {f"Coordinator/{name}": {"operator"} for name in acts.split()}

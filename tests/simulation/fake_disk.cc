@@ -1,7 +1,10 @@
 #include "tests/simulation/fake_disk.h"
 
+#include <algorithm>
+#include <format>
 #include <stdexcept>
 
+#include "common/job/records.h"
 #include "common/plan/layout_keys.h"
 
 namespace muster::simulation {
@@ -13,8 +16,11 @@ void Require(bool holds, const char* what) {
 void FakeDisk::Commit(const core::Rows& rows) {
   for (const v1::Node& node : rows.nodes) nodes_[node.name()] = node;
   events.insert(events.end(), rows.events.begin(), rows.events.end());
-  for (const auto& [job, row] : rows.metrics)
-    Require(row.step() == ++metric_rows_[job], "metrics have no gap or repeat");
+  for (const auto& [job, row] : rows.metrics) {
+    // Steps that led to a checkpoint that is set aside are written over.
+    const bool again = !jobs[job].set_aside().empty() && row.step() <= metric_rows_[job];
+    Require(again || row.step() == ++metric_rows_[job], "metrics have no gap or repeat");
+  }
   for (const auto& [job, step] : rows.drop_metrics_after)
     metric_rows_[job] = std::min(metric_rows_[job], step);
   for (const v1::Job& job : rows.jobs) {
@@ -44,17 +50,22 @@ void FakeDisk::CheckJob(const v1::Job& job) {
   const v1::Job& before = jobs[job.id()];
   Require(job.generation() >= before.generation(), "the generation never falls");
   Require(before.state() != v1::SUCCEEDED || job.state() == v1::SUCCEEDED, "success is final");
-  Require(job.step() == metric_rows_[job.id()], "every finished step has its metrics");
-  Require(job.checkpoints_size() <= job.spec().checkpoint().keep() + 1, "checkpoints are pruned");
+  Require(LastKeptStep(job) == metric_rows_[job.id()], "every finished step has its metrics");
+  CheckCheckpoints(before, job);
   for (const v1::Checkpoint& checkpoint : job.checkpoints()) {
     Require(checkpoint.manifest().loop().step() <= job.step(),
             "no checkpoint is of a step that was thrown away");
   }
   if (job.state() >= v1::PAUSED) Require(job.members().empty(), "a stopped job has no process");
   if (job.state() == v1::SUCCEEDED) {
-    Require(job.result().weights_sha256() == std::to_string(job.spec().train().steps()) &&
+    Require(job.result().weights_sha256() ==
+                    std::format("{} after {}", job.spec().name(), job.spec().train().steps()) &&
                 job.step() == job.total_steps(),
-            "a job succeeds only after its last step");
+            "a job succeeds only after its last step, and with its own weights");
+  }
+  for (const v1::Member& member : job.members()) {
+    Require(member.launch() <= before.launches() || nodes_.at(member.node()).state() == v1::READY,
+            "a process starts only on a node that is ready");
   }
   if (job.world_size() == 0) return;
   const auto& wanted = job.spec().resources().ranks();
@@ -71,13 +82,33 @@ void FakeDisk::CheckJob(const v1::Job& job) {
       "a generation has one group");
 }
 
+bool FakeDisk::HasLostShard(const v1::Checkpoint& checkpoint) const {
+  return std::ranges::any_of(checkpoint.manifest().shards(), [&](const v1::Blob& shard) {
+    return lost_blobs.contains(shard.sha256());
+  });
+}
+
+void FakeDisk::CheckCheckpoints(const v1::Job& before, const v1::Job& job) const {
+  if (job.state() == v1::SUCCEEDED) return;
+  const auto furthest = [](const v1::Job& of) {
+    return of.set_aside().empty() ? CheckpointStepOf(of)
+                                  : of.set_aside().rbegin()->manifest().loop().step();
+  };
+  Require(furthest(job) >= furthest(before), "a checkpoint goes only when a later one is there");
+  if (CheckpointStepOf(job) < CheckpointStepOf(before))
+    Require(HasLostShard(*before.checkpoints().rbegin()),
+            "only a checkpoint that is lost is set aside");
+  if (job.checkpoints_size() > before.checkpoints_size() && before.set_aside().empty())
+    Require(job.checkpoints_size() <= job.spec().checkpoint().keep() + 1, "checkpoints are pruned");
+}
+
 void FakeDisk::CheckSlots() const {
   std::set<std::pair<std::string, int>> taken;
   for (const auto& [id, job] : jobs) {
     for (const v1::Member& member : job.members()) {
       Require(taken.emplace(member.node(), member.slot()).second, "no slot is given twice");
       const v1::Node& node = nodes_.at(member.node());
-      Require(member.slot() < node.slots() && node.state() != v1::LOST, "a member's slot exists");
+      Require(member.slot() < node.slots(), "a member's slot exists");
     }
   }
 }

@@ -20,9 +20,12 @@ class FakeDisk {
 
   std::map<int64_t, v1::Job> jobs;
   std::vector<v1::Event> events;
+  std::set<std::string> lost_blobs;  // Of which no copy can be read, for now.
+  bool HasLostShard(const v1::Checkpoint& checkpoint) const;
 
  private:
   void CheckJob(const v1::Job& job);
+  void CheckCheckpoints(const v1::Job& before, const v1::Job& job) const;
   void CheckSlots() const;
 
   std::map<std::string, v1::Node> nodes_;

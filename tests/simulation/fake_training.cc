@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <format>
 
+#include "tests/simulation/fake_disk.h"
+
 namespace muster::simulation {
 namespace {
 
@@ -14,8 +16,8 @@ void Save(const Rank& rank) {
   part.set_rank(trainer.placement().rank());
   part.set_fingerprint(trainer.step);
   part.set_validation_loss(std::abs(static_cast<double>(trainer.step) - 32));
-  part.mutable_shard()->set_sha256(
-      std::format("job {} step {} rank {}", trainer.assignment.job(), trainer.step, part.rank()));
+  part.mutable_shard()->set_sha256(std::format(
+      "{} step {} rank {}", trainer.assignment.start().spec().name(), trainer.step, part.rank()));
   rank.worker->Record(trainer, entry);
 }
 
@@ -24,6 +26,10 @@ void Meet(const std::vector<Rank>& ranks) {
   for (const auto& [worker, trainer] : ranks) {
     if (trainer->placement().rendezvous_size() < std::ssize(ranks)) return;
     if (trainer->progress.has_state()) highest = std::max(highest, trainer->step);
+  }
+  for (const Rank& rank : ranks) {
+    Require(rank.trainer->progress.data_sha256() == ranks[0].trainer->progress.data_sha256(),
+            "ranks that meet have the same data");
   }
   // One that is a step behind has all that it needs to finish that step.
   const auto is_held = [&](const Rank& wanted) {
@@ -41,6 +47,7 @@ void Meet(const std::vector<Rank>& ranks) {
     }
     trainer.step = highest;
     trainer.progress.set_has_state(true);
+    trainer.progress.set_waiting(false);
     trainer.progress.set_phase(trainer.placement().save_and_stop() ? v1::SAVING : v1::TRAINING);
     if (trainer.placement().save_and_stop()) Save(rank);
   }
@@ -51,7 +58,14 @@ void Step(const Rank& rank) {
   v1::JournalEntry entry;
   if (trainer.step == trainer.progress.total_steps()) {
     trainer.progress.set_phase(v1::SAVING);
-    entry.mutable_result()->set_weights_sha256(std::to_string(trainer.step));
+    const std::string weights =
+        std::format("{} after {}", trainer.assignment.start().spec().name(), trainer.step);
+    entry.mutable_result()->set_weights_sha256(weights);
+    entry.mutable_result()->add_files()->mutable_blob()->set_sha256(weights);
+    if (rank.worker->disk_is_full && trainer.placement().rank() == 0) {
+      trainer.progress.set_phase(v1::STANDBY);
+      entry.set_export_failed("the disk is full");
+    }
     rank.worker->Record(trainer, entry);
     return;
   }
@@ -77,7 +91,8 @@ void AdvanceGroup(const std::vector<Rank>& ranks, bool tear) {
   };
   const bool whole = std::ssize(ranks) == ranks[0].trainer->placement().world_size();
   if (std::ranges::any_of(ranks, [](const Rank& rank) { return rank.trainer->hung; })) {
-    for (const Rank& rank : ranks) rank.trainer->progress.set_waiting(!rank.trainer->hung);
+    for (const Rank& rank : ranks)
+      rank.trainer->progress.set_waiting(!rank.trainer->hung || rank.trainer->hung_in_collective);
   } else if (whole && all_are(v1::JOINING)) {
     Meet(ranks);
   } else if (!whole || !all_are(v1::TRAINING)) {

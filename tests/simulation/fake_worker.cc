@@ -1,5 +1,7 @@
 #include "tests/simulation/fake_worker.h"
 
+#include <algorithm>
+
 namespace muster::simulation {
 
 FakeWorker::FakeWorker(const std::string& name, int slots, int incarnation) {
@@ -14,6 +16,7 @@ FakeWorker::FakeWorker(const std::string& name, int slots, int incarnation) {
 void FakeWorker::Obey(const v1::Orders& orders) {
   if (orders.sequence() <= last_orders) return;
   last_orders = orders.sequence();
+  hello.set_revision(orders.revision());
   while (!journal_.empty() && journal_.front().sequence() <= orders.journal_ack())
     journal_.pop_front();
   held_.clear();
@@ -21,7 +24,8 @@ void FakeWorker::Obey(const v1::Orders& orders) {
   auto previous = std::exchange(trainers, {});
   for (const v1::Assignment& assignment : orders.assignments()) {
     const std::pair key(assignment.job(), assignment.launch());
-    if (auto kept = previous.extract(key)) {
+    if (auto kept = previous.extract(key);
+        kept && kept.mapped().assignment.tag() == assignment.tag()) {
       *kept.mapped().assignment.mutable_placement() = assignment.placement();
       trainers.insert(std::move(kept));
     } else if (assignment.has_start()) {
@@ -39,6 +43,7 @@ v1::Report FakeWorker::NextReport() {
     v1::RankStatus& status = *report.add_ranks();
     status.set_job(key.first);
     status.set_launch(key.second);
+    status.set_tag(trainer.assignment.tag());
     status.set_pid(static_cast<int>(1000 + key.second));
     *status.mutable_progress() = trainer.progress;
   }
@@ -47,13 +52,24 @@ v1::Report FakeWorker::NextReport() {
   return report;
 }
 
-void FakeWorker::Tick() {
+void FakeWorker::Tick(const std::set<std::string>& lost) {
   for (auto& [key, trainer] : trainers) {
     v1::Progress& progress = trainer.progress;
     const v1::Launch& launch = trainer.assignment.start();
     if (trainer.ended || trainer.hung) continue;
+    if (defect && progress.work_done() >= steps_before_defect) {
+      End(trainer, *defect);
+      continue;
+    }
     if (progress.phase() == v1::LOADING) {
       if (--trainer.ticks_to_load > 0) continue;
+      if (std::ranges::any_of(launch.checkpoint().shards(), [&](const v1::Blob& shard) {
+            return lost.contains(shard.sha256());
+          })) {
+        End(trainer, v1::Failure::BAD_CHECKPOINT);
+        continue;
+      }
+      progress.set_data_sha256(misreads_data ? "misread" : "data");
       progress.set_phase(v1::STANDBY);
       progress.set_has_state(launch.from_storage());
       progress.set_total_steps(launch.spec().train().steps());
@@ -77,6 +93,7 @@ void FakeWorker::Record(const FakeTrainer& trainer, v1::JournalEntry entry) {
   entry.set_sequence(++journal_sequence_);
   entry.set_job(trainer.assignment.job());
   entry.set_launch(trainer.assignment.launch());
+  entry.set_tag(trainer.assignment.tag());
   entry.set_generation(trainer.progress.generation());
   journal_.push_back(std::move(entry));
 }

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,8 @@ struct FakeTrainer {
   std::optional<Seat> seat;  // Whose part it has built.
   int ticks_to_load = 3;
   bool ended = false;
-  bool hung = false;  // Alive, but its training thread does nothing.
+  bool hung = false;                // Alive, but its training thread does nothing.
+  bool hung_in_collective = false;  // Then it looks like those that wait for it.
 
   const v1::Placement& placement() const { return assignment.placement(); }
 };
@@ -31,7 +33,8 @@ class FakeWorker {
   void Obey(const v1::Orders& orders);
   v1::Report NextReport();
   // Loads, and follows new placements. The world moves whole groups.
-  void Tick();
+  // A trainer can't load a checkpoint that has a `lost` shard.
+  void Tick(const std::set<std::string>& lost);
   void Record(const FakeTrainer& trainer, v1::JournalEntry entry);
   void End(FakeTrainer& trainer, v1::Failure::Kind kind);
 
@@ -39,6 +42,11 @@ class FakeWorker {
   std::map<std::pair<int64_t, int64_t>, FakeTrainer> trainers;
   int64_t last_orders = 0;  // Of the current stream.
   bool leaving = false;
+  // Faults that last. With `defect`, each trainer fails in that way after `steps_before_defect`.
+  std::optional<v1::Failure::Kind> defect;
+  int64_t steps_before_defect = 0;
+  bool misreads_data = false;
+  bool disk_is_full = false;
 
  private:
   std::deque<v1::JournalEntry> journal_;

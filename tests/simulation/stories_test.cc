@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "tests/simulation/world.h"
+#include "tests/simulation/story.h"
 
 namespace muster::simulation {
 namespace {
@@ -11,30 +11,6 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::StartsWith;
-
-class Story : public testing::Test, public World {
- protected:
-  // Nodes n1, n2 and so on, and a long job that has just passed step 25.
-  int64_t Begin(int node_count, std::vector<std::string> overrides) {
-    for (int i = 1; i <= node_count; ++i) StartWorker("n" + std::to_string(i));
-    Pass(1s);
-    overrides.insert(overrides.begin(), "train.steps=1000");
-    const int64_t job = Submit(overrides);
-    EXPECT_TRUE(RunUntil([&] { return Job(job).step() == 25; }));
-    return job;
-  }
-
-  std::vector<std::string> NodesOf(int64_t job) const {
-    std::vector<std::string> names;
-    for (const v1::Member& member : Job(job).members()) names.push_back(member.node());
-    return names;
-  }
-
-  void ExpectSuccess(int64_t job, int restarts) {
-    ASSERT_TRUE(RunUntil(job, v1::SUCCEEDED)) << Job(job).reason();
-    EXPECT_EQ(Job(job).restarts(), restarts);
-  }
-};
 
 TEST_F(Story, AJobThatRunsOutOfMemoryFailsWithTheNodesName) {
   const int64_t job = Begin(2, {"resources.ranks=2"});

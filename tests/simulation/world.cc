@@ -1,5 +1,7 @@
 #include "tests/simulation/world.h"
 
+#include <iostream>
+
 #include "common/job/job_file.h"
 #include "tests/simulation/fake_training.h"
 
@@ -29,11 +31,30 @@ void World::CrashCoordinator(core::Duration downtime) {
   for (auto& [name, node] : nodes) CloseStream(name, false);
 }
 
+void World::PutBack(const FakeDisk& copy, core::Duration downtime) {
+  CrashCoordinator(downtime);
+  disk.lost_blobs = std::exchange(disk, copy).lost_blobs;
+}
+
+std::string World::JoinAsClone(const std::string& name) {
+  try {
+    Apply(core::WorkerHello{FakeWorker(name, nodes[name].slots, ++counter_).hello});
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
 int64_t World::Submit(const std::vector<std::string>& overrides) {
-  core::SubmitJob submit{
-      ParseJob("{model: {from: m}, data: {train: t}, train: {steps: 50}}", "job", overrides).spec};
+  return SubmitSpec(
+      ParseJob("{model: {from: m}, data: {train: t}, train: {steps: 50}}", "job", overrides).spec);
+}
+
+int64_t World::SubmitSpec(const v1::JobSpec& spec) {
+  core::SubmitJob submit{spec};
   if (submit.spec.model().from() == "m") submit.inputs.add_model();
   submit.submission_id = std::to_string(++counter_);
+  submit.spec.set_name("job-" + submit.submission_id);
   for (;; Tick()) {
     if (const auto effects = Apply(submit)) return effects->submitted_job;
   }
@@ -43,14 +64,20 @@ std::optional<core::Effects> World::Apply(const core::Input& input) {
   if (!cluster_) return std::nullopt;
   core::Effects effects = cluster_->Apply(input, now);
   const bool crashes = !effects.rows.empty() && Chance(weather.crash);
+  if (tracing_) {
+    for (const v1::Event& event : effects.rows.events)
+      std::cout << std::format("{:>9} job {} generation {} step {} {}: {}\n", now.steady,
+                               event.job(), event.generation(), event.step(), event.kind(),
+                               event.message());
+  }
   if (!crashes || Chance(0.5)) disk.Commit(effects.rows);
   if (crashes) {
     CrashCoordinator(core::Duration(random() % 3000));
     return std::nullopt;
   }
-  disk.RequireEqual(*cluster_);
-  for (const auto& [name, orders] : effects.orders) {
-    if (nodes[name].greeted) Send({name, nodes[name].stream, orders});
+  if (audits) disk.RequireEqual(*cluster_);
+  for (auto& [name, orders] : effects.orders) {
+    if (nodes[name].greeted) Send({name, nodes[name].stream, std::move(orders)});
   }
   return effects;
 }
@@ -99,7 +126,7 @@ void World::Tick() {
   Train();
   for (auto& [name, node] : nodes) Talk(name, node);
   while (!in_flight_.empty() && in_flight_.begin()->first <= now.steady) {
-    Deliver(in_flight_.extract(in_flight_.begin()).mapped());
+    Deliver(std::move(in_flight_.extract(in_flight_.begin()).mapped()));
   }
   Apply(core::Tick{});
 }
@@ -110,10 +137,11 @@ void World::Talk(const std::string& name, Node& node) {
     KillWorker(name);
     return;
   }
-  if (node.stream != 0 && now.steady - node.last_heard > 5s) CloseStream(name, !node.mute);
+  if (node.stream != 0 && now.steady - node.last_heard > 5s)
+    CloseStream(name, !node.mute && !cut_off);
   if (node.stream == 0) {
     // A handshake needs both directions.
-    if (!cluster_ || node.deaf || node.mute) return;
+    if (!cluster_ || cut_off || node.deaf || node.mute) return;
     node.stream = ++counter_;
     node.last_heard = now.steady;
     node.worker->last_orders = 0;
@@ -129,14 +157,14 @@ void World::Talk(const std::string& name, Node& node) {
   if (std::exchange(node.last_report, news) == news && now.steady < node.next_report) return;
   node.next_report = now.steady + 1s;
   report.set_sequence(sequence);
-  Send({name, node.stream, report});
+  Send({name, node.stream, std::move(report)});
 }
 
 void World::Train() {
   std::map<std::pair<int64_t, int64_t>, std::vector<Rank>> groups;
   for (auto& [name, node] : nodes) {
     if (!node.worker) continue;
-    node.worker->Tick();
+    node.worker->Tick(disk.lost_blobs);
     for (auto& [key, trainer] : node.worker->trainers) {
       if (!trainer.ended && trainer.progress.phase() >= v1::JOINING) {
         groups[{key.first, trainer.progress.generation()}].push_back({&*node.worker, &trainer});
@@ -146,27 +174,37 @@ void World::Train() {
   for (const auto& [key, ranks] : groups) AdvanceGroup(ranks, Chance(weather.tear));
 }
 
-void World::Send(const Message& message) {
+void World::Send(Message message) {
   if (Chance(weather.loss)) return;
-  do {
-    in_flight_.emplace(now.steady + core::Duration(Chance(weather.delay) ? random() % 2000 : 0),
-                       message);
-  } while (Chance(weather.repeat));
+  const auto arrival = [&] {
+    return now.steady + core::Duration(Chance(weather.delay) ? random() % 2000 : 0);
+  };
+  while (Chance(weather.repeat)) in_flight_.emplace(arrival(), message);
+  in_flight_.emplace(arrival(), std::move(message));
 }
 
-void World::Deliver(const Message& message) {
+void World::Deliver(Message message) {
   Node& node = nodes.at(message.node);
-  if (message.stream != node.stream || !node.worker) return;
+  if (message.stream != node.stream || !node.worker || cut_off) return;
   if (const auto* orders = std::get_if<v1::Orders>(&message.body)) {
     if (node.deaf) return;
     node.last_heard = now.steady;
     node.worker->Obey(*orders);
   } else if (node.mute) {
     return;
-  } else if (const auto* report = std::get_if<v1::Report>(&message.body)) {
-    Apply(core::WorkerReport{message.node, *report});
+  } else if (auto* report = std::get_if<v1::Report>(&message.body)) {
+    core::WorkerReport news{message.node, std::move(*report)};
+    for (const auto& [id, job] : disk.jobs) {
+      if (!job.checkpoints().empty() && disk.HasLostShard(*job.checkpoints().rbegin()))
+        news.incomplete.insert(id);
+    }
+    Apply(std::move(news));
   } else if (!std::exchange(node.greeted, true)) {
-    Apply(core::WorkerHello{std::get<v1::Hello>(message.body)});
+    try {
+      Apply(core::WorkerHello{std::get<v1::Hello>(message.body)});
+    } catch (const Error&) {
+      CloseStream(message.node, false);  // Its last incarnation still seems to be connected.
+    }
   }
 }
 

@@ -5,6 +5,7 @@
 #include <random>
 #include <variant>
 
+#include "common/files.h"
 #include "tests/simulation/fake_disk.h"
 #include "tests/simulation/fake_worker.h"
 
@@ -40,8 +41,13 @@ class World {
   // The coordinator sees the stream close, unless the machine just loses power.
   void KillWorker(const std::string& name, bool closes_stream = true);
   void CrashCoordinator(core::Duration downtime);
+  // Stops the coordinator, and starts it on a copy of `disk` that was taken earlier.
+  void PutBack(const FakeDisk& copy, core::Duration downtime);
+  // A second worker, with a copy of this one's folder, tries to join. Returns why it was refused.
+  std::string JoinAsClone(const std::string& name);
   // The job has 50 steps of 100 ms unless `overrides` say otherwise. Retries until acknowledged.
   int64_t Submit(const std::vector<std::string>& overrides);
+  int64_t SubmitSpec(const v1::JobSpec& spec);
   // Nothing if the coordinator is down, or crashes before it replies. Throws what the core throws.
   std::optional<core::Effects> Apply(const core::Input& input);
 
@@ -64,6 +70,8 @@ class World {
   std::mt19937_64 random;
   Weather weather;
   core::Time now{.wall = 1'000'000'000'000};
+  bool audits = true;    // Compares the core with the disk after every input, which is slow.
+  bool cut_off = false;  // The coordinator's own link is down.
   FakeDisk disk;
   std::map<std::string, Node> nodes;
 
@@ -77,8 +85,8 @@ class World {
   void Tick();
   void Talk(const std::string& name, Node& node);
   void Train();
-  void Send(const Message& message);
-  void Deliver(const Message& message);
+  void Send(Message message);
+  void Deliver(Message message);
   void CloseStream(const std::string& name, bool noticed);
 
   core::Settings settings_;
@@ -86,6 +94,7 @@ class World {
   core::Duration restart_at_{};
   std::multimap<core::Duration, Message> in_flight_;
   int counter_ = 0;
+  bool tracing_ = GetEnv("MUSTER_SEED").has_value();  // A replay prints its events.
 };
 
 }  // namespace muster::simulation

@@ -201,18 +201,48 @@ TEST_F(WorkerAgent, SurvivesOrdersThatChangeFasterThanTrainersStart) {
   EXPECT_EQ(AwaitGeneration(1).ranks(0).launch(), 100);
 }
 
-TEST(Journal, WhenFullDropsLogsThenMetricsButNeverAFailure) {
-  Journal journal(/*max_with_logs=*/1, /*max_with_metrics=*/2);
-  std::array<v1::JournalEntry, 3> entries;
-  entries[0].mutable_log();
-  entries[1].mutable_metrics();
-  entries[2].mutable_failure();
-  for (const int kind : {0, 0, 1, 1, 2}) journal.Add(entries.at(kind));
+TEST_F(WorkerAgent, ReplacesATrainerWhoseNumbersWereGivenOutAgain) {
+  v1::Orders orders = OrdersFor("run");
+  orders.mutable_assignments(0)->set_tag("first");
+  agent.Obey(orders);
+  const int pid = AwaitGeneration(1).ranks(0).pid();
+  orders.mutable_assignments(0)->set_tag("second");
+  agent.Obey(orders);
+  EXPECT_EQ(AwaitGeneration(1).ranks(0).tag(), "second");
+  EXPECT_EQ(InspectProcess(pid).state, 0);
+}
+
+TEST(Journal, WhenFullKeepsEachProcesssLatestAndCountsTheRest) {
+  Journal journal(/*max_logs=*/2, /*max_metrics=*/1);
+  const auto say = [&](int64_t job, const std::string& text) {
+    v1::JournalEntry entry;
+    entry.set_job(job);
+    entry.mutable_log()->set_text(text);
+    journal.Add(entry);
+  };
+  say(1, "sent");
+  v1::Report unanswered;
+  journal.Fill(unanswered);
+  say(2, "quiet");
+  for (const char* text : {"a", "b", "c", "d", "last"}) say(1, text);
+  v1::JournalEntry entry;
+  for (const int step : {1, 2, 3}) {
+    entry.mutable_metrics()->set_step(step);
+    journal.Add(entry);
+  }
+  entry.mutable_failure()->set_message("failure");
+  journal.Add(entry);
+
   v1::Report report;
   EXPECT_TRUE(journal.Fill(report));
-  ASSERT_EQ(report.journal_size(), 3);
-  EXPECT_TRUE(report.journal(1).has_metrics() && report.journal(2).has_failure() &&
-              report.journal(2).sequence() == 3);
+  std::vector<std::string> texts;
+  for (const v1::JournalEntry& each : report.journal())
+    texts.push_back(each.has_metrics()
+                        ? std::to_string(each.metrics().step())
+                        : each.log().text() + each.warning() + each.failure().message());
+  EXPECT_THAT(texts, ElementsAre("sent", "quiet", HasSubstr("3 lines dropped"), "d", "last",
+                                 HasSubstr("2 steps up to step 2"), "3", "failure"));
+  EXPECT_EQ(report.journal().rbegin()->sequence(), 8);
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ core::Rows JobWithHistory(int64_t id) {
   core::Rows rows;
   v1::Job& job = rows.jobs.emplace_back();
   job.set_id(id);
+  job.set_step(20);
   job.mutable_spec()->set_name("'); DROP TABLE jobs; --");
   for (const int step : {9, 10})
     job.add_checkpoints()->mutable_manifest()->mutable_loop()->set_step(step);
@@ -50,7 +51,8 @@ TEST(Database, AJobsHistoryIsBoundedAndOtherJobsKeepTheirs) {
   }
   database.Commit(rows);
   const auto lines = database.LogsAfter(2, 0, std::nullopt);
-  EXPECT_EQ(lines.size(), 10);
+  EXPECT_EQ(lines.size(), 11);
+  EXPECT_EQ(lines.front().dropped(), 4990);
   EXPECT_EQ(lines.back().text(), "5000");
   const auto steps = database.MetricsAfter(2, 0);
   EXPECT_EQ(steps.size(), 104);
@@ -69,6 +71,37 @@ TEST(Database, ADeletedJobLeavesNoRowsAndItsIdIsNotReused) {
   EXPECT_TRUE(database.MetricsAfter(2, 0).empty() && database.EventsAfter(2, 0).empty() &&
               database.HubToken(2).empty());
   EXPECT_EQ(database.MetricsAfter(1, 0).size(), 20);
+}
+
+TEST(Database, ItsCopyHasNoTokenAndHasWhatWasCommittedMeanwhile) {
+  const Scratch scratch;
+  Database database(scratch / "db");
+  core::Rows rows = JobWithHistory(1);
+  for (int line = 0; line < 900; ++line) rows.logs.emplace_back().set_text(std::string(4000, 'x'));
+  database.Commit(rows);
+  int64_t jobs = 1;
+  database.CopyTo(scratch / "copy", [&](const std::function<void()>& work) {
+    work();
+    if (jobs < 3) database.Commit(JobWithHistory(++jobs));
+    return true;
+  });
+  EXPECT_THAT(ReadFile(scratch / "copy"), testing::Not(HasSubstr("secret")));
+  EXPECT_EQ(Database(scratch / "copy").Load().jobs.size(), 3);
+  EXPECT_EQ(database.HubToken(1), "secret");
+}
+
+TEST(Database, AStartFinishesARemovalAndErasesAnEndedJobsToken) {
+  const Scratch scratch;
+  core::Rows failed = JobWithHistory(1);
+  failed.jobs[0].set_state(v1::FAILED);
+  failed.jobs[0].set_step(10);
+  Database(scratch / "db").Commit(std::array{failed, JobWithHistory(2)});
+  Sqlite(scratch / "db").Run("DELETE FROM jobs WHERE id = 2");
+  Database database(scratch / "db");
+  database.Load();
+  EXPECT_EQ(database.MetricsAfter(1, 0).size(), 10);
+  EXPECT_TRUE(database.MetricsAfter(2, 0).empty() && database.EventsAfter(2, 0).empty() &&
+              database.HubToken(1).empty());
 }
 
 TEST(Database, ACommitThatFailsWritesNothing) {
