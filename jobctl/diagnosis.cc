@@ -168,8 +168,9 @@ class Doctor {
           std::format("the coordinator has had to repair {} since it started; check its disk",
                       Count(cluster.repaired_blobs(), "blob")));
     for (const std::string& path : cluster.newer_databases())
-      Say(kWarning, std::format("muster.db was older than its copy {}; stop the coordinator and "
-                                "move that to muster.db, or remove it",
+      Say(kWarning, std::format("{} has things that muster.db lacks, and keeps their blobs from "
+                                "being removed; remove it once you are sure of muster.db, or put "
+                                "it in that one's place, which sets aside what has happened since",
                                 path));
     if (!cluster.database_copy_error().empty())
       Say(kWarning, "the copy of the database is behind: " + cluster.database_copy_error());

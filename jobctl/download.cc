@@ -24,8 +24,7 @@ void DownloadFile(const Client& client, const v1::Job& job, const v1::Blob& blob
         "job {0}'s {1} is missing or damaged on the coordinator, and no worker or mirror within "
         "reach has a sound copy. Start the workers that are down and try again, `jobctl restore` a "
         "backup of the job, export a step from `jobctl checkpoints {0}`, or submit the job again. "
-        "A "
-        "damaged copy is kept in the coordinator's folder, as blobs/{2}.damaged",
+        "Any damaged copy is kept in the coordinator's folder, as blobs/{2}.damaged",
         job.id(), Printable(file.name()), blob.sha256());
   }
 }

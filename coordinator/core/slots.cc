@@ -62,7 +62,7 @@ int64_t MostSlots(const Turn& turn, const JobEntry& job,
     const bool expected = node.record.state() == v1::LOST && !node.record.drained() &&
                           !node.leaving &&
                           turn.now.steady - node.last_heard < turn.state.settings.death_window;
-    if (!(node.record.state() == v1::READY || expected) || !HasLabels(node, labels) || !count(node))
+    if ((node.record.state() != v1::READY && !expected) || !HasLabels(node, labels) || !count(node))
       continue;
     int64_t& in_pool = slots[PoolOf(node.record.platform())];
     for (int index = 0; index < node.record.slots(); ++index)

@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 #include "common/text.h"
 #include "common/waiting.h"
 #include "coordinator/store/state_folder.h"
@@ -56,15 +58,20 @@ void Housekeeper::Run(const std::stop_token& stop) {
     // The copy comes first, so that it never names a blob that has been removed.
     const auto start = Clock::now();
     if (litter.changed || fresh.changed) litter.changed = !CopyDatabase(stop);
-    if (stop.stop_requested()) return;
+    if (stop.stop_requested()) break;
     pause = std::max<Clock::duration>(1s, 20 * (Clock::now() - start));
-    std::erase_if(litter.blobs, [&](const std::string& sha256) {
-      return engine_.RemoveIfUnused(sha256, kReleasedGrace);
-    });
-    if (Clock::now() < next_sweep) continue;
-    next_sweep = Clock::now() + 10min;
-    RemoveAbandoned();
+    try {
+      StopIfDatabaseIsGone();
+      std::erase_if(litter.blobs,
+                    [&](const std::string& sha256) { return Remove(sha256, kReleasedGrace); });
+      if (Clock::now() < next_sweep) continue;
+      next_sweep = Clock::now() + 10min;
+      RemoveAbandoned();
+    } catch (const std::runtime_error& error) {
+      spdlog::warn("can't tidy {}: {}", folder_.string(), error.what());
+    }
   }
+  if (litter.changed || engine_.TakeLitter().changed) CopyDatabase({});
 }
 
 bool Housekeeper::CopyDatabase(const std::stop_token& stop) {
@@ -91,7 +98,41 @@ std::map<std::string, uint64_t> Housekeeper::Strays() {
   engine_.Read([&](const core::Cluster& cluster, Database&) {
     std::erase_if(strays_, [&](const auto& stray) { return cluster.Uses(stray.first); });
   });
-  return strays_;
+  std::map<std::string, uint64_t> unnamed = strays_;
+  const std::vector<fs::path> databases = NewerDatabases(folder_);
+  std::erase_if(unnamed, [&](const auto& stray) { return IsSpokenFor(stray.first, databases); });
+  return unnamed;
+}
+
+bool Housekeeper::IsSpokenFor(const std::string& sha256, const std::vector<fs::path>& databases) {
+  return std::ranges::any_of(databases, [&](const fs::path& path) {
+    try {
+      if (!spoken_for_.contains(path)) spoken_for_.emplace(path, BlobsOfDatabase(path));
+      return spoken_for_.at(path).contains(sha256);
+    } catch (const Error&) {
+      return true;
+    }
+  });
+}
+
+bool Housekeeper::Remove(const std::string& sha256, std::chrono::seconds grace) {
+  const std::scoped_lock lock(mutex_);
+  return !IsSpokenFor(sha256, NewerDatabases(folder_)) && engine_.RemoveIfUnused(sha256, grace);
+}
+
+// What is committed to a file with no name would be lost at the next start.
+void Housekeeper::StopIfDatabaseIsGone() {
+  engine_.Read([&](const core::Cluster&, Database& database) {
+    if (!database.HasMoved()) return;
+    database.CopyTo(DatabaseCopyPath(folder_), [](const std::function<void()>& work) {
+      work();
+      return true;
+    });
+    spdlog::critical(
+        "muster.db was removed or replaced while in use; stopping. {} has all that it held",
+        DatabaseCopyPath(folder_).string());
+    std::_Exit(1);
+  });
 }
 
 void Housekeeper::RemoveAbandoned() {
@@ -99,7 +140,7 @@ void Housekeeper::RemoveAbandoned() {
   const std::map<std::string, uint64_t> strays = Strays();
   for (const BlobStore::Entry& blob : blobs_.List()) {
     if (blob.age >= kAbandonedGrace && !strays.contains(blob.sha256))
-      engine_.RemoveIfUnused(blob.sha256, kAbandonedGrace);
+      Remove(blob.sha256, kAbandonedGrace);
   }
 }
 

@@ -25,15 +25,21 @@ class Housekeeper {
   void Run(const std::stop_token& stop);
   // Returns false if it failed.
   bool CopyDatabase(const std::stop_token& stop);
-  // Forgets those that a job has named since, and returns the sizes of the rest.
+  // Forgets those that a job has named since. Returns the sizes of those that no database names.
   std::map<std::string, uint64_t> Strays();
   void RemoveAbandoned();
+  // Whether a newer database that was set aside names the blob, or may. Needs `mutex_`.
+  bool IsSpokenFor(const std::string& sha256, const std::vector<fs::path>& databases);
+  // Returns false if the blob should be tried again later.
+  bool Remove(const std::string& sha256, std::chrono::seconds grace);
+  void StopIfDatabaseIsGone();
 
   Engine& engine_;
   const BlobStore& blobs_;
   const fs::path folder_;
 
-  std::mutex mutex_;  // Guards the two fields below.
+  std::mutex mutex_;  // Guards the three fields below.
+  std::map<fs::path, std::set<std::string>> spoken_for_;
   std::map<std::string, uint64_t> strays_;
   std::string copy_error_;
 

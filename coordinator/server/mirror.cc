@@ -89,10 +89,13 @@ class Mirrors {
   v1::MirrorState Write(const v1::Job& job) {
     const std::string& root = job.spec().checkpoint().mirror();
     const bool trusted = MirrorIsTrusted(job);
+    const bool daily =
+        std::chrono::milliseconds(UnixMilliseconds() - job.mirror().checked_time()) >= 24h;
     const BackupFindings findings =
         WriteBackup(root, ContentsOf(job), trusted ? BackupCheck::kSizes : BackupCheck::kHashes,
                     std::bind_front(&Mirrors::Copy, this));
     v1::MirrorState outcome = job.mirror();
+    if (daily) outcome.clear_repairs();  // So that `doctor` stops warning of what is long mended.
     const bool vanished = !findings.had_record && !outcome.stamp().empty();
     if (vanished || findings.repaired > 0) outcome.set_repairs(outcome.repairs() + 1);
     if (!trusted) outcome.set_checked_time(UnixMilliseconds());

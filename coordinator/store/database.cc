@@ -41,24 +41,29 @@ fs::path MadePrivate(fs::path path) {
 
 }  // namespace
 
+std::vector<v1::Job> ReadJobs(Sqlite& sqlite) {
+  auto jobs = Select<v1::Job>(sqlite, "SELECT record, id FROM jobs ORDER BY id");
+  for (v1::Job& job : jobs) {
+    const auto checkpoints = Select<v1::Checkpoint>(
+        sqlite, "SELECT record FROM checkpoints WHERE job = ? ORDER BY step", {job.id()});
+    job.mutable_checkpoints()->Assign(checkpoints.begin(), checkpoints.end());
+  }
+  return jobs;
+}
+
 Database::Database(const fs::path& path, HistoryLimits limits, bool network_disk)
-    : path_(path), sqlite_(MadePrivate(path)), limits_(limits) {
+    : sqlite_(MadePrivate(path)), limits_(limits) {
   // SQLite then keeps the log's index in its own memory, and not in a file that it maps.
   if (network_disk) sqlite_.Script("PRAGMA locking_mode = EXCLUSIVE");
   sqlite_.Script("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON");
-  sqlite_.RequireSound();
   Migrate(sqlite_, path, Migrations());
   sqlite_.Script("PRAGMA journal_mode = WAL");
 }
 
 core::StoredState Database::Load() {
-  core::StoredState state{Select<v1::Job>(sqlite_, "SELECT record, id FROM jobs ORDER BY id"),
-                          Select<v1::Node>(sqlite_, "SELECT record FROM nodes"),
+  core::StoredState state{ReadJobs(sqlite_), Select<v1::Node>(sqlite_, "SELECT record FROM nodes"),
                           sqlite_.Integer("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'")};
-  for (v1::Job& job : state.jobs) {
-    const auto checkpoints = Select<v1::Checkpoint>(
-        sqlite_, "SELECT record FROM checkpoints WHERE job = ? ORDER BY step", {job.id()});
-    job.mutable_checkpoints()->Assign(checkpoints.begin(), checkpoints.end());
+  for (const v1::Job& job : state.jobs) {
     if (!job.set_aside().empty()) last_shown_step_[job.id()] = job.step();
     RemoveMetricsAfter(job.id(), LastKeptStep(job));
   }
@@ -125,7 +130,12 @@ void Database::DeleteInBatches(const std::string& sql,
 void Database::CopyTo(const fs::path& path, const Sqlite::Exclusively& exclusively) {
   const fs::path partial = path.string() + ".partial";
   fs::remove(partial);
-  RequireRoom(FolderOf(path), fs::file_size(path_));
+  int64_t bytes = 0;
+  exclusively([&] {
+    bytes =
+        sqlite_.Integer("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size");
+  });
+  RequireRoom(FolderOf(path), bytes);
   try {
     {
       Sqlite copy(MadePrivate(partial));
@@ -143,8 +153,18 @@ void Database::CopyTo(const fs::path& path, const Sqlite::Exclusively& exclusive
   }
 }
 
-int64_t Database::LastEventId() {
-  return sqlite_.Integer("SELECT seq FROM sqlite_sequence WHERE name = 'events'");
+bool Database::DescendsFrom(Sqlite& copy) {
+  const std::string last_id = "SELECT seq FROM sqlite_sequence WHERE name = 'events'";
+  if (copy.Integer(last_id) > sqlite_.Integer(last_id)) return false;
+  // Two that have each gone on from an older one give the same number to different events.
+  bool same = true;
+  for (const v1::Event& theirs :
+       Select<v1::Event>(copy, "SELECT record, id FROM events ORDER BY id DESC LIMIT 100")) {
+    for (const v1::Event& ours :
+         Select<v1::Event>(sqlite_, "SELECT record, id FROM events WHERE id = ?", {theirs.id()}))
+      same &= ours.time() == theirs.time();
+  }
+  return same;
 }
 
 void Database::ReserveJobIds(int64_t last) {

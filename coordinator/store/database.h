@@ -17,6 +17,9 @@ struct HistoryLimits {
   int64_t steps = 1'000'000;  // The latest; of those before, each thousandth.
 };
 
+// With their checkpoints. It changes nothing, so it also serves for a copy.
+std::vector<v1::Job> ReadJobs(Sqlite& sqlite);
+
 // The coordinator's durable state. For one thread at a time.
 class Database {
  public:
@@ -34,8 +37,10 @@ class Database {
   // Replaces `path` in one step with a sound copy that has no Hub tokens. Unlike the other methods,
   // it may run beside them, as it uses the database only through `exclusively`.
   void CopyTo(const fs::path& path, const Sqlite::Exclusively& exclusively);
-  // Rises with every event, so it tells which of two copies is the newer.
-  int64_t LastEventId();
+  // Whether this database has come from that copy, and so knows all that it does.
+  bool DescendsFrom(Sqlite& copy);
+  // Whether someone has removed or replaced the file since it was opened.
+  bool HasMoved() { return sqlite_.HasMoved(); }
   // No later job gets an id up to this one.
   void ReserveJobIds(int64_t last);
 
@@ -60,7 +65,6 @@ class Database {
   // Repeats a DELETE ... RETURNING of a few rows until it finds none.
   void DeleteInBatches(const std::string& sql, std::initializer_list<Sqlite::Value> values);
 
-  fs::path path_;
   Sqlite sqlite_;
   std::map<int64_t, int64_t>
       last_shown_step_;  // By job. Later rows wait for a set-aside checkpoint.

@@ -85,6 +85,16 @@ void Sqlite::RequireSound() {
     Fail(ErrorKind::kDamaged, "{}: {}", path_.string(), verdict.substr(verdict.rfind('\n') + 1));
 }
 
+void Sqlite::LeaveAsFound() {
+  Require(sqlite3_db_config(connection_.get(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr));
+}
+
+bool Sqlite::HasMoved() {
+  int moved = 0;
+  sqlite3_file_control(connection_.get(), "main", SQLITE_FCNTL_HAS_MOVED, &moved);
+  return moved != 0;
+}
+
 void Sqlite::CopyTo(Sqlite& target, const Exclusively& exclusively) {
   sqlite3_backup* backup = nullptr;
   int code = SQLITE_OK;

@@ -48,6 +48,10 @@ class Sqlite {
   void Transaction(const std::function<void()>& body);
   // Throws kDamaged unless SQLite's own check of the file passes.
   void RequireSound();
+  // Keeps the log from being written into the file when this connection closes.
+  void LeaveAsFound();
+  // Whether the path has ceased to name the file that is open.
+  bool HasMoved();
 
   // Runs its argument while no other thread uses this connection. Returns false to give up.
   using Exclusively = std::function<bool(const std::function<void()>&)>;

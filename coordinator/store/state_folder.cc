@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "common/error.h"
+#include "common/job/records.h"
 #include "common/text.h"
 #include "common/units.h"
 
@@ -22,11 +23,14 @@ constexpr const char* kNewer = "muster.db.newer-";
                        : "put back a copy of muster.db");
 }
 
-bool IsNew(const fs::path& path, bool network_disk) {
+// Throws kDamaged. A log that belongs to another file must not be written into this one.
+bool IsSoundButNew(const fs::path& path, bool network_disk) {
   // SQLite would remove the log of an empty file, so that case is told without it.
   if (!fs::exists(path) || fs::file_size(path) == 0) return true;
   Sqlite sqlite(path);
+  sqlite.LeaveAsFound();
   if (network_disk) sqlite.Script("PRAGMA locking_mode = EXCLUSIVE");
+  sqlite.RequireSound();
   return sqlite.Integer("PRAGMA user_version") == 0;
 }
 
@@ -36,9 +40,7 @@ void KeepCopyIfNewer(const fs::path& folder, Database& database) {
   try {
     Sqlite copy(path);
     copy.Script("PRAGMA locking_mode = EXCLUSIVE");
-    if (copy.Integer("SELECT seq FROM sqlite_sequence WHERE name = 'events'") <=
-        database.LastEventId())
-      return;
+    if (database.DescendsFrom(copy)) return;
     database.ReserveJobIds(copy.Integer("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'"));
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kDamaged) throw;
@@ -48,8 +50,7 @@ void KeepCopyIfNewer(const fs::path& folder, Database& database) {
   const fs::path kept = folder / std::format("{}{}", kNewer, UnixMilliseconds());
   RenameDurably(path, kept);
   spdlog::warn(
-      "muster.db is older than its copy, which is now {}; to use that, stop, and move it to "
-      "muster.db",
+      "muster.db lacks things that its copy has, so that is kept as {}; see `jobctl doctor`",
       kept.string());
 }
 
@@ -58,7 +59,7 @@ void KeepCopyIfNewer(const fs::path& folder, Database& database) {
 Database OpenDatabase(const fs::path& folder, const BlobStore& blobs, bool network_disk) {
   const fs::path path = folder / "muster.db";
   try {
-    if (const auto count = std::ssize(blobs.List()); count > 0 && IsNew(path, network_disk))
+    if (const auto count = std::ssize(blobs.List()); IsSoundButNew(path, network_disk) && count > 0)
       RefuseDatabase(folder, std::format("{} is missing or empty, but {} holds {}", path.string(),
                                          blobs.folder().string(), Count(count, "blob")));
     Database database(path, {}, network_disk);
@@ -71,6 +72,16 @@ Database OpenDatabase(const fs::path& folder, const BlobStore& blobs, bool netwo
 }
 
 fs::path DatabaseCopyPath(const fs::path& folder) { return folder / "muster.db.copy"; }
+
+std::set<std::string> BlobsOfDatabase(const fs::path& path) {
+  std::set<std::string> blobs;
+  Sqlite copy(path);
+  copy.Script("PRAGMA locking_mode = EXCLUSIVE");
+  for (const v1::Job& job : ReadJobs(copy)) {
+    for (const v1::Blob& blob : BlobsOf(job)) blobs.insert(blob.sha256());
+  }
+  return blobs;
+}
 
 std::vector<fs::path> NewerDatabases(const fs::path& folder) {
   std::vector<fs::path> paths;

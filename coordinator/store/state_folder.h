@@ -1,6 +1,8 @@
 // What the coordinator's folder holds, and what is checked before the database in it is believed.
 #pragma once
 
+#include <set>
+#include <string>
 #include <vector>
 
 #include "common/blob_store.h"
@@ -14,5 +16,7 @@ Database OpenDatabase(const fs::path& folder, const BlobStore& blobs, bool netwo
 
 fs::path DatabaseCopyPath(const fs::path& folder);
 std::vector<fs::path> NewerDatabases(const fs::path& folder);
+// The hashes that the jobs of such a copy name.
+std::set<std::string> BlobsOfDatabase(const fs::path& path);
 
 }  // namespace muster

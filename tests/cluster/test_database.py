@@ -90,14 +90,45 @@ def test_an_older_database_costs_no_newer_blob_and_no_newer_copy(cluster, tiny, 
     [newer] = cluster.folder.glob("coordinator/muster.db.newer-*")
     findings = cluster.jobctl("doctor", "--no-network", check=False).stdout
     assert str(newer) in findings
-    assert f"no job names {len(blobs)} blobs" in findings
+    assert "removed 0 blobs" in cluster.jobctl("clean").stderr
 
+    # The other database has as many events by now, and is set aside in its turn.
+    for _ in range(3):
+        cluster.finish(cluster.submit(tmp_path / "command/job.yaml"))
     cluster.stop("coordinator")
     put_back(cluster, newer)
+    newer.unlink()
     cluster.start_coordinator()
+    assert "removed 0 blobs" in cluster.jobctl("clean").stderr
+    [other] = cluster.folder.glob("coordinator/muster.db.newer-*")
+    other.unlink()
+    assert "no job names 2 blobs" in cluster.jobctl("doctor", "--no-network", check=False).stdout
     assert "removed 2 blobs" in cluster.jobctl("clean").stderr  # The command's folders.
     assert sorted(cluster.blobs("coordinator").iterdir()) == blobs
     cluster.jobctl("export", job, tmp_path / "model")
+
+
+def test_a_log_that_belongs_to_another_database_is_not_written_into_it(cluster, tiny):
+    cluster.submit(tiny.file)
+    cluster.kill("coordinator")
+    database = cluster.folder / "coordinator/muster.db"
+    database.write_bytes(before := database.read_bytes()[:4096] + bytes(100_000))
+    assert (
+        run(
+            "muster-coordinator", "--state-dir", database.parent, check=False, timeout=30
+        ).returncode
+        == 2
+    )
+    assert database.read_bytes() == before
+
+
+def test_a_database_that_is_removed_while_in_use_loses_no_job(cluster, tiny):
+    job = cluster.submit(tiny.file)
+    (cluster.folder / "coordinator/muster.db").unlink()
+    assert cluster.processes["coordinator"].wait(timeout=60) == 1
+    put_back(cluster, cluster.folder / "coordinator/muster.db.copy")
+    cluster.start_coordinator()
+    assert cluster.status(job)["state"] == "PENDING"
 
 
 def test_a_reused_id_does_not_get_the_forgotten_jobs_process(cluster, tmp_path):
