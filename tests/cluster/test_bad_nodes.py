@@ -109,10 +109,24 @@ def test_a_workers_blob_folder_is_removed_or_cannot_be_made(cluster, tmp_path):
     cluster.await_node("a", "READY")
 
 
-def test_a_command_that_dies_on_one_node_is_tried_on_another(cluster, tmp_path):
+@pytest.mark.parametrize(("failure", "restarts"), [("false", 1), ("no-such-program", 0)])
+def test_a_command_that_dies_on_one_node_is_tried_on_another(failure, restarts, cluster, tmp_path):
     cluster.add_workers("a", "b")
-    file = command_job(tmp_path / "job", ["sh", "-c", "pwd | grep /b/work/"])
-    assert cluster.finish(cluster.submit(file))["restarts"] == 1
+    file = command_job(tmp_path / "job", ["sh", "-c", f"pwd | grep /b/work/ || {failure}"])
+    assert cluster.finish(cluster.submit(file))["restarts"] == restarts
+
+
+@pytest.mark.slow
+def test_machines_that_are_suspended_together_go_on(cluster, long_job):
+    job = long_job.start(cluster)
+    workers = [cluster.processes[name].pid for name in "ab"]
+    trainers = list(pids(cluster, job).values())
+    for pid in workers + trainers:
+        os.kill(pid, signal.SIGSTOP)
+    time.sleep(35)  # Longer than a trainer may be silent.
+    for pid in workers + trainers:
+        os.kill(pid, signal.SIGCONT)
+    long_job.assert_ends_unharmed(cluster, job, restarts=0)
 
 
 @pytest.mark.slow_except("ab")

@@ -125,6 +125,8 @@ std::optional<std::string> TrainerProcess::Poll(const File& wakeup) {
                                     {output_.descriptor(), POLLIN},
                                     {wakeup.descriptor(), POLLIN}}};
   if (poll(watched.data(), watched.size(), 200) < 0) return std::nullopt;
+  // Time in which the worker stood still too, as in a suspended machine, isn't the trainer's.
+  if (const auto now = Clock::now(); now - std::exchange(last_poll_, now) > 2s) last_message_ = now;
   if (watched[1].revents != 0) ReadOutput();
   if (watched[0].revents == 0) {
     auto verdict = CheckSilence();

@@ -45,6 +45,7 @@ class TrainerProcess {
   pid_t pid_ = 0;
   std::string partial_line_;
   Clock::time_point last_message_ = Clock::now();
+  Clock::time_point last_poll_ = Clock::now();
   bool has_spoken_ = false;
 };
 

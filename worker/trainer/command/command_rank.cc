@@ -1,5 +1,7 @@
 #include "worker/trainer/command/command_rank.h"
 
+#include <sys/wait.h>
+
 #include <thread>
 
 #include "common/address.h"
@@ -155,7 +157,11 @@ class CommandRank {
     for (auto waited = 0ms; waited < 500ms && !Superseded(); waited += kPoll)
       std::this_thread::sleep_for(kPoll);
     if (Superseded()) return true;
-    Report(v1::Failure::CRASH, "the command " + DescribeExit(status));
+    // A shell exits with these for a program that this machine lacks or can't run.
+    const bool no_program =
+        WIFEXITED(status) && (WEXITSTATUS(status) == 126 || WEXITSTATUS(status) == 127);
+    Report(no_program ? v1::Failure::NODE_FAULT : v1::Failure::CRASH,
+           "the command " + DescribeExit(status));
     return false;
   }
 
