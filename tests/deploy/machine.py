@@ -28,6 +28,7 @@ class Machine:
         run("/bin/cp", "--archive", "/etc", folder)
         (folder / "stand-in.py").write_text(Path(__file__).with_name("systemctl.py").read_text())
         self.add_tool("systemctl", f'exec {sys.executable} -I {folder}/stand-in.py "$@"')
+        self.add_tool("journalctl", '[ -z "$3" ] || cat "/var/log/${3#*=}"')
         self.add_tool("geni-get", "echo the key that every node of this experiment is given")
         self.add_tool("sudo", 'exec "$@"')
         self.add_tool("nvidia-smi", "true")

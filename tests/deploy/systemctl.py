@@ -20,7 +20,7 @@ def start(unit):
     lines = Path("/etc/systemd/system", unit).read_text().splitlines()
     keys = dict(line.split("=", 1) for line in lines if "=" in line)
     user = pwd.getpwnam(keys["User"])
-    with Path("/var/log", unit).open("a") as log:
+    with Path("/var/log", unit).open("w") as log:
         process = subprocess.Popen(
             shlex.split(keys["ExecStart"].replace("%%", "%").replace("$$", "$")),
             env=dict([keys["Environment"].split("=")]),
@@ -38,7 +38,11 @@ def start(unit):
 verb, unit = sys.argv[1], sys.argv[-1]
 if verb == "is-active":
     sys.exit(not is_active(unit))
-if verb in ("restart", "disable") and is_active(unit):
+if verb == "show":
+    # A unit's name serves as its run's id, by which the stand-in for journalctl finds the log.
+    state = "active" if is_active(unit) else "inactive"
+    print({"--property=InvocationID": unit, "--property=ActiveState": state}.get(sys.argv[2], ""))
+if verb in ("restart", "disable", "stop") and is_active(unit):
     os.kill(int(Path("/run", unit).read_text()), 15)
     while is_active(unit):
         time.sleep(0.01)
