@@ -2,7 +2,7 @@ muster_library(muster_common PCH base
   SOURCES address.cc blob_store.cc completion.cc error.cc file_stamp.cc files.cc folder_listing.cc
           json.cc memory.cc
           message_socket.cc process.cc program.cc progress_line.cc safetensors_header.cc sha256.cc
-          table.cc text.cc unicode.cc units.cc job/records.cc job/sources.cc
+          spelling.cc table.cc text.cc unicode.cc units.cc job/records.cc job/sources.cc
           plan/layout_keys.cc
   LINKS muster_messages OpenSSL::Crypto ICU::uc spdlog::spdlog nlohmann_json::nlohmann_json
         muster_cli11 Threads::Threads)
@@ -13,7 +13,7 @@ muster_library(muster_job PCH base
           job/combinations.cc job/config_reader.cc job/data_files.cc job/job_file.cc job/job_json.cc
           job/keys.cc job/local_inputs.cc
           job/model_card.cc job/model_files.cc job/schema.cc job/score_table.cc job/settings.cc
-          job/tensorboard.cc job/text_template.cc
+          job/tensorboard.cc job/text_template.cc job/trainer_arguments.cc
           job/file_search.cc job/yaml_documents.cc
   LINKS muster_common yaml-cpp::yaml-cpp absl::crc32c PkgConfig::libzip)
 

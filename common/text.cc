@@ -5,30 +5,12 @@
 
 #include <algorithm>
 #include <format>
-#include <numeric>
 #include <vector>
 
+#include "common/spelling.h"
 #include "common/unicode.h"
 
 namespace muster {
-namespace {
-
-size_t EditDistance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 0; j < b.size(); ++j) {
-      const size_t best =
-          std::min({row[j] + 1, row[j + 1] + 1, diagonal + (letter == b[j] ? 0 : 1)});
-      diagonal = row[j + 1];
-      row[j + 1] = best;
-    }
-  }
-  return row.back();
-}
-
-}  // namespace
 
 std::string_view Trim(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";

@@ -11,8 +11,10 @@
 #include "common/job/combinations.h"
 #include "common/job/settings.h"
 #include "common/job/sources.h"
+#include "common/job/trainer_arguments.h"
 #include "common/job/yaml_documents.h"
 #include "common/plan/layout_keys.h"
+#include "common/spelling.h"
 #include "common/text.h"
 #include "common/units.h"
 
@@ -64,13 +66,28 @@ std::vector<std::string> NamesIn(const std::string& section) {
   return names;
 }
 
-// The nearest key beside the unknown one, or the same name in another section.
-std::string Suggest(const std::string& section, const std::string& name) {
-  for (const std::string& key : KnownKeys()) {
-    if (LastName(key) == name) return key;
-  }
-  return Nearest(name,
-                 name.find('.') == name.npos && !section.empty() ? NamesIn(section) : KnownKeys());
+// Empty if no key is close. A neighbour goes by its own name, and any other key by its whole path.
+std::string MisspeltKey(const std::string& section, const std::string& name) {
+  std::string nearest = Nearest(name, name.find('.') == name.npos ? NamesIn(section) : KnownKeys());
+  if (IsSlipFor(LastName(name), LastName(nearest))) return nearest;
+  const auto elsewhere = std::ranges::find_if(KnownKeys(), [&](const std::string& key) {
+    return IsSlipFor(LastName(name), LastName(key));
+  });
+  return elsewhere == KnownKeys().end() ? "" : *elsewhere;
+}
+
+std::string AdviceOnUnknownKey(const std::string& section, const std::string& name) {
+  const auto suggest = [](const std::string& key) {
+    return std::format(R"(did you mean "{}"?)", key);
+  };
+  std::vector<std::string> misplaced;
+  std::ranges::copy_if(KnownKeys(), std::back_inserter(misplaced),
+                       [&](const std::string& key) { return LastName(key) == LastName(name); });
+  if (!misplaced.empty())
+    return suggest(name.find('.') == name.npos ? misplaced[0] : Nearest(name, misplaced));
+  if (std::string advice = AdviceOnTrainerArgument(LastName(name)); !advice.empty()) return advice;
+  const std::string meant = MisspeltKey(section, name);
+  return meant.empty() ? "`jobctl keys` lists them all" : suggest(meant);
 }
 
 // One item on each line. {source: A, target: B} is another way to write "A -> B".
@@ -228,8 +245,7 @@ class Parser {
   static void RequireKnown(const std::string& section, const std::string& name,
                            const std::string& where) {
     if (std::ranges::count(KnownKeys(), Child(section, name)) > 0) return;
-    FailInvalid(R"({}: unknown key {}; did you mean "{}"?)", where, Quoted(name),
-                Suggest(section, name));
+    FailInvalid("{}: unknown key {}; {}", where, Quoted(name), AdviceOnUnknownKey(section, name));
   }
 
   void RequireOneAlternative() const {

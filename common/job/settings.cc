@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "common/error.h"
+#include "common/spelling.h"
 #include "common/text.h"
 #include "common/units.h"
 
@@ -25,6 +26,21 @@ std::vector<const FieldDescriptor*> PathOf(const std::string& key) {
   return path;
 }
 
+// Bounds that only keep out absurd values would distract, so they are told only to one who hits
+// them.
+bool IsRemote(double bound) { return bound >= 1e6 || (bound > 0 && bound < 1e-3); }
+
+std::string DescribeRange(double min, double max) {
+  const std::string low = IsRemote(min) ? "above 0" : std::format("from {}", min);
+  if (IsRemote(max)) return IsRemote(min) ? low : low + " up";
+  return std::format("{}{} to {}", low, IsRemote(min) ? ", up" : "", max);
+}
+
+std::string HintAtBound(double value, double min, double max) {
+  if (value > max && IsRemote(max)) return std::format("; the most is {:.0f}", max);
+  return value > 0 && value < min && IsRemote(min) ? std::format("; the least is {}", min) : "";
+}
+
 }  // namespace
 
 void Setting::Set(v1::JobSpec& spec, const std::string& text) const {
@@ -40,11 +56,12 @@ void Setting::Set(v1::JobSpec& spec, const std::string& text) const {
   const auto in_range = [&](double value) { return value >= min && value <= max; };
   if (field->cpp_type() == FieldDescriptor::CPPTYPE_INT64) {
     const auto count = ParseCount(text);
-    require(count && in_range(static_cast<double>(*count)));
+    const auto value = static_cast<double>(count.value_or(0));
+    require(count && in_range(value), HintAtBound(value, min, max));
     owner->GetReflection()->SetInt64(owner, field, count.value_or(0));
   } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE) {
     const auto number = ParseNumber(text);
-    require(number && in_range(*number));
+    require(number && in_range(*number), HintAtBound(number.value_or(0), min, max));
     owner->GetReflection()->SetDouble(owner, field, number.value_or(0));
   } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
     const std::string word = Lower(text);
@@ -52,8 +69,9 @@ void Setting::Set(v1::JobSpec& spec, const std::string& text) const {
     require(yes || word == "false" || word == "no" || word == "off");
     owner->GetReflection()->SetBool(owner, field, yes);
   } else if (!choices.empty()) {
+    const std::string nearest = Nearest(text, choices);
     require(std::ranges::count(choices, Lower(text)) == 1,
-            choices.size() > 1 ? std::format("; did you mean {}?", Nearest(text, choices)) : "");
+            IsSlipFor(text, nearest) ? std::format("; did you mean {}?", nearest) : "");
     owner->GetReflection()->SetString(owner, field, Lower(text));
   } else {
     if (text.empty()) FailInvalid("is empty; give it a value or remove it");
@@ -88,9 +106,9 @@ Json Setting::Get(const v1::JobSpec& spec, bool even_if_unset) const {
 std::string Setting::Expected() const {
   switch (PathOf(key).back()->cpp_type()) {
     case FieldDescriptor::CPPTYPE_INT64:
-      return std::format("a whole number from {:g} to {:g}", min, max);
+      return "a whole number " + DescribeRange(min, max);
     case FieldDescriptor::CPPTYPE_DOUBLE:
-      return std::format("a number from {:g} to {:g}", min, max);
+      return "a number " + DescribeRange(min, max);
     case FieldDescriptor::CPPTYPE_BOOL:
       return "true or false";
     default:

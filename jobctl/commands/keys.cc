@@ -1,13 +1,19 @@
 #include <iostream>
 
 #include "common/job/settings.h"
+#include "common/job/trainer_arguments.h"
 #include "jobctl/command.h"
 
 namespace muster {
 
 void AddKeys(CLI::App& app, Arguments& arguments) {
-  Command(app, arguments, "keys", "Print every key of a job file, as a Markdown table")
-      .Runs([](const Arguments&) { std::cout << SettingsReference(); });
+  const auto trainer = std::make_shared<bool>();
+  Command command(app, arguments, "keys", "Print every key of a job file, as a Markdown table");
+  command->add_flag("--trainer", *trainer,
+                    "Print what replaces each argument of Trainer and torchrun");
+  command.Runs([trainer](const Arguments&) {
+    std::cout << (*trainer ? TrainerArgumentsReference() : SettingsReference());
+  });
 }
 
 }  // namespace muster
