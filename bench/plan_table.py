@@ -1,4 +1,4 @@
-"""Prints the table of docs/parallelism.md: what `jobctl plan` picks for each model on P100s."""
+"""Prints the table of docs/benchmarks.md: what `jobctl plan` picks for each model on P100s."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Measures what failures cost Muster, beside PyTorch in the same run. docs/reliability.md has the
+"""Measures what failures cost Muster, beside PyTorch in the same run. docs/benchmarks.md has the
 method and the figures."""
 
 import argparse

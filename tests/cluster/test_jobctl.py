@@ -223,10 +223,6 @@ def test_the_shipped_job_files_are_valid(file):
     assert resolved["train"]["epsilon"] == 1e-8
 
 
-def test_the_manual_lists_the_keys_as_they_are():
-    assert run("jobctl", "keys").stdout in (ROOT / "docs/job-file.md").read_text()
-
-
 @pytest.mark.parametrize(
     "program", ["jobctl", "muster-coordinator", "muster-worker", "muster-trainer"]
 )

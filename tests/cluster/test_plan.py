@@ -149,4 +149,4 @@ def test_no_rank_holds_the_whole_model_in_loading_or_export(stored, tmp_path):
 
 def test_the_manuals_table_is_what_the_plan_says():
     table = run(sys.executable, ROOT / "bench/plan_table.py").stdout
-    assert table in (ROOT / "docs/parallelism.md").read_text()
+    assert table in (ROOT / "docs/benchmarks.md").read_text()
