@@ -79,7 +79,11 @@ def test_an_elastic_job_goes_on_in_its_allocation_when_a_node_is_lost(slurm, run
 
 def test_a_spare_takes_over_from_a_node_that_slurm_has_not_missed_yet(slurm, run, tiny, tmp_path):
     id = run.submit("--nodes=3", *LONG, "resources.ranks=2")
-    slurm.cut_power(max(rank["node"] for rank in run.await_training(ranks=2)["ranks"]))
+    node = max(rank["node"] for rank in run.await_training(ranks=2)["ranks"])
+    slurm.cut_power(node)
+    wait_until(lambda: slurm.job(id)["JobState"] != "RUNNING", "the script has ended", timeout=300)
+    # Slurm holds the allocation until every node has answered or is marked down.
+    slurm.lose(node)
     assert slurm.await_end(id) == "COMPLETED"
     clean = train(tiny.file, tmp_path / "clean", *LONG, ranks=2)
     assert run.exported_weights() == clean.result["weights_sha256"]
