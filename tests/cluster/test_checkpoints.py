@@ -1,6 +1,7 @@
 """Checkpoints outlive damage, and don't pile up."""
 
 import shutil
+import signal
 
 import pytest
 
@@ -40,6 +41,8 @@ def test_with_every_copy_damaged_the_one_before_is_used(cluster, long_job):
 
 def test_every_worker_loses_its_disk(cluster, long_job):
     job = long_job.start(cluster)
+    for name in "ab":  # Together, or the second would report the first's death and be a second one.
+        cluster.signal(name, signal.SIGKILL)
     for name in "ab":
         cluster.kill(name)
         shutil.rmtree(cluster.folder / name)
