@@ -3,11 +3,11 @@
 #include <CLI/CLI.hpp>
 #include <thread>
 
+#include "common/base/sha256.h"
+#include "common/base/waiting.h"
+#include "common/cli/program.h"
 #include "common/job/job_file.h"
-#include "common/program.h"
 #include "common/rpc/client.h"
-#include "common/sha256.h"
-#include "common/waiting.h"
 #include "coordinator/store/database.h"
 #include "proto/worker.grpc.pb.h"
 

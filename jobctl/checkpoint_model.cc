@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <deque>
 
-#include "common/job/model_files.h"
-#include "common/job/records.h"
-#include "common/json.h"
-#include "common/safetensors_header.h"
+#include "common/base/json.h"
+#include "common/models/model_files.h"
+#include "common/models/safetensors_header.h"
+#include "common/os/contents.h"
+#include "common/records/records.h"
 
 namespace muster {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "common/blob_store.h"
+#include "common/blobs/blob_store.h"
 
 namespace muster {
 

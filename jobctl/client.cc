@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <thread>
 
-#include "common/error.h"
-#include "common/job/records.h"
+#include "common/base/error.h"
+#include "common/base/waiting.h"
+#include "common/records/records.h"
 #include "common/rpc/blob_client.h"
-#include "common/waiting.h"
 #include "proto/api.grpc.pb.h"
 
 namespace muster {

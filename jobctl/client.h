@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/blob_store.h"
+#include "common/blobs/blob_store.h"
 #include "proto/api.pb.h"
 
 namespace muster {

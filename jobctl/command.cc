@@ -1,7 +1,7 @@
 #include "jobctl/command.h"
 
-#include "common/error.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 
 namespace muster {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/units.h"
+#include "common/base/units.h"
 #include "jobctl/client.h"
 
 namespace muster {

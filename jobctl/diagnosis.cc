@@ -4,9 +4,9 @@
 #include <map>
 #include <set>
 
-#include "common/program.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/cli/program.h"
 
 namespace muster {
 namespace {

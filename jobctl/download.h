@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/progress_line.h"
+#include "common/cli/progress_line.h"
 #include "jobctl/client.h"
 
 namespace muster {

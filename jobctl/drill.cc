@@ -4,7 +4,7 @@
 #include <iostream>
 #include <random>
 
-#include "common/units.h"
+#include "common/base/units.h"
 #include "jobctl/follow.h"
 #include "jobctl/job_view.h"
 

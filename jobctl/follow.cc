@@ -4,9 +4,9 @@
 #include <iostream>
 #include <thread>
 
-#include "common/error.h"
-#include "common/progress_line.h"
-#include "common/unicode.h"
+#include "common/base/error.h"
+#include "common/base/unicode.h"
+#include "common/cli/progress_line.h"
 #include "jobctl/job_view.h"
 #include "jobctl/output.h"
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <optional>
 
-#include "common/units.h"
+#include "common/base/units.h"
 #include "jobctl/client.h"
 #include "jobctl/output.h"
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "common/base/units.h"
 #include "common/job/job_file.h"
-#include "common/job/job_json.h"
-#include "common/job/records.h"
 #include "common/job/sources.h"
-#include "common/units.h"
+#include "common/records/job_json.h"
+#include "common/records/records.h"
 #include "jobctl/output.h"
 
 namespace muster {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "common/json.h"
+#include "common/base/json.h"
 #include "proto/cluster.pb.h"
 
 namespace muster {

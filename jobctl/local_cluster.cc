@@ -9,10 +9,10 @@
 #include <fstream>
 #include <thread>
 
-#include "common/error.h"
-#include "common/process.h"
-#include "common/units.h"
-#include "common/waiting.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/base/waiting.h"
+#include "common/os/process.h"
 #include "jobctl/client.h"
 
 namespace muster {

@@ -3,8 +3,8 @@
 #include <csignal>
 #include <iostream>
 
-#include "common/error.h"
-#include "common/program.h"
+#include "common/base/error.h"
+#include "common/cli/program.h"
 #include "jobctl/command.h"
 
 namespace muster {

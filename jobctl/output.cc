@@ -9,8 +9,8 @@
 #include <format>
 #include <iostream>
 
-#include "common/text.h"
-#include "common/unicode.h"
+#include "common/base/text.h"
+#include "common/base/unicode.h"
 
 namespace muster {
 namespace {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "common/json.h"
-#include "common/table.h"
+#include "common/base/json.h"
+#include "common/cli/table.h"
 
 namespace muster {
 

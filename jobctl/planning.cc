@@ -5,11 +5,12 @@
 
 #include <cmath>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "common/hub/hub.h"
-#include "common/job/records.h"
-#include "common/plan/layout_keys.h"
-#include "common/process.h"
+#include "common/job/layout_keys.h"
+#include "common/os/contents.h"
+#include "common/os/process.h"
+#include "common/records/records.h"
 
 namespace muster {
 namespace {

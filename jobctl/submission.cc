@@ -1,10 +1,10 @@
 #include "jobctl/submission.h"
 
-#include "common/archive.h"
+#include "common/base/text.h"
+#include "common/cli/progress_line.h"
 #include "common/hub/hub.h"
-#include "common/job/records.h"
-#include "common/progress_line.h"
-#include "common/text.h"
+#include "common/os/archive.h"
+#include "common/records/records.h"
 
 namespace muster {
 

@@ -1,7 +1,7 @@
 #include "jobctl/sweep.h"
 
-#include "common/error.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 
 namespace muster {
 namespace {

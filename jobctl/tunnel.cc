@@ -8,8 +8,8 @@
 
 #include <iostream>
 
-#include "common/error.h"
-#include "common/process.h"
+#include "common/base/error.h"
+#include "common/os/process.h"
 
 namespace muster {
 namespace {

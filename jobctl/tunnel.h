@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "common/address.h"
-#include "common/files.h"
+#include "common/os/address.h"
+#include "common/os/files.h"
 
 namespace muster {
 

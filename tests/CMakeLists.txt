@@ -16,11 +16,11 @@ endfunction()
 
 muster_test(unit common
   SOURCES archive_test.cc blobs_test.cc job_file_test.cc memory_test.cc transfers_test.cc
-  LINKS muster_job muster_rpc)
+  LINKS muster_records muster_rpc)
 muster_test(unit store SOURCES database_test.cc LINKS muster_store)
 muster_test(unit agent SOURCES agent_test.cc LINKS muster_agent)
 add_executable(fake_trainer unit/fake_trainer.cc)
-target_link_libraries(fake_trainer PRIVATE muster_common)
+target_link_libraries(fake_trainer PRIVATE muster_records)
 set_target_properties(fake_trainer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_dependencies(agent_test fake_trainer)
 add_library(faults SHARED unit/faults.cc)
@@ -33,11 +33,11 @@ muster_test(unit trainer
           tensor_files_test.cc warnings_test.cc
   LINKS muster_loop)
 muster_test(unit input SOURCES caps.cc fuzz_test.cc labels_test.cc limits_test.cc mutation.cc
-  LINKS muster_checkpoint muster_formats muster_tokenizer)
+  LINKS muster_schemas muster_weights)
 muster_test(simulation core
   SOURCES chaos_test.cc doubt_test.cc fake_disk.cc fake_training.cc fake_worker.cc
           sharing_test.cc stories_test.cc world.cc
-  LINKS muster_core muster_job)
+  LINKS muster_core)
 
 # A slow suite is in no run but `ctest -C All`, which is `scripts/test --all`. It needs the cores or
 # the memory to itself.

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <set>
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/sha256.h"
+#include "common/base/text.h"
 #include "common/hub/repository.h"
 #include "common/job/data_files.h"
 #include "common/job/file_search.h"
-#include "common/sha256.h"
-#include "common/text.h"
 
 namespace muster {
 namespace {

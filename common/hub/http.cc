@@ -7,10 +7,10 @@
 #include <memory>
 #include <optional>
 
-#include "common/error.h"
-#include "common/files.h"
-#include "common/program.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/cli/program.h"
+#include "common/os/files.h"
 
 namespace muster {
 namespace {

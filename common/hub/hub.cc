@@ -1,11 +1,11 @@
 #include "common/hub/hub.h"
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/cli/progress_line.h"
 #include "common/hub/datasets.h"
 #include "common/hub/repository.h"
-#include "common/job/model_files.h"
-#include "common/progress_line.h"
-#include "common/text.h"
+#include "common/models/model_files.h"
 
 namespace muster {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 
 namespace muster {
 namespace {

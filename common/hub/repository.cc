@@ -5,14 +5,15 @@
 
 #include <algorithm>
 
-#include "common/error.h"
-#include "common/file_stamp.h"
+#include "common/base/error.h"
+#include "common/base/sha256.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/base/waiting.h"
+#include "common/cli/progress_line.h"
 #include "common/job/local_inputs.h"
-#include "common/progress_line.h"
-#include "common/sha256.h"
-#include "common/text.h"
-#include "common/units.h"
-#include "common/waiting.h"
+#include "common/os/contents.h"
+#include "common/os/file_stamp.h"
 
 namespace muster {
 namespace {

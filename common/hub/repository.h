@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "common/base/json.h"
 #include "common/hub/http.h"
 #include "common/hub/hub.h"
 #include "common/hub/refusals.h"
 #include "common/hub/retries.h"
-#include "common/json.h"
 
 namespace muster {
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "common/units.h"
-#include "common/waiting.h"
+#include "common/base/units.h"
+#include "common/base/waiting.h"
 
 namespace muster {
 namespace {

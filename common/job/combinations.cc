@@ -1,9 +1,9 @@
 #include "common/job/combinations.h"
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/job/sources.h"
-#include "common/text.h"
-#include "common/units.h"
 
 namespace muster {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/job/file_search.h"
 #include "common/job/sources.h"
-#include "common/text.h"
 
 namespace muster {
 namespace {

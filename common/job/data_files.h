@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/files.h"
+#include "common/os/files.h"
 
 namespace muster {
 

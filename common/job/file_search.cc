@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "common/error.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 
 namespace muster {
 namespace {

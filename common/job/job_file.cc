@@ -7,16 +7,16 @@
 #include <set>
 #include <vector>
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/spelling.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/job/combinations.h"
+#include "common/job/layout_keys.h"
 #include "common/job/settings.h"
 #include "common/job/sources.h"
 #include "common/job/trainer_arguments.h"
 #include "common/job/yaml_documents.h"
-#include "common/plan/layout_keys.h"
-#include "common/spelling.h"
-#include "common/text.h"
-#include "common/units.h"
 
 namespace muster {
 namespace {

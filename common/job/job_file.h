@@ -4,9 +4,9 @@
 #include <span>
 #include <string>
 
-#include "common/files.h"
-#include "common/json.h"
-#include "common/units.h"
+#include "common/base/json.h"
+#include "common/base/units.h"
+#include "common/os/files.h"
 #include "proto/job.pb.h"
 
 namespace muster {

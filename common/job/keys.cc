@@ -1,10 +1,10 @@
 // The declarations behind settings.h.
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/job/parallelism.h"
 #include "common/job/settings.h"
 #include "common/job/text_template.h"
-#include "common/plan/parallelism.h"
-#include "common/text.h"
-#include "common/units.h"
 
 namespace muster {
 namespace {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <regex>
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/job/data_files.h"
 #include "common/job/file_search.h"
-#include "common/job/model_files.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/models/model_files.h"
 
 namespace muster {
 namespace {

@@ -5,10 +5,10 @@
 #include <string_view>
 #include <vector>
 
-#include "common/files.h"
-#include "common/folder_listing.h"
 #include "common/job/job_file.h"
 #include "common/job/sources.h"
+#include "common/os/files.h"
+#include "common/os/folder_listing.h"
 
 namespace muster {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "common/base/text.h"
 #include "common/job/settings.h"
-#include "common/text.h"
 
 namespace muster {
 namespace {

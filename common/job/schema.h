@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/json.h"
+#include "common/base/json.h"
 
 namespace muster {
 

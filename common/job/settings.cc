@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <ranges>
 
-#include "common/error.h"
-#include "common/spelling.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/spelling.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 
 namespace muster {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/json.h"
+#include "common/base/json.h"
 #include "proto/job.pb.h"
 
 namespace muster {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/error.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 
 namespace muster {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 #include <format>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace muster {
 namespace {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "common/json.h"
-#include "common/plan/parallelism.h"
+#include "common/base/json.h"
+#include "common/job/parallelism.h"
 
 namespace muster {
 

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/error.h"
-#include "common/job/config_reader.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/job/layout_keys.h"
 #include "common/job/sources.h"
-#include "common/plan/layout_keys.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/models/config_reader.h"
+#include "common/os/contents.h"
 
 namespace muster {
 namespace {

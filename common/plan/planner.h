@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/os/files.h"
 #include "common/plan/estimate.h"
 
 namespace muster {

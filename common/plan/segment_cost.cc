@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/base/text.h"
 #include "common/job/sources.h"
-#include "common/text.h"
 
 namespace muster {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <format>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace muster {
 namespace {

@@ -5,7 +5,7 @@
 #include <deque>
 #include <future>
 
-#include "common/blob_store.h"
+#include "common/blobs/blob_store.h"
 #include "common/rpc/transfer_window.h"
 #include "common/rpc/wire.h"
 #include "proto/blobs.grpc.pb.h"

@@ -6,7 +6,7 @@
 #include <functional>
 #include <stop_token>
 
-#include "common/files.h"
+#include "common/os/files.h"
 #include "common/rpc/client.h"
 #include "proto/job.pb.h"
 

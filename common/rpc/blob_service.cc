@@ -4,8 +4,8 @@
 
 #include <thread>
 
+#include "common/base/waiting.h"
 #include "common/rpc/wire.h"
-#include "common/waiting.h"
 
 namespace muster {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "common/blob_store.h"
+#include "common/blobs/blob_store.h"
 #include "common/rpc/server.h"
 #include "proto/blobs.grpc.pb.h"
 

@@ -5,8 +5,8 @@
 
 #include <utility>
 
-#include "common/error.h"
-#include "common/program.h"
+#include "common/base/error.h"
+#include "common/cli/program.h"
 #include "common/rpc/wire.h"
 
 namespace muster {

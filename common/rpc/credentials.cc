@@ -7,9 +7,9 @@
 #include <array>
 #include <memory>
 
-#include "common/address.h"
-#include "common/error.h"
-#include "common/sha256.h"
+#include "common/base/error.h"
+#include "common/base/sha256.h"
+#include "common/os/address.h"
 
 namespace muster {
 namespace {

@@ -7,10 +7,10 @@
 
 #include <algorithm>
 
-#include "common/program.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/cli/program.h"
 #include "common/rpc/wire.h"
-#include "common/text.h"
-#include "common/units.h"
 
 namespace muster {
 

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/address.h"
+#include "common/os/address.h"
 #include "common/rpc/credentials.h"
 
 namespace muster {

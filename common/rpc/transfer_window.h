@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "common/units.h"
-#include "common/waiting.h"
+#include "common/base/units.h"
+#include "common/base/waiting.h"
 
 namespace muster {
 

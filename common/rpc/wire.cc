@@ -2,7 +2,7 @@
 
 #include <absl/log/globals.h>
 
-#include "common/files.h"
+#include "common/os/files.h"
 
 namespace muster {
 

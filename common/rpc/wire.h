@@ -3,7 +3,7 @@
 
 #include <grpcpp/support/status.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace muster {
 

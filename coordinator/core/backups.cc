@@ -1,7 +1,7 @@
 #include "coordinator/core/backups.h"
 
-#include "common/job/records.h"
 #include "common/job/sources.h"
+#include "common/records/records.h"
 #include "coordinator/core/membership.h"
 
 namespace muster::core {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "common/base/text.h"
 #include "common/job/sources.h"
-#include "common/text.h"
 #include "coordinator/core/checkpoints.h"
 #include "coordinator/core/membership.h"
 #include "coordinator/core/nodes.h"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/job/records.h"
+#include "common/base/units.h"
 #include "common/job/sources.h"
-#include "common/units.h"
+#include "common/records/records.h"
 #include "coordinator/core/membership.h"
 #include "coordinator/core/replicas.h"
 

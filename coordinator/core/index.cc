@@ -1,6 +1,6 @@
 #include "coordinator/core/index.h"
 
-#include "common/job/records.h"
+#include "common/records/records.h"
 #include "coordinator/core/replicas.h"
 
 namespace muster::core {

@@ -1,8 +1,8 @@
 #include "coordinator/core/inputs.h"
 
-#include "common/job/records.h"
+#include "common/base/text.h"
 #include "common/job/sources.h"
-#include "common/text.h"
+#include "common/records/records.h"
 #include "coordinator/core/membership.h"
 
 namespace muster::core {

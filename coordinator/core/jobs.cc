@@ -1,8 +1,8 @@
 #include "coordinator/core/jobs.h"
 
-#include "common/job/records.h"
+#include "common/base/text.h"
 #include "common/job/sources.h"
-#include "common/text.h"
+#include "common/records/records.h"
 #include "coordinator/core/checkpoints.h"
 #include "coordinator/core/inputs.h"
 #include "coordinator/core/membership.h"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/job/records.h"
+#include "common/base/text.h"
 #include "common/job/sources.h"
-#include "common/text.h"
+#include "common/records/records.h"
 
 namespace muster::core {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 #include "coordinator/core/blame.h"
 #include "coordinator/core/membership.h"
 #include "coordinator/core/silence.h"

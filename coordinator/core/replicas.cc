@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/job/records.h"
+#include "common/records/records.h"
 
 namespace muster::core {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/job/sources.h"
-#include "common/text.h"
-#include "common/units.h"
 #include "coordinator/core/inputs.h"
 #include "coordinator/core/membership.h"
 #include "coordinator/core/preemption.h"

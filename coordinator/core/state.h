@@ -9,8 +9,8 @@
 #include <set>
 #include <string>
 
-#include "common/error.h"
-#include "common/plan/layout_keys.h"
+#include "common/base/error.h"
+#include "common/job/layout_keys.h"
 #include "coordinator/core/events.h"
 #include "coordinator/core/index.h"
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/job/sources.h"
-#include "common/text.h"
-#include "common/units.h"
 #include "coordinator/core/blame.h"
 #include "coordinator/core/membership.h"
 #include "coordinator/core/nodes.h"

@@ -2,7 +2,7 @@ muster_program(muster-coordinator PCH base
   SOURCES admission.cc api_service.cc engine.cc housekeeper.cc hub_fetcher.cc identity.cc keyring.cc
           main.cc mirror.cc repairer.cc worker_service.cc web/cluster_page.cc web/job_page.cc
           web/prometheus.cc web/timeline.cc web/web_server.cc
-  LINKS muster_core muster_hub muster_plan muster_rpc muster_store
+  LINKS muster_core muster_hub muster_plan muster_report muster_rpc muster_store
         gRPC::grpc++_reflection OpenSSL::SSL)
 target_include_directories(muster-coordinator SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
 target_compile_definitions(muster-coordinator PRIVATE CPPHTTPLIB_OPENSSL_SUPPORT)

@@ -1,12 +1,12 @@
 #include "coordinator/server/admission.h"
 
-#include "common/error.h"
-#include "common/job/backup.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/job/job_file.h"
+#include "common/job/layout_keys.h"
 #include "common/job/local_inputs.h"
-#include "common/job/records.h"
-#include "common/plan/layout_keys.h"
-#include "common/text.h"
+#include "common/records/backup.h"
+#include "common/records/records.h"
 
 namespace muster {
 namespace {

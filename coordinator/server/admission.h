@@ -2,7 +2,7 @@
 // the only possible caller. Each throws kInvalid.
 #pragma once
 
-#include "common/blob_store.h"
+#include "common/blobs/blob_store.h"
 #include "coordinator/core/events.h"
 #include "proto/api.pb.h"
 

@@ -1,9 +1,9 @@
 #include "coordinator/server/api_service.h"
 
-#include "common/program.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/cli/program.h"
 #include "common/rpc/client.h"
-#include "common/text.h"
-#include "common/units.h"
 #include "coordinator/server/admission.h"
 #include "proto/worker.grpc.pb.h"
 

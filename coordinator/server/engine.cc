@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "common/job/records.h"
-#include "common/process.h"
-#include "common/units.h"
-#include "common/waiting.h"
+#include "common/base/units.h"
+#include "common/base/waiting.h"
+#include "common/os/process.h"
+#include "common/records/records.h"
 
 namespace muster {
 namespace {

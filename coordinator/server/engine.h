@@ -9,7 +9,7 @@
 #include <string>
 #include <thread>
 
-#include "common/blob_store.h"
+#include "common/blobs/blob_store.h"
 #include "coordinator/core/cluster.h"
 #include "coordinator/store/database.h"
 

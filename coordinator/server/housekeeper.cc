@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "common/text.h"
-#include "common/waiting.h"
+#include "common/base/text.h"
+#include "common/base/waiting.h"
 #include "coordinator/store/state_folder.h"
 
 namespace muster {

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "common/base/text.h"
+#include "common/base/waiting.h"
 #include "common/hub/datasets.h"
-#include "common/job/records.h"
 #include "common/plan/planner.h"
-#include "common/text.h"
-#include "common/waiting.h"
+#include "common/records/records.h"
 
 namespace muster {
 namespace {

@@ -1,9 +1,9 @@
 #include "coordinator/server/identity.h"
 
-#include "common/error.h"
-#include "common/json.h"
-#include "common/sha256.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/json.h"
+#include "common/base/sha256.h"
+#include "common/base/text.h"
 
 namespace muster {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "common/address.h"
+#include "common/os/address.h"
 #include "common/rpc/credentials.h"
 
 namespace muster {

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "common/error.h"
-#include "common/sha256.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/sha256.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 
 namespace muster {
 namespace {

@@ -3,8 +3,8 @@
 #include <map>
 #include <mutex>
 
+#include "common/base/waiting.h"
 #include "common/rpc/server.h"
-#include "common/waiting.h"
 #include "coordinator/server/identity.h"
 #include "proto/api.pb.h"
 

@@ -3,8 +3,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "common/process.h"
-#include "common/program.h"
+#include "common/cli/program.h"
+#include "common/os/process.h"
 #include "common/rpc/blob_service.h"
 #include "coordinator/server/api_service.h"
 #include "coordinator/server/hub_fetcher.h"

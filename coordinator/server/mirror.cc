@@ -1,11 +1,11 @@
 #include "coordinator/server/mirror.h"
 
-#include "common/job/backup.h"
-#include "common/job/records.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/base/waiting.h"
 #include "common/job/sources.h"
-#include "common/text.h"
-#include "common/units.h"
-#include "common/waiting.h"
+#include "common/records/backup.h"
+#include "common/records/records.h"
 
 namespace muster {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "common/job/backup.h"
-#include "common/job/records.h"
+#include "common/base/text.h"
+#include "common/base/waiting.h"
+#include "common/records/backup.h"
+#include "common/records/records.h"
 #include "common/rpc/blob_client.h"
-#include "common/text.h"
-#include "common/waiting.h"
 #include "coordinator/core/replicas.h"
 
 namespace muster {

@@ -1,2 +1,2 @@
 muster_library(muster_store PCH base SOURCES database.cc schema.cc sqlite.cc state_folder.cc
-  LINKS muster_common PkgConfig::sqlite3)
+  LINKS muster_core PkgConfig::sqlite3)

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <variant>
 
-#include "common/files.h"
+#include "common/os/files.h"
 
 struct sqlite3;
 struct sqlite3_stmt;

@@ -2,10 +2,10 @@
 
 #include <spdlog/spdlog.h>
 
-#include "common/error.h"
-#include "common/job/records.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/records/records.h"
 
 namespace muster {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/blob_store.h"
+#include "common/blobs/blob_store.h"
 #include "coordinator/store/database.h"
 
 namespace muster {

@@ -1,13 +1,13 @@
-#include "common/job/backup.h"
+#include "common/records/backup.h"
 
 #include <iostream>
 
-#include "common/error.h"
-#include "common/job/records.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/unicode.h"
+#include "common/cli/progress_line.h"
 #include "common/job/sources.h"
-#include "common/progress_line.h"
-#include "common/text.h"
-#include "common/unicode.h"
+#include "common/records/records.h"
 #include "jobctl/command.h"
 #include "jobctl/download.h"
 

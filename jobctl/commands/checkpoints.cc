@@ -1,7 +1,7 @@
 #include <set>
 
-#include "common/job/records.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/records/records.h"
 #include "jobctl/command.h"
 #include "jobctl/output.h"
 

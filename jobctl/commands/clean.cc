@@ -1,7 +1,7 @@
 #include <iostream>
 
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 #include "jobctl/command.h"
 
 namespace muster {

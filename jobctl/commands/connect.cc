@@ -1,8 +1,8 @@
 #include <iostream>
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/rpc/credentials.h"
-#include "common/text.h"
 #include "jobctl/command.h"
 #include "jobctl/tunnel.h"
 

@@ -1,7 +1,7 @@
 #include <array>
 
-#include "common/error.h"
-#include "common/progress_line.h"
+#include "common/base/error.h"
+#include "common/cli/progress_line.h"
 #include "jobctl/command.h"
 #include "jobctl/diagnosis.h"
 #include "jobctl/output.h"

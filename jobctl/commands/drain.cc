@@ -1,7 +1,7 @@
 #include <iostream>
 
-#include "common/text.h"
-#include "common/unicode.h"
+#include "common/base/text.h"
+#include "common/base/unicode.h"
 #include "jobctl/command.h"
 
 namespace muster {

@@ -2,8 +2,8 @@
 
 #include <iostream>
 
-#include "common/error.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 #include "jobctl/command.h"
 #include "jobctl/follow.h"
 #include "jobctl/job_view.h"

@@ -1,4 +1,3 @@
-
 #include "jobctl/command.h"
 #include "jobctl/output.h"
 

@@ -1,4 +1,3 @@
-
 #include "jobctl/command.h"
 #include "jobctl/follow.h"
 #include "jobctl/output.h"

@@ -2,9 +2,9 @@
 
 #include <iostream>
 
-#include "common/job/job_json.h"
-#include "common/job/tensorboard.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/records/job_json.h"
+#include "common/records/tensorboard.h"
 #include "jobctl/command.h"
 #include "jobctl/follow.h"
 #include "jobctl/job_view.h"

@@ -1,7 +1,7 @@
 #include <iostream>
 
-#include "common/error.h"
-#include "common/unicode.h"
+#include "common/base/error.h"
+#include "common/base/unicode.h"
 #include "jobctl/command.h"
 #include "jobctl/follow.h"
 

@@ -1,9 +1,9 @@
 #include <cmath>
 #include <iostream>
 
-#include "common/error.h"
-#include "common/plan/layout_keys.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/job/layout_keys.h"
 #include "jobctl/command.h"
 #include "jobctl/output.h"
 #include "jobctl/planning.h"

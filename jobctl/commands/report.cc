@@ -1,7 +1,7 @@
 #include <iostream>
 #include <set>
 
-#include "common/job/records.h"
+#include "common/records/records.h"
 #include "jobctl/command.h"
 #include "jobctl/output.h"
 #include "jobctl/report/page.h"

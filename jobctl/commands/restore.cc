@@ -1,13 +1,14 @@
 #include <iostream>
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/unicode.h"
+#include "common/cli/progress_line.h"
 #include "common/hub/hub.h"
-#include "common/job/backup.h"
-#include "common/job/records.h"
 #include "common/job/sources.h"
-#include "common/progress_line.h"
-#include "common/text.h"
-#include "common/unicode.h"
+#include "common/os/contents.h"
+#include "common/records/backup.h"
+#include "common/records/records.h"
 #include "jobctl/command.h"
 
 namespace muster {

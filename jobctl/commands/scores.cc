@@ -1,8 +1,8 @@
 #include <iostream>
 
-#include "common/error.h"
-#include "common/job/records.h"
-#include "common/job/score_table.h"
+#include "common/base/error.h"
+#include "common/records/records.h"
+#include "common/records/score_table.h"
 #include "jobctl/command.h"
 #include "jobctl/output.h"
 

@@ -1,7 +1,6 @@
-
+#include "common/base/text.h"
+#include "common/job/layout_keys.h"
 #include "common/job/sources.h"
-#include "common/plan/layout_keys.h"
-#include "common/text.h"
 #include "jobctl/command.h"
 #include "jobctl/job_view.h"
 #include "jobctl/output.h"

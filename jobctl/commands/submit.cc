@@ -1,7 +1,7 @@
 #include <iostream>
 
-#include "common/plan/layout_keys.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/job/layout_keys.h"
 #include "jobctl/command.h"
 #include "jobctl/follow.h"
 #include "jobctl/output.h"

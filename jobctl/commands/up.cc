@@ -1,6 +1,6 @@
 #include <iostream>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "jobctl/command.h"
 #include "jobctl/local_cluster.h"
 

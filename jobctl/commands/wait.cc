@@ -1,6 +1,5 @@
-
-#include "common/error.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 #include "jobctl/command.h"
 #include "jobctl/follow.h"
 

@@ -1,6 +1,6 @@
 #include <iostream>
 
-#include "common/address.h"
+#include "common/os/address.h"
 #include "common/rpc/credentials.h"
 #include "jobctl/command.h"
 #include "jobctl/tunnel.h"

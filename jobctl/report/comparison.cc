@@ -5,13 +5,13 @@
 #include <map>
 #include <set>
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/job/job_file.h"
-#include "common/job/records.h"
-#include "common/job/score_table.h"
 #include "common/job/sources.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/records/records.h"
+#include "common/records/score_table.h"
 
 namespace muster {
 namespace {

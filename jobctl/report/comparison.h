@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "common/json.h"
-#include "common/table.h"
+#include "common/base/json.h"
+#include "common/cli/table.h"
 #include "proto/cluster.pb.h"
 
 namespace muster {

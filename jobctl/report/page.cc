@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include "common/job/score_table.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/records/score_table.h"
 #include "common/report/curves.h"
 #include "common/report/layout.h"
-#include "common/text.h"
-#include "common/units.h"
 
 namespace muster {
 namespace {

@@ -10,7 +10,8 @@ from support.tiny import rows
 
 
 def test_the_build_is_named_for_all_its_source_and_keys_the_data_cache(tiny, tmp_path):
-    patterns = {"worker/trainer": "*.cc *.cu *.h", "common": "*.cc *.h", "proto": "*.proto"}
+    patterns = {"worker/trainer": "*.cc *.cu *.h", "proto": "*.proto"}
+    patterns |= dict.fromkeys(["worker/launcher", "common"], "*.cc *.h")
     sources = [
         path
         for folder, names in patterns.items()

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "common/plan/parallelism.h"
+#include "common/job/parallelism.h"
 #include "worker/trainer/kernels/backend.h"
 #include "worker/trainer/kernels/multiply.h"
 #include "worker/trainer/parallel/group.h"

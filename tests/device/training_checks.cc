@@ -13,9 +13,9 @@
 
 #include "tests/device/checks.h"
 #include "worker/trainer/kernels/dispatch.h"
-#include "worker/trainer/model/decoder.h"
-#include "worker/trainer/model/llama/llama.h"
-#include "worker/trainer/model/t5/t5.h"
+#include "worker/trainer/layers/decoder.h"
+#include "worker/trainer/layers/llama/llama.h"
+#include "worker/trainer/layers/t5/t5.h"
 #include "worker/trainer/optim/optimizer.h"
 #include "worker/trainer/parallel/device.h"
 #include "worker/trainer/parallel/gradient_sum.h"

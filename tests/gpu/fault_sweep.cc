@@ -13,10 +13,10 @@
 #include <iostream>
 #include <random>
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/sha256.h"
+#include "common/base/waiting.h"
 #include "common/job/local_inputs.h"
-#include "common/sha256.h"
-#include "common/waiting.h"
 #include "worker/trainer/loop/train.h"
 #include "worker/trainer/parallel/device.h"
 

@@ -7,12 +7,12 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "common/cli/program.h"
 #include "common/hub/hub.h"
 #include "common/job/local_inputs.h"
-#include "common/program.h"
-#include "worker/trainer/checkpoint/safetensors.h"
 #include "worker/trainer/loop/replica.h"
-#include "worker/trainer/tokenizer/tokenizer.h"
+#include "worker/trainer/text/tokenizer.h"
+#include "worker/trainer/weights/safetensors.h"
 
 namespace muster {
 namespace {

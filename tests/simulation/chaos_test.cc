@@ -4,7 +4,7 @@
 
 #include <gtest/gtest.h>
 
-#include "common/files.h"
+#include "common/os/files.h"
 #include "tests/simulation/world.h"
 
 namespace muster::simulation {

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "common/job/records.h"
+#include "common/records/records.h"
 #include "tests/simulation/story.h"
 
 namespace muster::simulation {

@@ -4,8 +4,8 @@
 #include <format>
 #include <stdexcept>
 
-#include "common/job/records.h"
-#include "common/plan/layout_keys.h"
+#include "common/job/layout_keys.h"
+#include "common/records/records.h"
 
 namespace muster::simulation {
 

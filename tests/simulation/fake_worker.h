@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "common/plan/layout_keys.h"
+#include "common/job/layout_keys.h"
 #include "proto/worker.pb.h"
 
 namespace muster::simulation {

@@ -5,7 +5,7 @@
 #include <random>
 #include <variant>
 
-#include "common/files.h"
+#include "common/os/files.h"
 #include "tests/simulation/fake_disk.h"
 #include "tests/simulation/fake_worker.h"
 

@@ -2,9 +2,9 @@
 
 #include "worker/agent/agent.h"
 
-#include "common/job/records.h"
-#include "common/process.h"
-#include "common/waiting.h"
+#include "common/base/waiting.h"
+#include "common/os/process.h"
+#include "common/records/records.h"
 #include "tests/unit/testing.h"
 
 namespace muster {

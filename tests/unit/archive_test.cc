@@ -1,4 +1,4 @@
-#include "common/archive.h"
+#include "common/os/archive.h"
 
 #include <random>
 

@@ -3,7 +3,8 @@
 #include <future>
 #include <thread>
 
-#include "common/file_stamp.h"
+#include "common/os/contents.h"
+#include "common/os/file_stamp.h"
 #include "common/rpc/blob_client.h"
 #include "common/rpc/blob_service.h"
 #include "common/rpc/wire.h"

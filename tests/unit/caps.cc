@@ -10,7 +10,7 @@
 #include <cstdio>
 #include <fstream>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace muster {
 namespace {

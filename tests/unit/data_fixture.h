@@ -6,7 +6,7 @@
 #include "common/job/job_file.h"
 #include "tests/unit/testing.h"
 #include "worker/trainer/data/dataset.h"
-#include "worker/trainer/tokenizer/tokenizer.h"
+#include "worker/trainer/text/tokenizer.h"
 
 namespace muster {
 

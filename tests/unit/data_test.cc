@@ -1,5 +1,6 @@
 #include <set>
 
+#include "common/os/contents.h"
 #include "tests/unit/data_fixture.h"
 #include "worker/trainer/data/step_plan.h"
 #include "worker/trainer/data/summary.h"

@@ -4,10 +4,10 @@
 
 #include <random>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "tests/unit/data_fixture.h"
-#include "worker/trainer/data/spans.h"
 #include "worker/trainer/data/step_plan.h"
+#include "worker/trainer/text/spans.h"
 
 namespace muster {
 namespace {

@@ -5,8 +5,8 @@
 #include <csignal>
 #include <iostream>
 
-#include "common/blob_store.h"
-#include "common/message_socket.h"
+#include "common/blobs/blob_store.h"
+#include "common/os/message_socket.h"
 #include "proto/trainer.pb.h"
 
 int main() {

@@ -1,7 +1,7 @@
 #include <unicode/unistr.h>
 
 #include "tests/unit/data_fixture.h"
-#include "worker/trainer/data/formats/text_reader.h"
+#include "worker/trainer/data/readers/text_reader.h"
 
 namespace muster {
 namespace {

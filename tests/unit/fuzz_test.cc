@@ -6,16 +6,16 @@
 #include <algorithm>
 #include <iostream>
 
-#include "common/archive.h"
 #include "common/job/file_search.h"
 #include "common/job/job_file.h"
+#include "common/os/archive.h"
 #include "tests/unit/caps.h"
 #include "tests/unit/mutation.h"
 #include "tests/unit/sample_files.h"
-#include "worker/trainer/checkpoint/pytorch_file.h"
-#include "worker/trainer/checkpoint/safetensors.h"
-#include "worker/trainer/data/layouts/dialogue.h"
-#include "worker/trainer/tokenizer/tokenizer.h"
+#include "worker/trainer/data/schemas/dialogue.h"
+#include "worker/trainer/text/tokenizer.h"
+#include "worker/trainer/weights/pytorch_file.h"
+#include "worker/trainer/weights/safetensors.h"
 
 namespace muster {
 namespace {

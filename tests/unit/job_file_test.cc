@@ -1,9 +1,9 @@
 #include "common/job/job_file.h"
 
+#include "common/base/units.h"
 #include "common/job/local_inputs.h"
 #include "common/job/settings.h"
 #include "common/job/text_template.h"
-#include "common/units.h"
 #include "tests/unit/testing.h"
 
 namespace muster {

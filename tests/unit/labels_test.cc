@@ -1,6 +1,6 @@
-#include "common/table.h"
-#include "common/text.h"
-#include "common/unicode.h"
+#include "common/base/text.h"
+#include "common/base/unicode.h"
+#include "common/cli/table.h"
 #include "tests/unit/testing.h"
 
 namespace muster {

@@ -1,4 +1,4 @@
-#include "common/memory.h"
+#include "common/os/memory.h"
 
 #include "tests/unit/testing.h"
 

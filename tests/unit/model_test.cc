@@ -4,7 +4,7 @@
 #include <ATen/ops/randn_like.h>
 #include <gtest/gtest.h>
 
-#include "worker/trainer/model/t5/t5.h"
+#include "worker/trainer/layers/t5/t5.h"
 
 namespace muster {
 namespace {

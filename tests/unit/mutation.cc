@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/json.h"
+#include "common/base/json.h"
 
 namespace muster {
 namespace {

@@ -4,12 +4,12 @@
 #include <random>
 
 #include "common/job/job_file.h"
-#include "common/plan/layout_keys.h"
+#include "common/job/layout_keys.h"
 #include "common/plan/planner.h"
 #include "tests/unit/testing.h"
-#include "worker/trainer/model/lora.h"
+#include "worker/trainer/layers/lora.h"
 #include "worker/trainer/parallel/division.h"
-#include "worker/trainer/pretrained/architecture.h"
+#include "worker/trainer/weights/architecture.h"
 
 namespace muster {
 namespace {

@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "common/job/job_file.h"
-#include "common/plan/layout_keys.h"
+#include "common/job/layout_keys.h"
 #include "tests/unit/testing.h"
 #include "worker/trainer/kernels/reductions.h"
 #include "worker/trainer/loop/catch_up.h"

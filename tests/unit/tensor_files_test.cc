@@ -3,9 +3,9 @@
 
 #include "tests/unit/testing.h"
 #include "worker/trainer/checkpoint/checkpoint.h"
-#include "worker/trainer/checkpoint/pickle.h"
-#include "worker/trainer/checkpoint/pytorch_file.h"
-#include "worker/trainer/checkpoint/safetensors.h"
+#include "worker/trainer/weights/pickle.h"
+#include "worker/trainer/weights/pytorch_file.h"
+#include "worker/trainer/weights/safetensors.h"
 
 namespace muster {
 namespace {

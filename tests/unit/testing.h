@@ -6,9 +6,9 @@
 #include <random>
 #include <string>
 
-#include "common/error.h"
-#include "common/files.h"
-#include "common/sha256.h"
+#include "common/base/error.h"
+#include "common/base/sha256.h"
+#include "common/os/files.h"
 
 namespace muster {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <exception>
 
-#include "common/error.h"
-#include "common/waiting.h"
+#include "common/base/error.h"
+#include "common/base/waiting.h"
 
 namespace muster {
 namespace {

@@ -5,7 +5,7 @@
 #include <stop_token>
 #include <string>
 
-#include "common/blob_store.h"
+#include "common/blobs/blob_store.h"
 
 namespace muster {
 

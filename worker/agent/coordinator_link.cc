@@ -2,9 +2,9 @@
 
 #include <spdlog/spdlog.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/waiting.h"
 #include "common/rpc/blob_client.h"
-#include "common/waiting.h"
 #include "proto/worker.grpc.pb.h"
 
 namespace muster {

@@ -9,9 +9,9 @@
 #include <memory>
 #include <vector>
 
-#include "common/address.h"
-#include "common/error.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/os/address.h"
 
 namespace muster {
 namespace {

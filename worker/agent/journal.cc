@@ -4,7 +4,7 @@
 #include <format>
 #include <utility>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace muster {
 namespace {

@@ -8,7 +8,7 @@
 #include <optional>
 #include <stop_token>
 
-#include "common/waiting.h"
+#include "common/base/waiting.h"
 #include "proto/worker.pb.h"
 
 namespace muster {

@@ -3,12 +3,12 @@
 #include <CLI/CLI.hpp>
 #include <future>
 
-#include "common/error.h"
-#include "common/process.h"
-#include "common/program.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/cli/program.h"
+#include "common/os/process.h"
 #include "common/rpc/blob_service.h"
-#include "common/text.h"
-#include "common/units.h"
 #include "worker/agent/coordinator_link.h"
 #include "worker/agent/interfaces.h"
 #include "worker/agent/probe_service.h"

@@ -5,10 +5,10 @@
 #include <fstream>
 #include <thread>
 
-#include "common/memory.h"
-#include "common/text.h"
-#include "common/units.h"
-#include "common/waiting.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/base/waiting.h"
+#include "common/os/memory.h"
 #include "worker/agent/nvml.h"
 
 namespace muster {

@@ -5,8 +5,8 @@
 #include <array>
 #include <format>
 
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 
 namespace muster {
 namespace {

@@ -1,8 +1,8 @@
 #include "worker/agent/probe_service.h"
 
-#include "common/error.h"
-#include "common/units.h"
-#include "common/waiting.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/base/waiting.h"
 
 namespace muster {
 

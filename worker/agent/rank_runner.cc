@@ -4,13 +4,13 @@
 #include <spdlog/spdlog.h>
 #include <sys/eventfd.h>
 
-#include "common/error.h"
-#include "common/job/records.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/cli/progress_line.h"
 #include "common/job/sources.h"
-#include "common/memory.h"
-#include "common/progress_line.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/os/memory.h"
+#include "common/records/records.h"
 #include "worker/agent/secrets.h"
 #include "worker/agent/trainer_process.h"
 #include "worker/agent/uploader.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace muster {
 namespace {

@@ -12,12 +12,12 @@
 #include <set>
 #include <thread>
 
-#include "common/error.h"
-#include "common/json.h"
-#include "common/process.h"
-#include "common/program.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/cli/program.h"
+#include "common/os/process.h"
 
 namespace muster {
 namespace {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "common/message_socket.h"
-#include "common/waiting.h"
+#include "common/base/waiting.h"
+#include "common/os/message_socket.h"
 #include "proto/trainer.pb.h"
 
 namespace muster {

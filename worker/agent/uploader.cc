@@ -1,9 +1,9 @@
 #include "worker/agent/uploader.h"
 
-#include "common/error.h"
-#include "common/job/records.h"
-#include "common/text.h"
-#include "common/waiting.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/waiting.h"
+#include "common/records/records.h"
 
 namespace muster {
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/report/charts.h"
-#include "common/text.h"
-#include "common/units.h"
 #include "coordinator/server/web/pages.h"
 
 namespace muster {

@@ -1,13 +1,14 @@
 #include <algorithm>
 
-#include "common/job/records.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/job/layout_keys.h"
 #include "common/job/sources.h"
-#include "common/json.h"
-#include "common/plan/layout_keys.h"
+#include "common/os/contents.h"
+#include "common/records/records.h"
 #include "common/report/curves.h"
 #include "common/report/layout.h"
-#include "common/text.h"
-#include "common/units.h"
 #include "coordinator/server/web/pages.h"
 
 namespace muster {

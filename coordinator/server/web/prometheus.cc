@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "common/job/records.h"
-#include "common/program.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/cli/program.h"
+#include "common/records/records.h"
 #include "coordinator/server/web/pages.h"
 
 namespace muster {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "common/base/units.h"
 #include "common/report/charts.h"
-#include "common/units.h"
 #include "coordinator/server/web/pages.h"
 
 namespace muster {

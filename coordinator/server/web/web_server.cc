@@ -2,10 +2,10 @@
 
 #include <httplib.h>
 
+#include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/report/layout.h"
 #include "common/rpc/wire.h"
-#include "common/text.h"
-#include "common/units.h"
 #include "coordinator/server/web/pages.h"
 
 namespace muster {

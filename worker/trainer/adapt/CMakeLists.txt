@@ -1,2 +1,3 @@
-muster_library(muster_adapt PCH torch SOURCES new_rows.cc new_tokenizer.cc swap.cc token_vectors.cc
-  LINKS muster_data muster_pretrained muster_scores)
+muster_library(muster_adapt PCH torch
+  SOURCES new_rows.cc new_tokenizer.cc swap.cc token_vectors.cc
+  LINKS muster_data muster_scores muster_weights)

@@ -7,10 +7,10 @@
 
 #include <numeric>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "worker/trainer/adapt/new_tokenizer.h"
 #include "worker/trainer/kernels/hash.h"
-#include "worker/trainer/tokenizer/spelling.h"
+#include "worker/trainer/text/spelling.h"
 
 namespace muster {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "worker/trainer/adapt/token_vectors.h"
-#include "worker/trainer/tokenizer/tokenizer.h"
+#include "worker/trainer/text/tokenizer.h"
 
 namespace muster {
 

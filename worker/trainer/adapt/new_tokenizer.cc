@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/error.h"
-#include "worker/trainer/tokenizer/bpe_trainer.h"
-#include "worker/trainer/tokenizer/spelling.h"
+#include "common/base/error.h"
+#include "worker/trainer/text/bpe_trainer.h"
+#include "worker/trainer/text/spelling.h"
 
 namespace muster {
 namespace {

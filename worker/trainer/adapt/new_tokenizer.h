@@ -3,8 +3,8 @@
 #include <span>
 #include <string>
 
-#include "common/json.h"
-#include "worker/trainer/tokenizer/tokenizer.h"
+#include "common/base/json.h"
+#include "worker/trainer/text/tokenizer.h"
 
 namespace muster {
 

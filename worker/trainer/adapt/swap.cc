@@ -4,11 +4,12 @@
 
 #include <algorithm>
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/os/contents.h"
 #include "worker/trainer/adapt/new_rows.h"
 #include "worker/trainer/adapt/new_tokenizer.h"
-#include "worker/trainer/eval/words.h"
 #include "worker/trainer/kernels/hash.h"
+#include "worker/trainer/scores/words.h"
 
 namespace muster {
 namespace {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "worker/trainer/data/dataset.h"
-#include "worker/trainer/pretrained/pretrained.h"
-#include "worker/trainer/tokenizer/tokenizer.h"
+#include "worker/trainer/text/tokenizer.h"
+#include "worker/trainer/weights/pretrained.h"
 
 namespace muster {
 

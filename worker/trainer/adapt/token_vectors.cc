@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "worker/trainer/kernels/hash.h"
 
 namespace muster {

@@ -3,10 +3,11 @@
 #include <ATen/ops/empty.h>
 #include <absl/strings/escaping.h>
 
-#include "common/error.h"
-#include "common/job/records.h"
-#include "worker/trainer/checkpoint/safetensors.h"
+#include "common/base/error.h"
+#include "common/os/contents.h"
+#include "common/records/records.h"
 #include "worker/trainer/kernels/trouble.h"
+#include "worker/trainer/weights/safetensors.h"
 
 namespace muster {
 namespace {

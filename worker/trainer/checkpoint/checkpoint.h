@@ -4,11 +4,11 @@
 #include <span>
 #include <string>
 
-#include "common/blob_store.h"
-#include "common/json.h"
+#include "common/base/json.h"
+#include "common/blobs/blob_store.h"
 #include "proto/job.pb.h"
-#include "worker/trainer/checkpoint/stored_tensor.h"
 #include "worker/trainer/optim/optimizer.h"
+#include "worker/trainer/weights/export.h"
 
 namespace muster {
 
@@ -16,13 +16,6 @@ namespace muster {
 struct Findings {
   v1::Predictions predictions;
   std::string trace;  // Events in JSON, each followed by a comma.
-};
-
-// What lets a checkpoint be exported with no trainer.
-struct ModelDescription {
-  Json config;
-  Json adapter_config;  // Null unless the weights are a LoRA adapter that PEFT can load.
-  FileContents files;   // Those that the job changed. An empty one is removed.
 };
 
 // One rank's share of the state, copied to host memory so that training can go on while it is

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "common/job/sources.h"
-#include "worker/trainer/data/shards/example_store.h"
-#include "worker/trainer/data/shards/shard_cache.h"
+#include "worker/trainer/data/cache/example_store.h"
+#include "worker/trainer/data/cache/shard_cache.h"
 
 namespace muster {
 

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <set>
 
-#include "common/error.h"
-#include "common/text.h"
-#include "common/unicode.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/unicode.h"
 #include "worker/trainer/kernels/hash.h"
 
 namespace muster {

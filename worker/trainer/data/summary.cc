@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace muster {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "worker/trainer/model/model.h"
+#include "worker/trainer/layers/model.h"
 
 namespace muster {
 

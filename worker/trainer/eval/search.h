@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "worker/trainer/model/decoder.h"
+#include "worker/trainer/layers/decoder.h"
 
 namespace muster {
 

@@ -1,2 +1,3 @@
-muster_library(muster_trainer_host PCH base SOURCES folder_host.cc output_folder.cc worker_host.cc
-  LINKS muster_job)
+muster_library(muster_trainer_host PCH base
+  SOURCES folder_host.cc output_folder.cc worker_host.cc
+  LINKS muster_records)

@@ -1,8 +1,8 @@
 #include "worker/trainer/host/folder_host.h"
 
-#include "common/error.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 
 namespace muster {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "common/progress_line.h"
+#include "common/cli/progress_line.h"
 #include "worker/trainer/host/output_folder.h"
 
 namespace muster {

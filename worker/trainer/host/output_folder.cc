@@ -6,13 +6,14 @@
 #include <algorithm>
 #include <fstream>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "common/job/job_file.h"
-#include "common/job/job_json.h"
-#include "common/job/model_card.h"
-#include "common/job/records.h"
-#include "common/job/tensorboard.h"
-#include "common/plan/layout_keys.h"
+#include "common/job/layout_keys.h"
+#include "common/os/contents.h"
+#include "common/records/job_json.h"
+#include "common/records/model_card.h"
+#include "common/records/records.h"
+#include "common/records/tensorboard.h"
 
 namespace muster {
 namespace {

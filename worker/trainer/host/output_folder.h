@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "common/plan/parallelism.h"
+#include "common/job/parallelism.h"
 #include "proto/cluster.pb.h"
-#include "worker/trainer/loop/host.h"
+#include "worker/trainer/host/host.h"
 
 namespace muster {
 

@@ -4,8 +4,8 @@
 
 #include <thread>
 
-#include "common/error.h"
-#include "common/process.h"
+#include "common/base/error.h"
+#include "common/os/process.h"
 
 namespace muster {
 

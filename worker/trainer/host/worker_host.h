@@ -3,9 +3,9 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "common/message_socket.h"
+#include "common/os/message_socket.h"
 #include "proto/trainer.pb.h"
-#include "worker/trainer/loop/host.h"
+#include "worker/trainer/host/host.h"
 
 namespace muster {
 

@@ -4,7 +4,7 @@
 #include <exception>
 #include <optional>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace muster {
 

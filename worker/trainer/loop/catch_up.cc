@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "worker/trainer/kernels/reductions.h"
 #include "worker/trainer/parallel/whole_state.h"
 

@@ -1,9 +1,9 @@
 #include "worker/trainer/loop/fitness.h"
 
-#include "common/error.h"
-#include "worker/trainer/data/prompting.h"
+#include "common/base/error.h"
 #include "worker/trainer/data/summary.h"
 #include "worker/trainer/loop/prediction.h"
+#include "worker/trainer/text/prompting.h"
 
 namespace muster {
 namespace {

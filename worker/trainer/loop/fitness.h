@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "worker/trainer/data/dataset.h"
-#include "worker/trainer/pretrained/architecture.h"
-#include "worker/trainer/tokenizer/tokenizer.h"
+#include "worker/trainer/text/tokenizer.h"
+#include "worker/trainer/weights/architecture.h"
 
 namespace muster {
 

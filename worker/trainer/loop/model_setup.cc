@@ -4,15 +4,15 @@
 
 #include <set>
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/job/sources.h"
-#include "common/memory.h"
+#include "common/os/memory.h"
 #include "common/plan/planner.h"
-#include "common/text.h"
 #include "worker/trainer/kernels/hash.h"
 #include "worker/trainer/kernels/trouble.h"
 #include "worker/trainer/parallel/device.h"
-#include "worker/trainer/pretrained/export.h"
+#include "worker/trainer/weights/export.h"
 
 namespace muster {
 namespace {

@@ -7,7 +7,7 @@
 #include "proto/job.pb.h"
 #include "worker/trainer/optim/optimizer.h"
 #include "worker/trainer/parallel/division.h"
-#include "worker/trainer/pretrained/pretrained.h"
+#include "worker/trainer/weights/pretrained.h"
 
 namespace muster {
 

@@ -4,8 +4,8 @@
 #include <deque>
 #include <numeric>
 
-#include "common/error.h"
-#include "common/waiting.h"
+#include "common/base/error.h"
+#include "common/base/waiting.h"
 #include "worker/trainer/eval/likelihood.h"
 #include "worker/trainer/kernels/hash.h"
 #include "worker/trainer/loop/test_report.h"

@@ -8,15 +8,15 @@
 #include <cmath>
 #include <deque>
 
-#include "common/error.h"
-#include "common/job/model_files.h"
-#include "common/plan/layout_keys.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/job/layout_keys.h"
+#include "common/models/model_files.h"
 #include "worker/trainer/adapt/swap.h"
 #include "worker/trainer/kernels/hash.h"
 #include "worker/trainer/kernels/reductions.h"
 #include "worker/trainer/loop/fitness.h"
-#include "worker/trainer/tokenizer/trimming.h"
+#include "worker/trainer/text/trimming.h"
 
 namespace muster {
 namespace {

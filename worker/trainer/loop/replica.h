@@ -2,15 +2,15 @@
 
 #include <memory>
 
-#include "common/units.h"
+#include "common/base/units.h"
 #include "worker/trainer/checkpoint/checkpoint.h"
-#include "worker/trainer/data/prompting.h"
-#include "worker/trainer/data/spans.h"
 #include "worker/trainer/data/step_plan.h"
-#include "worker/trainer/loop/host.h"
+#include "worker/trainer/host/host.h"
 #include "worker/trainer/loop/model_setup.h"
-#include "worker/trainer/pretrained/export.h"
-#include "worker/trainer/tokenizer/tokenizer.h"
+#include "worker/trainer/text/prompting.h"
+#include "worker/trainer/text/spans.h"
+#include "worker/trainer/text/tokenizer.h"
+#include "worker/trainer/weights/export.h"
 
 namespace muster {
 

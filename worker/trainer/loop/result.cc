@@ -1,6 +1,6 @@
 #include "worker/trainer/loop/result.h"
 
-#include "common/job/records.h"
+#include "common/records/records.h"
 #include "worker/trainer/loop/profile.h"
 #include "worker/trainer/parallel/whole_state.h"
 

@@ -1,6 +1,6 @@
 #include "worker/trainer/loop/saver.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "worker/trainer/parallel/device.h"
 #include "worker/trainer/parallel/whole_state.h"
 

@@ -3,8 +3,8 @@
 #include <atomic>
 #include <thread>
 
-#include "common/units.h"
-#include "common/waiting.h"
+#include "common/base/units.h"
+#include "common/base/waiting.h"
 #include "worker/trainer/checkpoint/checkpoint.h"
 #include "worker/trainer/loop/step.h"
 

@@ -6,9 +6,9 @@
 #include <cmath>
 #include <set>
 
-#include "common/error.h"
-#include "common/units.h"
-#include "common/waiting.h"
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/base/waiting.h"
 #include "worker/trainer/kernels/trace.h"
 #include "worker/trainer/optim/loss_scale.h"
 #include "worker/trainer/optim/schedule.h"

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "common/job/records.h"
-#include "worker/trainer/eval/scores.h"
+#include "common/records/records.h"
 #include "worker/trainer/loop/prediction.h"
 #include "worker/trainer/loop/validation.h"
+#include "worker/trainer/scores/scores.h"
 
 namespace muster {
 namespace {

@@ -3,10 +3,10 @@
 #include <c10/core/InferenceMode.h>
 #include <spdlog/spdlog.h>
 
-#include "common/error.h"
-#include "common/plan/layout_keys.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/job/layout_keys.h"
+#include "common/os/process.h"
 #include "worker/trainer/kernels/trouble.h"
 #include "worker/trainer/loop/catch_up.h"
 #include "worker/trainer/loop/profile.h"

@@ -4,8 +4,8 @@
 
 #include <stdexcept>
 
-#include "common/error.h"
-#include "worker/trainer/loop/host.h"
+#include "common/base/error.h"
+#include "worker/trainer/host/host.h"
 
 namespace muster {
 

@@ -11,7 +11,7 @@
 
 #include "worker/trainer/kernels/adafactor.h"
 #include "worker/trainer/kernels/adamw.h"
-#include "worker/trainer/model/parameters.h"
+#include "worker/trainer/layers/parameters.h"
 
 namespace muster {
 

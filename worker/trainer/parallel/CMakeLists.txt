@@ -2,7 +2,7 @@ muster_library(muster_parallel PCH torch
   SOURCES device.cc division.cc gloo_backend.cc gradient_sum.cc group.cc mesh.cc partition.cc
           pipeline.cc sharded_stages.cc sharded_vocabulary.cc store.cc store_server.cc
           whole_state.cc
-  LINKS muster_model)
+  LINKS muster_layers)
 target_compile_definitions(muster_parallel PRIVATE USE_C10D_GLOO)
 
 find_path(GLOO_INCLUDE_DIR gloo/context.h HINTS ${TORCH_INCLUDE_DIRS} ${TORCH_INSTALL_PREFIX}/include

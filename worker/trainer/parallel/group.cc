@@ -11,7 +11,7 @@
 
 #include "worker/trainer/kernels/dispatch.h"
 #include "worker/trainer/kernels/trace.h"
-#include "worker/trainer/model/box.h"
+#include "worker/trainer/layers/box.h"
 #include "worker/trainer/parallel/device.h"
 
 namespace muster {

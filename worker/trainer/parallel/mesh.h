@@ -1,11 +1,11 @@
-// The groups that one rank is in. common/plan/parallelism.h has the words.
+// The groups that one rank is in. common/job/parallelism.h has the words.
 #pragma once
 
 #include <map>
 #include <string>
 #include <vector>
 
-#include "common/plan/parallelism.h"
+#include "common/job/parallelism.h"
 #include "worker/trainer/parallel/group.h"
 #include "worker/trainer/parallel/partition.h"
 

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "common/plan/parallelism.h"
-#include "worker/trainer/model/model.h"
+#include "common/job/parallelism.h"
+#include "worker/trainer/layers/model.h"
 
 namespace muster {
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <span>
 
-#include "worker/trainer/model/model.h"
+#include "worker/trainer/layers/model.h"
 #include "worker/trainer/parallel/mesh.h"
 
 namespace muster {

@@ -2,7 +2,7 @@
 // token travel, and the matrices and their gradients never do.
 #pragma once
 
-#include "worker/trainer/model/operations.h"
+#include "worker/trainer/layers/operations.h"
 #include "worker/trainer/parallel/mesh.h"
 
 namespace muster {

@@ -1,0 +1,3 @@
+muster_library(muster_blobs PCH base
+  SOURCES blob_store.cc
+  LINKS muster_os)

@@ -1,0 +1,25 @@
+// The files of a folder that is to travel.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/os/files.h"
+
+namespace muster {
+
+inline constexpr size_t kMaxFolderFiles = 10'000;
+inline constexpr uint64_t kMaxWorkingFolderBytes = 10'000'000'000;
+
+struct FolderListing {
+  fs::path root;
+  std::vector<std::string> names;  // Relative, and sorted. A folder's ends with a slash.
+};
+
+// Links are followed. Both throw kInvalid past the limits.
+FolderListing ListFolder(const fs::path& root);
+// Leaves out hidden files, Python's caches and environments, a cluster's credentials, and what the
+// patterns in .musterignore match.
+FolderListing ListWorkingFolder(const fs::path& root);
+
+}  // namespace muster

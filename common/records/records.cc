@@ -1,0 +1,142 @@
+#include "common/records/records.h"
+
+#include <algorithm>
+
+#include "common/base/error.h"
+
+namespace muster {
+
+v1::File MakeFile(const std::string& name, const v1::Blob& blob, bool aligned) {
+  v1::File file;
+  file.set_name(name);
+  file.set_aligned(aligned);
+  *file.mutable_blob() = blob;
+  return file;
+}
+
+std::optional<v1::File> FindFile(const google::protobuf::RepeatedPtrField<v1::File>& files,
+                                 std::string_view name) {
+  for (const v1::File& file : files) {
+    if (file.name() == name) return file;
+  }
+  return std::nullopt;
+}
+
+std::vector<v1::File> FilesOf(const v1::JobInputs& inputs) {
+  std::vector<v1::File> files(inputs.model().begin(), inputs.model().end());
+  files.insert(files.end(), inputs.train().begin(), inputs.train().end());
+  files.insert(files.end(), inputs.validation().begin(), inputs.validation().end());
+  files.insert(files.end(), inputs.test().begin(), inputs.test().end());
+  if (inputs.has_folder()) files.push_back(inputs.folder());
+  return files;
+}
+
+std::vector<v1::File> FilesOf(const v1::Result& result) {
+  std::vector<v1::File> files(result.files().begin(), result.files().end());
+  files.insert(files.end(), result.other().files().begin(), result.other().files().end());
+  files.insert(files.end(), result.outputs().begin(), result.outputs().end());
+  return files;
+}
+
+v1::ExportedModel ModelOf(const v1::Result& result, std::string_view which) {
+  const int64_t wanted = which == "best" ? result.best_step() : result.last_step();
+  if (!which.empty() && wanted != result.step()) return result.other();
+  v1::ExportedModel kept;
+  kept.set_step(result.step());
+  kept.set_weights_sha256(result.weights_sha256());
+  *kept.mutable_files() = result.files();
+  return kept;
+}
+
+std::string DescribeWeights(const v1::Result& result, int64_t step) {
+  const char* which = step == result.last_step()   ? "the last weights, of "
+                      : step == result.best_step() ? "the best weights, of "
+                                                   : "the weights of ";
+  return std::format("{}step {}", which, step);
+}
+
+std::vector<v1::Blob> BlobsOf(const v1::Manifest& manifest) {
+  std::vector<v1::Blob> blobs(manifest.shards().begin(), manifest.shards().end());
+  blobs.push_back(manifest.index());
+  return blobs;
+}
+
+std::vector<v1::Blob> BlobsOf(const v1::Job& job) {
+  std::vector<v1::Blob> blobs;
+  for (const v1::File& file : FilesOf(job)) blobs.push_back(file.blob());
+  return blobs;
+}
+
+std::vector<v1::File> FilesOf(const v1::Job& job) {
+  std::vector<v1::File> files = FilesOf(job.inputs());
+  std::ranges::move(FilesOf(job.result()), std::back_inserter(files));
+  for (const v1::Checkpoint& checkpoint : job.checkpoints()) {
+    const std::string name =
+        std::format("checkpoint of step {}", checkpoint.manifest().loop().step());
+    for (const v1::Blob& blob : BlobsOf(checkpoint.manifest()))
+      files.push_back(MakeFile(name, blob));
+  }
+  return files;
+}
+
+void ClearPlaces(v1::Job& job) {
+  job.clear_members();
+  job.clear_mirror();
+  job.clear_set_aside();
+  job.clear_result_copies();
+  job.clear_slowest_step_milliseconds();
+  for (v1::Checkpoint& checkpoint : *job.mutable_checkpoints()) checkpoint.clear_copies();
+}
+
+int64_t LastKeptStep(const v1::Job& job) {
+  return job.set_aside().empty()
+             ? job.step()
+             : std::max(job.step(), job.set_aside().rbegin()->manifest().loop().step());
+}
+
+int64_t CheckpointStepOf(const v1::Job& job) {
+  return job.checkpoints().empty() ? 0 : job.checkpoints().rbegin()->manifest().loop().step();
+}
+
+std::string MirrorMark(const v1::Job& job) {
+  return std::format("{} {} {} {}", job.end_time() == 0 ? "ACTIVE" : v1::JobState_Name(job.state()),
+                     job.end_time(), FilesOf(job.inputs()).size(),
+                     job.checkpoints().empty() ? 0 : job.checkpoints().rbegin()->time());
+}
+
+v1::Manifest AssembleManifest(const std::vector<v1::CheckpointPart>& parts) {
+  const v1::CheckpointPart& first = parts.at(0);
+  v1::Manifest manifest;
+  manifest.set_format_version(first.format_version());
+  *manifest.mutable_loop() = first.loop();
+  *manifest.mutable_index() = first.index();
+  if (first.has_validation_loss()) manifest.set_validation_loss(first.validation_loss());
+  for (const v1::CheckpointPart& part : parts) *manifest.add_shards() = part.shard();
+  return manifest;
+}
+
+void RequireKnownFormat(const v1::Manifest& manifest, std::string_view reader) {
+  if (manifest.format_version() <= kCheckpointFormat) return;
+  FailInvalid("the checkpoint has format {}, and this {} reads up to {}; upgrade it",
+              manifest.format_version(), reader, kCheckpointFormat);
+}
+
+std::optional<int> BestCheckpoint(std::span<const v1::Manifest> manifests) {
+  std::optional<int> best;
+  for (int i = 0; i < std::ssize(manifests); ++i) {
+    if (!manifests[i].has_validation_loss()) continue;
+    if (!best || manifests[i].validation_loss() <= manifests[*best].validation_loss()) best = i;
+  }
+  return best;
+}
+
+std::vector<int> SurplusCheckpoints(std::span<const v1::Manifest> manifests, int64_t keep) {
+  const std::optional<int> best = BestCheckpoint(manifests);
+  std::vector<int> surplus;
+  for (auto i = static_cast<int>(std::ssize(manifests) - keep); i-- > 0;) {
+    if (i != best) surplus.push_back(i);
+  }
+  return surplus;
+}
+
+}  // namespace muster

@@ -1,0 +1,116 @@
+#include <c10/core/InferenceMode.h>
+#include <spdlog/spdlog.h>
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/hub/hub.h"
+#include "common/os/process.h"
+#include "worker/trainer/cli/commands.h"
+#include "worker/trainer/kernels/hash.h"
+#include "worker/trainer/loop/prediction.h"
+#include "worker/trainer/parallel/device.h"
+
+namespace muster {
+namespace {
+
+struct GenerateOptions {
+  std::string model;
+  std::vector<std::string> texts;
+  std::vector<std::string> overrides;
+};
+
+Tokens EncodeInput(const std::string& text, const Tokenizer& tokenizer, const Prompting* prompting,
+                   const v1::JobSpec& spec) {
+  if (!IsUtf8(text)) FailInvalid("{} is not UTF-8; use a UTF-8 terminal", Quoted(text));
+  const Utterance turn{.text = text};
+  Tokens tokens =
+      prompting != nullptr ? prompting->Prompt({&turn, 1}, text) : tokenizer.Encode(text);
+  if (const int64_t unknown = std::ranges::count(tokens, tokenizer.unknown_id()); unknown > 0)
+    spdlog::warn("the tokenizer doesn't know {} of {}", Count(unknown, "piece"), Quoted(text));
+  if (prompting == nullptr) tokens.push_back(tokenizer.end_id());
+  const int64_t most = spec.data().max_source_tokens();
+  if (std::ssize(tokens) <= most) return tokens;
+  spdlog::warn("cut an input of {} tokens; raise data.max_source_tokens with --set", tokens.size());
+  if (prompting != nullptr) {
+    prompting->Cut(tokens, most);
+  } else {
+    tokens.erase(tokens.begin() + most - 1, tokens.end() - 1);
+  }
+  return tokens;
+}
+
+void Generate(const GenerateOptions& options) {
+  const c10::InferenceMode no_autograd;
+  const at::Device device = PrepareDevice(CountGpus() > 0 ? 0 : -1, UsableCores());
+  std::vector<std::string> overrides = options.overrides;
+  overrides.push_back("model.from=" + options.model);
+  JobFile job = ParseJob("{kind: generate, data: {test: unused}}", "generate", overrides);
+  job.origins["model.from"] = "--model";
+  job.spec.mutable_data()->set_test("0");
+  job.spec.clear_parallel();
+  LocalInputs inputs = FindLocalInputs(job);
+  FetchMissingInputs(job.spec, inputs);
+  const Pretrained pretrained(inputs.model);
+  const Architecture& architecture = pretrained.architecture();
+  const Tokenizer tokenizer(LoadVocabulary(ReadTokenizerFiles(inputs.model)));
+  const auto prompting = architecture.decoder_only
+                             ? std::make_unique<Prompting>(tokenizer, job.spec.data().chat_format())
+                             : nullptr;
+  const std::unique_ptr<Model> model =
+      AllocateModel(PlannedJob::Of(job.spec, pretrained.Config()), architecture,
+                    *std::make_shared<Division>(), device);
+  LoadWeights(job.spec, pretrained, /*only_fixed=*/false, model->parameters);
+  const SearchOptions search =
+      SearchOptionsOf(job.spec, prompting ? prompting->end_token() : tokenizer.end_id());
+
+  int64_t place = 0;
+  const auto answer = [&](const std::string& text) {
+    const Tokens source = EncodeInput(text, tokenizer, prompting.get(), job.spec);
+    if (std::ranges::max(source) >= architecture.vocabulary)
+      FailInvalid("the tokenizer has more tokens than the model; use the one that came with it");
+    const uint64_t key = RandomKey(job.spec.train().seed(), RandomUse::kSampling, place++);
+    const std::string output =
+        tokenizer.Decode(Search(*model, {&source, 1}, search, {&key, 1}, [] {})[0]);
+    std::cout << Printable(prompting ? prompting->Unwrap(output) : output) << '\n' << std::flush;
+  };
+  for (const std::string& text : options.texts) answer(text);
+  for (std::string line; options.texts.empty() && std::getline(std::cin, line);) answer(line);
+}
+
+}  // namespace
+
+void AddGenerateCommand(CLI::App& app) {
+  const auto options = std::make_shared<GenerateOptions>();
+  CLI::App* command = app.add_subcommand("generate", "Try a model by hand");
+  command->add_option("--model", options->model, "A folder or a Hub name")->required();
+  command->add_option("text", options->texts, "The inputs. With none, each line of stdin is one");
+  const auto add_key = [&](const std::string& flag, const std::string& key) {
+    command
+        ->add_option_function<std::string>(
+            flag,
+            [options, key](const std::string& value) {
+              options->overrides.push_back(key + "=" + value);
+            },
+            "As " + key)
+        ->type_name("N");
+  };
+  add_key("--beams", "generation.beams");
+  add_key("--max-tokens", "generation.max_tokens");
+  add_key("--temperature", "generation.temperature");
+  add_key("--seed", "train.seed");
+  command
+      ->add_option_function<std::vector<std::string>>(
+          "--set",
+          [options](const std::vector<std::string>& given) {
+            options->overrides.insert(options->overrides.end(), given.begin(), given.end());
+          },
+          "Any other key of a job file")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+  command->callback([options] { Generate(*options); });
+}
+
+}  // namespace muster

@@ -1,0 +1,83 @@
+#include "worker/trainer/cli/planning.h"
+
+#include <ATen/Parallel.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "common/base/error.h"
+#include "common/hub/hub.h"
+#include "common/job/layout_keys.h"
+#include "common/os/contents.h"
+#include "common/os/process.h"
+#include "common/plan/planner.h"
+#include "worker/trainer/cli/commands.h"
+#include "worker/trainer/loop/replica.h"
+
+namespace muster {
+namespace {
+
+// Reads the model's config and tokenizer, and the data, which is then in the cache.
+PlannedJob StudyLocalJob(const LocalJob& job) {
+  const Json config =
+      ReadJsonObject({"config.json", FindNamed(job.model, "config.json").value_or("config.json")});
+  const Tokenizer tokenizer(LoadVocabulary(ReadTokenizerFiles(job.model)));
+  const Dataset dataset =
+      LoadDataset(job.spec, job.data, ShardCache(job.shards),
+                  {&tokenizer, at::get_num_threads(), ModelShape::FromConfig(config).decoder_only});
+  StepPlan plan(dataset, job.spec);
+  return PlannedJob::Of(job.spec, config,
+                        MeasureWorkload(job.spec, dataset, plan, /*count_job_rows=*/true));
+}
+
+// `resolved` holds the job with its overrides, and `original` is the file that paths are beside.
+void PrintLengths(const fs::path& resolved, const fs::path& original) {
+  at::set_num_threads(UsableCores());
+  JobFile file = ParseJob(ReadFile(resolved), original);
+  file.origins.clear();
+  file.spec.mutable_model()->set_init("random");  // So that no weights are fetched.
+  LocalInputs inputs = FindLocalInputs(file);
+  FetchMissingInputs(file.spec, inputs);
+  const BlobStore shards =
+      UserShardStore(fs::temp_directory_path() / std::format("muster-{}", getuid()));
+  std::cout << StudyLocalJob({file.spec, inputs.model, inputs.data, shards}).workload.ToJson();
+}
+
+}  // namespace
+
+void PickLayout(LocalJob& job, const Launcher& launcher, at::Device device) {
+  PlannedJob planned = StudyLocalJob(job);
+  planned.spec.clear_resources();
+  Hardware hardware = OwnHardware(device, launcher.ranks);
+  if (device.is_cpu()) hardware.memory /= launcher.local_ranks;
+  // Kept open, since a peer may still be reading when this rank is done.
+  static Group group({.rank = launcher.rank,
+                      .size = launcher.ranks,
+                      .device = device,
+                      .rendezvous = launcher.store,
+                      .name = "plan"});
+  bool local = true;
+  for (const auto& row :
+       group.AllGather({hardware.memory, hardware.speed, 1.0 * launcher.local_ranks})) {
+    hardware.memory = std::min(hardware.memory, row[0]);
+    hardware.speed = std::min(hardware.speed, row[1]);
+    local &= row[2] == launcher.ranks;
+  }
+  if (local) hardware.network = kLocalNetwork;
+  const LayoutPlan plan = MakePlan(planned, hardware);
+  if (!plan.pick) FailInvalid("{}", plan.reason);
+  SetLayout(job.spec, plan.pick->layout);
+  if (launcher.rank == 0) spdlog::info("{}", plan.reason);
+}
+
+void AddLengthsCommand(CLI::App& app) {
+  const auto paths = std::make_shared<std::vector<std::string>>();
+  CLI::App* command =
+      app.add_subcommand("lengths", "Sample a job's steps for `jobctl plan`")->group("");
+  command->add_option("files", *paths)->required()->expected(2);
+  command->callback([paths] { PrintLengths(paths->at(0), paths->at(1)); });
+}
+
+}  // namespace muster

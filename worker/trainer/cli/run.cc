@@ -1,0 +1,118 @@
+#include <spdlog/spdlog.h>
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/hub/hub.h"
+#include "common/job/layout_keys.h"
+#include "common/job/local_inputs.h"
+#include "common/os/process.h"
+#include "common/records/records.h"
+#include "worker/trainer/cli/commands.h"
+#include "worker/trainer/cli/planning.h"
+#include "worker/trainer/host/folder_host.h"
+#include "worker/trainer/loop/train.h"
+#include "worker/trainer/parallel/device.h"
+
+namespace muster {
+namespace {
+
+struct RunOptions {
+  std::string job;
+  std::string output;
+  std::vector<std::string> overrides;
+  int threads = 0;
+};
+
+// What a coordinator would keep of the job.
+v1::Job RecordOf(const LocalJob& job, const std::string& model_commit, int threads) {
+  v1::Job record;
+  *record.mutable_spec() = job.spec;
+  v1::JobInputs& inputs = *record.mutable_inputs();
+  const auto describe = [](const std::vector<NamedPath>& paths, FileList& files) {
+    for (const NamedPath& path : paths)
+      *files.Add() = MakeFile(path.name, DescribeFile(path.path), path.aligned);
+  };
+  describe(job.model, *inputs.mutable_model());
+  for (const Part part : kParts) describe(job.data[part], FilesOf(inputs, part));
+  inputs.set_model_commit(model_commit);
+  (*record.add_platforms() = OwnPlatform()).set_threads(threads);
+  return record;
+}
+
+int DefaultThreads(const Launcher& launcher) {
+  const int64_t given = ParseCount(GetEnv("OMP_NUM_THREADS").value_or("")).value_or(0);
+  return std::clamp(given > 0 ? static_cast<int>(given) : UsableCores() / launcher.local_ranks, 1,
+                    1024);
+}
+
+void Run(const RunOptions& options) {
+  const Launcher launcher = Launcher::FromEnvironment();
+  const int gpus = CountGpus();
+  const int threads = options.threads > 0 ? options.threads : DefaultThreads(launcher);
+  const at::Device device = PrepareDevice(gpus > 0 ? launcher.local_rank % gpus : -1, threads);
+  const JobFile file = LoadJobFile(options.job, options.overrides);
+  if (IsCommand(file.spec))
+    FailInvalid("{}: a command needs a cluster; `jobctl up` starts one here", file.Where("kind"));
+  LocalInputs inputs = FindLocalInputs(file);
+  const std::string model_commit = FetchMissingInputs(file.spec, inputs);
+  LocalJob job{file.spec, inputs.model, inputs.data,
+               UserShardStore(fs::path(options.output) / ".data")};
+  job.most_ranks = launcher.ranks;
+  v1::Job description = RecordOf(job, model_commit, threads);
+  OutputFolder folder(options.output);
+  folder.RequireSameJob(description);
+  if (!fs::exists(folder.ResultPath())) {
+    if (job.spec.resources().ranks().min() > launcher.ranks) {
+      spdlog::info("running {}: here the launcher sets the number, not resources.ranks",
+                   Count(launcher.ranks, "rank"));
+    }
+    job.checkpoint = folder.LatestCheckpoint();
+    if (job.spec.parallel().auto_()) {
+      if (const auto recorded = folder.LayoutUsedBy(launcher.ranks)) {
+        SetLayout(job.spec, *recorded);
+      } else {
+        PickLayout(job, launcher, device);
+      }
+      *description.mutable_spec() = job.spec;
+    }
+    RequireWholeTeams(LayoutOf(job.spec), launcher.ranks, "the launcher started");
+    if (launcher.rank == 0)
+      folder.Begin(description, job.checkpoint ? job.checkpoint->manifest.loop().step() : 0);
+    FolderHost host(folder, launcher, job.spec.checkpoint().keep());
+    Train(job, device, host);
+  }
+  if (launcher.rank != 0) return;
+  if (Trains(job.spec)) {
+    spdlog::info("finished; the model is in {}", folder.ModelPath().string());
+  } else {
+    spdlog::info("finished; the predictions are in {}",
+                 (fs::path(options.output) / kPredictionsFile).string());
+  }
+  std::cout << ReadFile(folder.ResultPath());
+}
+
+}  // namespace
+
+void AddRunCommand(CLI::App& app) {
+  const auto options = std::make_shared<RunOptions>();
+  CLI::App* command =
+      app.add_subcommand("run", "Run a job with no cluster: alone, or under torchrun or srun");
+  command->add_option("job", options->job, "The job file")->required();
+  command
+      ->add_option("--output", options->output, "The folder for the results; a run resumes from it")
+      ->required();
+  command->add_option("--set", options->overrides, "Override a key of the job file")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+  command
+      ->add_option("--threads", options->threads,
+                   "CPU threads (default: OMP_NUM_THREADS, or the cores)")
+      ->check(CLI::Range(1, 1024));
+  command->callback([options] { Run(*options); });
+}
+
+}  // namespace muster

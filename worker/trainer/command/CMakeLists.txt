@@ -1,3 +1,0 @@
-muster_library(muster_command PCH base SOURCES checkpoint_folder.cc command_rank.cc metrics_file.cc
-                                               user_program.cc
-  LINKS muster_trainer_host $<LINK_ONLY:muster_parallel>)

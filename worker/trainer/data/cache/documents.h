@@ -1,0 +1,32 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "worker/trainer/data/cache/example.h"
+#include "worker/trainer/text/spans.h"
+
+namespace muster {
+
+// Cuts documents into examples, and loses none of their tokens. A decoder-only model predicts each
+// piece from the token before it; any other fills in hidden spans. Safe to share between threads.
+class DocumentEncoder {
+ public:
+  DocumentEncoder(const v1::JobSpec::Data& data, const TokenizerOptions& options);
+
+  std::vector<EncodedExample> Encode(const Dialogue& document) const;
+
+ private:
+  std::vector<EncodedExample> Pieces(Passage& passage) const;
+  // Made at first need, since a job with no documents may have no sentinels.
+  const SpanCorruption& Corruption() const;
+
+  TokenizerOptions options_;
+  size_t piece_tokens_;
+  bool sign_;
+  mutable std::mutex mutex_;
+  mutable std::optional<SpanCorruption> corruption_;  // Guarded by `mutex_` until it is made.
+};
+
+}  // namespace muster

@@ -1,0 +1,53 @@
+// What examples of every kind have in common on their way into a shard.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "worker/trainer/data/cache/shard.h"
+
+namespace muster {
+
+class Tokenizer;
+
+struct TokenizerOptions {
+  const Tokenizer* tokenizer = nullptr;  // With none, examples have their text and no tokens.
+  int threads = 1;
+  bool decoder_only = false;
+};
+
+struct EncodedExample {
+  ExampleRecord record;  // Without its offset and labels.
+  std::string body;
+};
+
+// A text, with what is known of it.
+struct Passage {
+  Passage(std::string given, const Tokenizer* tokenizer, bool continues = false);
+
+  std::string text;
+  std::vector<int32_t> tokens;
+  size_t length = 0;   // In tokens, or with no tokenizer in characters.
+  uint64_t hash = 0;   // Whatever the spacing and Unicode form.
+  uint16_t flags = 0;  // ExampleRecord's.
+};
+
+// As Passage::hash.
+uint64_t HashOfText(std::string_view text);
+
+struct ExampleParts {
+  std::string_view source_text;
+  std::string_view target_text;
+  std::span<const int32_t> source;
+  std::span<const int32_t> target;
+  const Question* choices = nullptr;
+  int32_t unknown_id = -1;
+  bool sign = false;
+};
+
+// Writes the body, and those of the record's fields that describe it.
+EncodedExample MakeExample(const ExampleParts& parts);
+
+}  // namespace muster

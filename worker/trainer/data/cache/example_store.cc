@@ -1,0 +1,89 @@
+#include "worker/trainer/data/cache/example_store.h"
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/unicode.h"
+
+namespace muster {
+
+void ExampleStore::Add(const BlobStore& store, const ShardSet& set) {
+  const auto labels = std::make_shared<std::vector<std::string>>();
+  for (const std::string& label : set.labels)
+    labels->push_back(
+        spellings_.try_emplace(Normalized(label, UnicodeForm::kFolded), label).first->second);
+  for (const ShardSet::Shard& stored : set.shards) {
+    if (size_ + stored.examples > INT32_MAX)
+      FailInvalid("the data has more than 2^31 examples; use a part of it");
+    auto file = std::make_unique<MappedFile>(store.PathOf(stored.blob));
+    const auto* end =
+        reinterpret_cast<const ExampleRecord*>(file->bytes().data() + file->bytes().size());
+    shards_.push_back({size_, std::move(file), {end - stored.examples, end}, labels});
+    hashes_ += stored.blob.sha256();
+    size_ += static_cast<ExampleId>(stored.examples);
+  }
+}
+
+const ExampleStore::Shard& ExampleStore::ShardOf(ExampleId id) const {
+  return *(std::ranges::upper_bound(shards_, id, {}, &Shard::first) - 1);
+}
+
+const ExampleRecord& ExampleStore::Record(ExampleId id) const {
+  const Shard& shard = ShardOf(id);
+  return shard.records[id - shard.first];
+}
+
+std::span<const int32_t> ExampleStore::Source(ExampleId id) const {
+  return {reinterpret_cast<const int32_t*>(Body(id)), Record(id).source_tokens};
+}
+
+std::span<const int32_t> ExampleStore::Target(ExampleId id) const {
+  return {Source(id).data() + Source(id).size(), Record(id).target_tokens};
+}
+
+const Signature& ExampleStore::SignatureOf(ExampleId id) const {
+  Check(Record(id).Is(ExampleRecord::kSigned));
+  return *reinterpret_cast<const Signature*>(Body(id) + Tokens(id) * sizeof(int32_t));
+}
+
+std::string_view ExampleStore::SourceText(ExampleId id) const {
+  const size_t signature = Record(id).Is(ExampleRecord::kSigned) ? sizeof(Signature) : 0;
+  return {Body(id) + Tokens(id) * sizeof(int32_t) + signature, Record(id).source_bytes};
+}
+
+std::string_view ExampleStore::TargetText(ExampleId id) const {
+  const std::string_view source = SourceText(id);
+  return {source.end(), source.end() + Record(id).target_bytes};
+}
+
+Question ExampleStore::QuestionOf(ExampleId id) const {
+  Check(Record(id).Is(ExampleRecord::kChoices));
+  const Json json = Json::parse(TargetText(id).data() + TargetText(id).size());
+  return {json.at(0), json.at(1), json.at(2)};
+}
+
+const std::string& ExampleStore::Language(ExampleId id) const {
+  return ShardOf(id).labels->at(Record(id).language);
+}
+const std::string& ExampleStore::Task(ExampleId id) const {
+  return ShardOf(id).labels->at(Record(id).task);
+}
+
+void ExampleStore::Scan(const std::function<void(ExampleId, const ExampleRecord&)>& visit) const {
+  for (const Shard& shard : shards_) {
+    ExampleId id = shard.first;
+    for (const ExampleRecord& record : shard.records) visit(id++, record);
+    shard.file->ReleasePages();
+  }
+}
+
+void ExampleStore::Prefetch(std::span<const ExampleId> ids) const {
+  for (const ExampleId id : ids)
+    ShardOf(id).file->Prefetch(Record(id).offset, Tokens(id) * sizeof(int32_t));
+}
+
+void ExampleStore::ReleasePages() const {
+  for (const Shard& shard : shards_) shard.file->ReleasePages();
+}
+
+}  // namespace muster

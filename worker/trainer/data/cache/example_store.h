@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/blobs/blob_store.h"
+#include "worker/trainer/data/cache/shard.h"
+#include "worker/trainer/data/cache/signature.h"
+
+namespace muster {
+
+using ExampleId = int32_t;
+
+// Examples in mapped shards, numbered in the order added. Views last as long as the store.
+class ExampleStore {
+ public:
+  void Add(const BlobStore& store, const ShardSet& set);
+  ExampleId size() const { return size_; }
+  // The shards' hashes, one after another.
+  const std::string& hashes() const { return hashes_; }
+
+  const ExampleRecord& Record(ExampleId id) const;
+  std::span<const int32_t> Source(ExampleId id) const;
+  std::span<const int32_t> Target(ExampleId id) const;
+  int64_t Tokens(ExampleId id) const { return Record(id).source_tokens + Record(id).target_tokens; }
+  const Signature& SignatureOf(ExampleId id) const;
+  // Without any turns that were dropped.
+  std::string_view SourceText(ExampleId id) const;
+  // As the file has it.
+  std::string_view TargetText(ExampleId id) const;
+  // The record must have kChoices.
+  Question QuestionOf(ExampleId id) const;
+  // Names that differ only in letter case or Unicode form are all spelled as the first was.
+  const std::string& Language(ExampleId id) const;
+  const std::string& Task(ExampleId id) const;
+
+  // Visits every example in order, and lets go of each shard's pages as it leaves it.
+  void Scan(const std::function<void(ExampleId, const ExampleRecord&)>& visit) const;
+  // Has the system start reading these in the background.
+  void Prefetch(std::span<const ExampleId> ids) const;
+  // Leaves all pages to the system's cache, so that the process doesn't seem to grow.
+  void ReleasePages() const;
+
+ private:
+  struct Shard {
+    ExampleId first = 0;
+    std::unique_ptr<MappedFile> file;
+    std::span<const ExampleRecord> records;
+    std::shared_ptr<const std::vector<std::string>> labels;
+  };
+
+  const Shard& ShardOf(ExampleId id) const;
+  const char* Body(ExampleId id) const {
+    return ShardOf(id).file->bytes().data() + Record(id).offset;
+  }
+
+  std::vector<Shard> shards_;
+  std::map<std::string, std::string> spellings_;  // By folded form.
+  std::string hashes_;
+  ExampleId size_ = 0;
+};
+
+}  // namespace muster

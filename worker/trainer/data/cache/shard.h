@@ -1,0 +1,72 @@
+// A shard is a run of examples' bodies, then a record for each. A body is the source's tokens, the
+// target's, a Signature if the shard has them, both texts, and then any choices as JSON that
+// ends in a zero byte. Shards are only a cache: changing any of this means raising kShardVersion,
+// and needs no migration.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "proto/job.pb.h"
+#include "worker/trainer/data/schemas/dialogue.h"
+
+namespace muster {
+
+inline constexpr int kShardVersion = 2;
+
+struct ExampleRecord {
+  enum Flag : uint16_t {
+    kSourceCut = 1 << 0,
+    kTargetCut = 1 << 1,
+    kLostTurns = 1 << 2,
+    kLostLineBreaks = 1 << 3,
+    kLostMarks = 1 << 4,
+    kComposed = 1 << 5,    // It has an accented letter as one character.
+    kDecomposed = 1 << 6,  // It has one in parts.
+    kEmptySide = 1 << 7,
+    kSigned = 1 << 8,
+    kDocument = 1 << 9,    // A piece of one.
+    kContinued = 1 << 10,  // Not its first piece.
+    kChoices = 1 << 11,
+  };
+
+  uint64_t offset = 0;  // Of its body.
+  uint64_t hash = 0;    // Of its whole text, whatever the spacing and Unicode form.
+  uint64_t group = 0;
+  uint32_t source_bytes = 0;
+  uint32_t target_bytes = 0;
+  // Before any cut. In tokens, or with no tokenizer in characters.
+  uint32_t source_length = 0;
+  uint32_t target_length = 0;
+  uint16_t source_tokens = 0;
+  uint16_t target_tokens = 0;
+  uint16_t unknown_tokens = 0;
+  uint16_t flags = 0;
+  uint16_t language = 0;  // Places in ShardSet::labels.
+  uint16_t task = 0;
+  int32_t largest_token = 0;
+
+  bool Is(int flag) const { return (flags & flag) != 0; }
+};
+static_assert(sizeof(ExampleRecord) == 56, "padding would make a shard's hash vary");
+
+// A multiple-choice question's choices.
+struct Question {
+  std::vector<std::string> texts;
+  std::vector<std::vector<int32_t>> tokens;  // With no end token.
+  size_t answer = 0;
+};
+
+// All that one data source became.
+struct ShardSet {
+  struct Shard {
+    v1::Blob blob;
+    int64_t examples = 0;
+  };
+  std::vector<Shard> shards;
+  std::vector<std::string> labels;
+  ReadReport report;
+};
+
+}  // namespace muster

@@ -1,0 +1,246 @@
+#include "worker/trainer/data/cache/shard_cache.h"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <deque>
+#include <future>
+#include <map>
+#include <thread>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/os/contents.h"
+#include "worker/trainer/data/cache/documents.h"
+#include "worker/trainer/data/cache/encoder.h"
+#include "worker/trainer/source_hash.h"
+#include "worker/trainer/text/tokenizer.h"
+
+namespace muster {
+namespace {
+
+// Holds one shard's records and no more, so memory doesn't grow with the data.
+class ShardWriter {
+ public:
+  ShardWriter(const BlobStore& store, ShardSet& set) : store_(store), set_(set) {}
+
+  void Add(const Dialogue& dialogue, const EncodedExample& example) {
+    ExampleRecord& record = records_.emplace_back(example.record);
+    record.offset = written_ + buffer_.size();
+    record.language = LabelOf(dialogue.language, languages_);
+    record.task = LabelOf(dialogue.task, tasks_);
+    buffer_ += example.body;
+    if (buffer_.size() >= size_t{1} << 20) Flush();
+    if (records_.size() == size_t{1} << 16 || written_ >= uint64_t{64} << 20) EndShard();
+  }
+
+  void EndShard() {
+    if (records_.empty()) return;
+    buffer_.append(reinterpret_cast<const char*>(records_.data()),
+                   std::span(records_).size_bytes());
+    Flush();
+    set_.shards.push_back({std::exchange(blob_, nullptr)->Commit(), std::ssize(records_)});
+    records_.clear();
+    written_ = 0;
+  }
+
+ private:
+  void Flush() {
+    RequireRoom(store_.folder(), buffer_.size());
+    if (!blob_) blob_ = std::make_unique<BlobWriter>(store_);
+    blob_->Write(buffer_);
+    written_ += buffer_.size();
+    buffer_.clear();
+  }
+
+  // A column of free text would otherwise make a label of every row.
+  uint16_t LabelOf(const std::string& text, std::map<std::string, uint16_t>& known) {
+    std::string label = Printable(Trim(text).substr(0, 100));
+    if (known.size() >= 1000 && !known.contains(label)) label = "(other)";
+    const auto [entry, added] = known.emplace(label, set_.labels.size());
+    if (added) set_.labels.push_back(label);
+    return entry->second;
+  }
+
+  const BlobStore& store_;
+  ShardSet& set_;
+  std::unique_ptr<BlobWriter> blob_;
+  std::string buffer_;
+  uint64_t written_ = 0;
+  std::vector<ExampleRecord> records_;
+  std::map<std::string, uint16_t> languages_, tasks_;
+};
+
+// This thread reads and writes, in order, while others tokenise.
+ShardSet BuildShards(const BlobStore& store, const DataSource& source,
+                     const v1::JobSpec::Data& data, RowUse use, const TokenizerOptions& options) {
+  using Work = std::vector<std::pair<Dialogue, std::vector<EncodedExample>>>;
+  const ExampleEncoder replies(data, options);
+  const DocumentEncoder documents(data, options);
+  ShardSet set;
+  ShardWriter writer(store, set);
+  std::deque<std::future<Work>> running;
+  Work batch;
+  size_t batch_bytes = 0;
+  const auto write_until = [&](size_t left) {
+    for (; running.size() > left; running.pop_front()) {
+      for (const auto& [dialogue, examples] : running.front().get()) {
+        for (const EncodedExample& example : examples) writer.Add(dialogue, example);
+      }
+    }
+  };
+  const auto hand_over = [&] {
+    running.push_back(
+        std::async(std::launch::async, [&, work = std::exchange(batch, {})]() mutable {
+          for (auto& [dialogue, examples] : work)
+            examples = dialogue.is_document ? documents.Encode(dialogue) : replies.Encode(dialogue);
+          return std::move(work);
+        }));
+    batch_bytes = 0;
+    write_until(options.threads);
+  };
+  const ReadReport report = ReadDialogues(source, data, use, [&](Dialogue dialogue) {
+    for (const Utterance& turn : dialogue.turns) batch_bytes += turn.text.size() + 64;
+    batch.emplace_back().first = std::move(dialogue);
+    if (batch_bytes >= size_t{1} << 18) hand_over();
+  });
+  hand_over();
+  write_until(0);
+  writer.EndShard();
+  set.report = report;
+  return set;
+}
+
+// Only what shapes a shard counts, so jobs that differ in their split or filters share it.
+std::string KeyOf(const DataSource& source, const v1::JobSpec::Data& data, RowUse use,
+                  const TokenizerOptions& options) {
+  const Json key = {kShardVersion,
+                    source.file.name,
+                    Sha256OfFile(source.file.path),
+                    source.targets ? Json{source.targets->name, Sha256OfFile(source.targets->path),
+                                          source.one_of_many}
+                                   : Json(),
+                    options.tokenizer == nullptr ? "" : options.tokenizer->identity(),
+                    options.decoder_only,
+                    use.needs_targets,
+                    use.documents,
+                    data.text(),
+                    data.choices(),
+                    data.chat_format(),
+                    data.source(),
+                    data.target(),
+                    data.prefix(),
+                    data.language(),
+                    data.task(),
+                    data.group(),
+                    data.replies(),
+                    data.header(),
+                    data.encoding(),
+                    data.bad_rows(),
+                    data.deduplicate() == "near",
+                    data.max_source_tokens(),
+                    data.max_target_tokens()};
+  Sha256 hash;
+  hash.Update(key.dump());
+  return hash.Finish();
+}
+
+Json SetToJson(const ShardSet& set) {
+  Json shards = Json::array();
+  for (const ShardSet::Shard& shard : set.shards)
+    shards.push_back({shard.blob.sha256(), shard.blob.size(), shard.examples});
+  return {shards, set.labels, set.report.layout, set.report.skipped_rows, set.report.first_skipped};
+}
+
+bool IsSound(const BlobStore& store, const v1::Blob& blob) {
+  store.Touch(blob);
+  return store.Verify(blob);
+}
+
+std::optional<ShardSet> LoadSet(const BlobStore& store, const std::string& text) {
+  const Json json = Json::parse(text);
+  ShardSet set{.labels = json.at(1), .report = {json.at(2), json.at(3), json.at(4)}};
+  for (const Json& entry : json.at(0)) {
+    ShardSet::Shard& shard = set.shards.emplace_back();
+    shard.blob.set_sha256(entry.at(0).get<std::string>());
+    shard.blob.set_size(entry.at(1));
+    shard.examples = entry.at(2);
+    if (!IsSound(store, shard.blob)) return std::nullopt;
+  }
+  return set;
+}
+
+// A key's file names a blob, so that what is kept is checked as shards are. `accept` may refuse it
+// too. Returns what was accepted or made.
+std::string FindOrMake(const BlobStore& store, const std::string& key,
+                       const std::function<bool(const std::string&)>& accept,
+                       const std::function<std::string()>& make) {
+  // Another build may read the same file differently.
+  const fs::path pointer =
+      store.folder().parent_path() / "shard-keys" / std::format("{}-{}", key, SourceHash());
+  std::string text;
+  const auto find = [&] {
+    v1::Blob blob;
+    if (fs::exists(pointer)) blob.set_sha256(Printable(ReadFile(pointer)));
+    return IsHex(blob.sha256(), 64) && IsSound(store, blob) &&
+           accept(text = ReadFile(store.PathOf(blob)));
+  };
+  if (find()) return text;
+  MakeFolder(pointer.parent_path());
+  const File lock(pointer.string() + ".lock", O_RDWR | O_CREAT);
+  while (!lock.TryLock()) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  if (find()) return text;
+  text = make();
+  WriteFileAtomically(pointer, store.Add(text).sha256());
+  return text;
+}
+
+}  // namespace
+
+ShardSet ShardCache::Get(const DataSource& source, const v1::JobSpec::Data& data, RowUse use,
+                         const TokenizerOptions& options) const {
+  ShardSet set;
+  const auto accept = [&](const std::string& text) {
+    const std::optional<ShardSet> loaded = LoadSet(store_, text);
+    if (loaded) set = *loaded;
+    return loaded.has_value();
+  };
+  FindOrMake(store_, KeyOf(source, data, use, options), accept, [&] {
+    if (options.tokenizer != nullptr)
+      spdlog::info("tokenising {}", source.targets.value_or(source.file).name);
+    set = BuildShards(store_, source, data, use, options);
+    return PrettyJson(SetToJson(set));
+  });
+  return set;
+}
+
+std::string ShardCache::Remember(const std::string& key,
+                                 const std::function<std::string()>& make) const {
+  return FindOrMake(store_, key, [](const std::string&) { return true; }, make);
+}
+
+BlobStore UserShardStore(const fs::path& fallback) {
+  try {
+    const auto given = GetEnv("MUSTER_DATA_CACHE");
+    const BlobStore store(
+        (given ? fs::path(*given) : UserFolder("XDG_CACHE_HOME", ".cache") / "muster" / "data") /
+        "blobs");
+    if (access(store.folder().c_str(), W_OK) != 0) FailSystem("write to", store.folder().string());
+    store.RemoveLeftovers(std::chrono::hours(1));
+    std::vector<BlobStore::Entry> blobs = store.List();
+    std::ranges::sort(blobs, {}, &BlobStore::Entry::age);
+    uint64_t bytes = 0;
+    for (const BlobStore::Entry& blob : blobs) {
+      bytes += blob.size;
+      if (bytes > 20'000'000'000 && blob.age > std::chrono::hours(1)) store.Remove(blob.sha256);
+    }
+    return store;
+  } catch (const Error& error) {
+    spdlog::info("{}; keeping tokenised data in {}", error.what(), fallback.string());
+    return BlobStore(fallback / "blobs");
+  }
+}
+
+}  // namespace muster

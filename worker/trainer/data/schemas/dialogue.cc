@@ -1,0 +1,105 @@
+#include "worker/trainer/data/schemas/dialogue.h"
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "worker/trainer/data/schemas/columns.h"
+#include "worker/trainer/data/schemas/layouts.h"
+
+namespace muster {
+namespace {
+
+std::optional<TextTemplate> TemplateIf(bool given, const std::string& text) {
+  return given ? std::optional(TextTemplate(text)) : std::nullopt;
+}
+
+// Applies the settings that mean the same in every layout.
+class Finisher {
+ public:
+  Finisher(const v1::JobSpec::Data& data, bool needs_targets)
+      : every_reply_(data.replies() == "every"),
+        needs_targets_(needs_targets),
+        prefix_(TemplateIf(data.has_prefix(), data.prefix())),
+        language_(TemplateIf(data.has_language(), data.language())),
+        task_(TemplateIf(data.has_task(), data.task())),
+        group_(TemplateIf(data.has_group(), data.group())) {}
+
+  void Finish(const Json& row, Dialogue& dialogue) const {
+    if (language_) {
+      dialogue.language = Render(*language_, row);
+    } else if (dialogue.language.empty()) {
+      dialogue.language =
+          OptionalText(row, FirstColumn(row, {"language", "lang", "language_code"}));
+    }
+    dialogue.task = task_ ? Render(*task_, row) : OptionalText(row, "task");
+    if (group_) dialogue.group = Render(*group_, row);
+    if (prefix_) {
+      dialogue.prefix = prefix_->Render([&](const std::string& name) {
+        return name == "language" && !dialogue.language.empty() ? dialogue.language
+                                                                : ColumnText(row, name);
+      });
+    }
+    if (!dialogue.is_document) ChooseReplies(dialogue);
+  }
+
+ private:
+  void ChooseReplies(Dialogue& dialogue) const {
+    bool asked = false;
+    for (size_t i = 0; i < dialogue.turns.size(); ++i) {
+      const Utterance& turn = dialogue.turns[i];
+      if (turn.role != Utterance::Role::kAssistant) {
+        asked |= turn.role != Utterance::Role::kSystem;
+      } else if (asked && turn.trained) {
+        dialogue.replies.push_back(i);
+      }
+    }
+    if (!needs_targets_ && asked && dialogue.turns.back().role != Utterance::Role::kAssistant)
+      dialogue.replies.push_back(dialogue.turns.size());
+    if (dialogue.replies.empty()) FailInvalid("the conversation has no reply to a user's turn");
+    if (!every_reply_) dialogue.replies.erase(dialogue.replies.begin(), dialogue.replies.end() - 1);
+  }
+
+  bool every_reply_;
+  bool needs_targets_;
+  std::optional<TextTemplate> prefix_, language_, task_, group_;
+};
+
+}  // namespace
+
+ReadReport ReadDialogues(const DataSource& source, const v1::JobSpec::Data& data, RowUse use,
+                         const std::function<void(Dialogue)>& visit) {
+  const Finisher finisher(data, use.needs_targets);
+  ReadReport report;
+  std::optional<Layout> layout;
+  RowSink sink;
+  sink.refuse = [&](const std::string& cause, const std::string& where) {
+    if (data.bad_rows() != "skip")
+      FailInvalid("{}: {}{}", where, cause,
+                  layout ? " (data.bad_rows: skip passes over such rows)" : "");
+    if (report.skipped_rows++ == 0) report.first_skipped = where + ": " + cause;
+    if (!layout && report.skipped_rows >= 1000) FailInvalid("{}", report.first_skipped);
+  };
+  sink.take = [&](const Json& row, const std::string& where) {
+    if (std::ranges::all_of(row, [](const Json& value) { return value.is_null(); }))
+      return;  // Blank.
+    std::vector<Dialogue> dialogues;
+    try {
+      if (!layout) layout = ChooseLayout(row, source, data, use);
+      dialogues = layout->read(row);
+      for (Dialogue& dialogue : dialogues) finisher.Finish(row, dialogue);
+    } catch (const Error& error) {
+      sink.refuse(error.what(), where);
+      return;
+    }
+    report.layout = layout->name;
+    for (Dialogue& dialogue : dialogues) visit(std::move(dialogue));
+  };
+  const auto knows = [&](const std::vector<std::string>& names) {
+    return NamesALayout(names, data, use);
+  };
+  ReadRows(source, {data.encoding(), data.header(), knows}, sink);
+  return report;
+}
+
+}  // namespace muster

@@ -1,0 +1,50 @@
+// What a row says, whatever its format and layout.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "proto/job.pb.h"
+#include "worker/trainer/data/readers/rows.h"
+#include "worker/trainer/text/utterance.h"
+
+namespace muster {
+
+// A plain pair is a dialogue of two turns, and a document is one of a single turn and no replies.
+struct Dialogue {
+  std::string prefix;
+  std::vector<Utterance> turns;
+  // Each is an example: that turn is the target, and those before it are the input. The place just
+  // past the last turn stands for an input with no target.
+  std::vector<size_t> replies;
+  std::string language;
+  std::string task;
+  std::string group;
+  bool is_document = false;
+  std::vector<std::string> choices;  // If the reply is to be picked from these.
+  size_t answer = 0;                 // Its place among them.
+};
+
+// What a job can do with rows.
+struct RowUse {
+  // When a `text` column is read as a document. data.text goes before every other layout.
+  enum class Documents : uint8_t { kNever, kIfNothingElse, kFirst };
+
+  bool needs_targets = true;
+  Documents documents = Documents::kNever;
+};
+
+struct ReadReport {
+  std::string layout;  // Empty if no row was good.
+  int64_t skipped_rows = 0;
+  std::string first_skipped;  // Its place and cause.
+};
+
+// A bad row throws kInvalid with its file, line and cause, unless `data` says to skip it.
+ReadReport ReadDialogues(const DataSource& source, const v1::JobSpec::Data& data, RowUse use,
+                         const std::function<void(Dialogue)>& visit);
+
+}  // namespace muster

@@ -1,0 +1,92 @@
+#include "worker/trainer/layers/lora.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace muster {
+namespace {
+
+std::string WithoutLastName(const std::string& name) { return name.substr(0, name.rfind('.')); }
+
+// "q_proj" for "model.layers.0.self_attn.q_proj.weight".
+std::string ModuleOf(const std::string& name) {
+  const std::string path = WithoutLastName(name);
+  return path.substr(path.rfind('.') + 1);
+}
+
+class LoraLinear final : public Linear {
+ public:
+  LoraLinear(std::unique_ptr<Linear> whole, std::unique_ptr<Linear> down,
+             std::unique_ptr<Linear> up, double scale)
+      : whole_(std::move(whole)), down_(std::move(down)), up_(std::move(up)), scale_(scale) {}
+
+  at::Tensor Forward(const at::Tensor& x) const override {
+    return whole_->Forward(x).add_(up_->Forward(Narrowed(x)));
+  }
+
+  void Backward(const at::Tensor& x, const at::Tensor& out_gradient,
+                at::Tensor& x_gradient) const override {
+    at::Tensor narrow_gradient;
+    up_->Backward(Narrowed(x), out_gradient, narrow_gradient);
+    down_->Backward(x, narrow_gradient.mul_(scale_), x_gradient);
+    whole_->Backward(x, out_gradient, x_gradient);
+  }
+
+ private:
+  at::Tensor Narrowed(const at::Tensor& x) const { return down_->Forward(x).mul_(scale_); }
+
+  std::unique_ptr<Linear> whole_, down_, up_;
+  double scale_;
+};
+
+}  // namespace
+
+std::set<std::string> AdaptedModules(const Parameters& parameters) {
+  std::set<std::string> modules;
+  for (const ParameterInfo& info : parameters.infos()) {
+    if (info.adapter) modules.insert(ModuleOf(WithoutLastName(info.name)));
+  }
+  return modules;
+}
+
+Parameters::Choice LoraOperations::Fixed() const {
+  return [vocabulary = options_.trains_vocabulary](const ParameterInfo& info) {
+    return !info.adapter && !(vocabulary && info.IsOfVocabulary());
+  };
+}
+
+std::unique_ptr<Linear> LoraOperations::MakeLinear(Parameters& parameters,
+                                                   ParameterInfo info) const {
+  std::unique_ptr<Linear> whole = base_.MakeLinear(parameters, info);
+  if (!options_.modules.empty() && std::ranges::count(options_.modules, ModuleOf(info.name)) == 0)
+    return whole;
+  const auto make = [&](char half, std::vector<int64_t> shape, double deviation) {
+    ParameterInfo own = info;
+    own.name = AdapterName(info.name, half);
+    own.shape = std::move(shape);
+    own.initial_deviation = deviation;
+    own.adapter = true;
+    own.units[half == 'A' ? 0 : 1] = 0;
+    return base_.MakeLinear(parameters, own);
+  };
+  // A has the spread that PEFT gives it. B is zero, so the model starts as it was.
+  auto down = make('A', {options_.rank, info.shape[1]}, 1 / std::sqrt(3 * info.shape[1]));
+  auto up = make('B', {info.shape[0], options_.rank}, 0);
+  return std::make_unique<LoraLinear>(std::move(whole), std::move(down), std::move(up),
+                                      options_.scale());
+}
+
+std::string AdapterName(const std::string& matrix, char half) {
+  return WithoutLastName(matrix) + ".lora_" + half + ".weight";
+}
+
+at::Tensor Merged(const at::Tensor& rows, const at::Tensor& rows_of_b, const at::Tensor& a,
+                  double scale) {
+  return Multiply(rows_of_b.to(rows.device(), at::kFloat), a.to(rows.device(), at::kFloat),
+                  Precision::kFp32)
+      .mul_(scale)
+      .add_(rows)
+      .to(rows.scalar_type());
+}
+
+}  // namespace muster

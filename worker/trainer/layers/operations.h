@@ -1,0 +1,145 @@
+// The operations through which a model reaches its matrices. A model's file never sees how they
+// are stored, so another Operations can adapt or shard them. Backward calls add to the gradients.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "worker/trainer/kernels/dropout.h"
+#include "worker/trainer/kernels/multiply.h"
+#include "worker/trainer/kernels/tokens.h"
+#include "worker/trainer/layers/parameters.h"
+
+namespace muster {
+
+// One side of a matrix.
+struct Axis {
+  int64_t size = 0;
+  int64_t units = 0;  // As in ParameterInfo.
+};
+
+// A layer's heads, or its inner features. They don't interact, and the layer's output is the sum of
+// theirs, so the layer computes only the `count` from `first` on.
+struct Units {
+  int64_t total = 0;
+  int64_t first = 0;
+  int64_t count = 0;
+  std::function<void(const at::Tensor&)> add_others;  // Null if there are none.
+
+  Axis Of(int64_t width) const { return {total * width, total}; }
+  // Turns a sum over these units into the sum over all.
+  at::Tensor Sum(at::Tensor x) const {
+    if (add_others) add_others(x);
+    return x;
+  }
+  // The part of a dropout that falls on these, with `each` heads or columns to a unit.
+  Dropout PartOf(Dropout dropout, int64_t each = 1) const {
+    dropout.first = first * each;
+    dropout.whole = total * each;
+    return dropout;
+  }
+};
+
+class Linear {
+ public:
+  virtual ~Linear() = default;
+  virtual at::Tensor Forward(const at::Tensor& x) const = 0;
+  // Adds to `x_gradient`, or defines it.
+  virtual void Backward(const at::Tensor& x, const at::Tensor& out_gradient,
+                        at::Tensor& x_gradient) const = 0;
+};
+
+class Embedding {
+ public:
+  virtual ~Embedding() = default;
+  virtual at::Tensor Forward(const at::Tensor& ids_t) const = 0;
+  virtual void Backward(const at::Tensor& ids_t, const at::Tensor& out_gradient_td) const = 0;
+};
+
+// The projection onto the vocabulary, together with the loss.
+class Head {
+ public:
+  struct Output {
+    at::Tensor loss;  // The cross-entropy summed over tokens, as an fp64 scalar.
+    at::Tensor hidden_gradient_td;
+  };
+
+  virtual ~Head() = default;
+  // Each token's.
+  virtual at::Tensor Losses(const at::Tensor& hidden_td, const at::Tensor& labels_t) = 0;
+  // With the backward pass of scale × loss. Calls `on_gradients` once its own are complete.
+  virtual Output LossAndGradients(const at::Tensor& hidden_td, const at::Tensor& labels_t,
+                                  double scale, const std::function<void()>& on_gradients) = 0;
+  // Whole, so only for a few tokens.
+  virtual at::Tensor Logits(const at::Tensor& hidden_td) const = 0;
+  virtual Choices Likeliest(const at::Tensor& hidden_td, int64_t count) const {
+    return LikeliestTokens(Logits(hidden_td), count);
+  }
+};
+
+struct Vocabulary {
+  std::unique_ptr<Embedding> embedding;
+  std::unique_ptr<Head> head;
+  int64_t size = 0;
+};
+
+// Returns the embedding's handle, and the head's.
+std::array<Parameters::Handle, 2> DeclareVocabulary(Parameters& parameters, ParameterInfo embedding,
+                                                    std::optional<ParameterInfo> head);
+
+// Room for a head's logits, a chunk of tokens at a time.
+class LogitChunks {
+ public:
+  static constexpr int64_t kDefaultElements = int64_t{1} << 27;
+
+  // `columns` is the most that the logits have.
+  LogitChunks(int64_t elements, int64_t columns)
+      : most_(std::clamp<int64_t>(elements / columns, 1, 1024)) {}
+
+  // Gives `visit` each chunk's tokens and their logits, which it may overwrite.
+  void ForEach(const at::Tensor& hidden_td, const at::Tensor& matrix_vd, Precision precision,
+               const std::function<void(Extent, const at::Tensor&)>& visit);
+
+ private:
+  int64_t most_;
+  at::Tensor buffer_tv_;
+};
+
+class Operations {
+ public:
+  virtual ~Operations() = default;
+  // The parameters that never train.
+  virtual Parameters::Choice Fixed() const { return nullptr; }
+  virtual Units MakeUnits(int64_t total) const { return {total, 0, total}; }
+  // The shape is [outputs, inputs].
+  virtual std::unique_ptr<Linear> MakeLinear(Parameters& parameters, ParameterInfo info) const = 0;
+  // With no `head`, the head is tied to the embedding.
+  virtual Vocabulary MakeVocabulary(Parameters& parameters, ParameterInfo embedding,
+                                    std::optional<ParameterInfo> head) const = 0;
+};
+
+// Plain products with the matrices.
+class DenseOperations : public Operations {
+ public:
+  // `logits_at_once` bounds the head's memory, in elements.
+  explicit DenseOperations(Precision precision = Precision::kFp32,
+                           int64_t logits_at_once = LogitChunks::kDefaultElements)
+      : precision_(precision), logits_at_once_(logits_at_once) {}
+
+  std::unique_ptr<Linear> MakeLinear(Parameters& parameters, ParameterInfo info) const override;
+  Vocabulary MakeVocabulary(Parameters& parameters, ParameterInfo embedding,
+                            std::optional<ParameterInfo> head) const override;
+
+ protected:
+  Precision precision() const { return precision_; }
+  int64_t logits_at_once() const { return logits_at_once_; }
+
+ private:
+  Precision precision_;
+  int64_t logits_at_once_;
+};
+
+}  // namespace muster

@@ -1,0 +1,151 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "worker/trainer/layers/box.h"
+
+namespace muster {
+
+// Each can have a learning rate of its own.
+enum class ParameterGroup : uint8_t { kEmbedding, kHead, kEncoder, kDecoder, kNorms };
+inline constexpr std::array kGroupNames = {"embedding", "head", "encoder", "decoder", "norms"};
+
+struct ParameterInfo {
+  std::string name;            // As in Transformers' state dict.
+  std::vector<int64_t> shape;  // Of the whole.
+  double initial_mean = 0;
+  double initial_deviation = 0;
+  ParameterGroup group = ParameterGroup::kEmbedding;
+  bool decays = true;
+  bool overflows_fp16 = false;
+  bool sparse = false;   // Only the rows of the step's tokens get a gradient.
+  bool adapter = false;  // LoRA's.
+  // For each axis, the heads or inner features that it runs over; 0 if it doesn't.
+  std::array<int64_t, 2> units{};
+
+  // Parameters sets the rest.
+  int64_t stage = -1;        // That it belongs to. The vocabulary belongs to none.
+  int64_t whole_offset = 0;  // Where it would be if every parameter were held whole.
+  Box held;                  // What the flat buffers have of it,
+  int64_t offset = 0;        // and where.
+  Box owned;                 // The rows of that which this rank updates.
+
+  int64_t size() const;
+  Box Whole() const { return {{0, shape[0]}, {0, shape.size() > 1 ? shape[1] : 1}}; }
+  // In the flat buffers, with the gap after it.
+  Extent Place() const;
+  bool IsOfVocabulary() const {
+    return group == ParameterGroup::kEmbedding || group == ParameterGroup::kHead;
+  }
+  // This parameter's part of a buffer that is laid out like the weights.
+  at::Tensor In(const at::Tensor& flat) const;
+  at::Tensor In(const at::Tensor& flat, const Box& part) const { return part.In(In(flat), held); }
+};
+
+// Sets the offsets of a flat buffer that has each one's `held`, and returns its size.
+int64_t LayOut(std::vector<ParameterInfo>& infos);
+// Rows of a sparse parameter take no host memory until they are written.
+at::Tensor ZerosFor(const std::vector<ParameterInfo>& infos, at::TensorOptions options);
+
+// The weights that train are in one flat buffer, and their gradients in another. Any that never do
+// are `fixed`, in a third, which is no part of a job's state.
+class Parameters {
+ public:
+  using Choice = std::function<bool(const ParameterInfo&)>;
+
+  // A handle that stays valid when the buffers are replaced.
+  class Handle {
+   public:
+    Handle(const Parameters& owner, size_t index, bool fixed)
+        : owner_(&owner), index_(index), fixed_(fixed) {}
+    at::Tensor Weight() const;
+    // Undefined unless it trains now.
+    at::Tensor Gradient() const;
+    const ParameterInfo& info() const;
+
+   private:
+    const Parameters* owner_;
+    size_t index_;
+    bool fixed_;
+  };
+
+  // What stands in for a parameter of which the buffers have too little to compute with.
+  struct Loan {
+    at::Tensor weight;
+    at::Tensor gradient;
+  };
+  using Loans = std::map<const ParameterInfo*, Loan>;
+
+  // Puts another buffer in the weights' place for as long as it lives.
+  class Substitution {
+   public:
+    Substitution(Parameters& owner, at::Tensor weights)
+        : owner_(owner), original_(std::exchange(owner.weights_, std::move(weights))) {}
+    Substitution(const Substitution&) = delete;
+    Substitution& operator=(const Substitution&) = delete;
+    ~Substitution() { owner_.weights_ = original_; }
+
+   private:
+    Parameters& owner_;
+    at::Tensor original_;
+  };
+
+  // With no choice, none is fixed.
+  explicit Parameters(Choice is_fixed = nullptr) : is_fixed_(std::move(is_fixed)) {}
+  Parameters(const Parameters&) = delete;
+  Parameters& operator=(const Parameters&) = delete;
+
+  // It is held and owned whole.
+  Handle Declare(ParameterInfo info);
+  // Those that are declared from now on belong to it.
+  void BeginStage(int64_t stage) { stage_ = stage; }
+  // After the last Declare. `choose` sets each one's `held` and `owned`.
+  void Restrict(const std::function<void(ParameterInfo&)>& choose);
+  // After both. Everything starts at zero.
+  void Allocate(at::Device device, bool with_gradients = true, at::ScalarType type = at::kFloat);
+  // The same on every device, and in every layout.
+  void InitializeRandomly(int64_t seed, const Choice& which = nullptr) const;
+  bool IsFixed(const ParameterInfo& info) const { return is_fixed_ && is_fixed_(info); }
+  // The fixed ones too, each with what is held of it.
+  void ForEach(const std::function<void(const ParameterInfo&, const at::Tensor&)>& visit) const;
+  // While this is on, only the embedding and the head train.
+  void TrainOnlyVocabulary(bool only) { only_vocabulary_ = only; }
+  bool Trains(const ParameterInfo& info) const {
+    return !only_vocabulary_ || info.IsOfVocabulary();
+  }
+  // Zero gradients in a new buffer: an abandoned collective may still write to the old one.
+  void ReplaceGradients();
+
+  Loans& loans() { return loans_; }
+  const std::vector<ParameterInfo>& infos() const { return infos_; }
+  const std::vector<ParameterInfo>& fixed_infos() const { return fixed_infos_; }
+  const at::Tensor& fixed() const { return fixed_; }
+  bool only_vocabulary() const { return only_vocabulary_; }
+  int64_t size() const { return size_; }
+  int64_t fixed_size() const { return fixed_size_; }
+  const at::Tensor& weights() const { return weights_; }
+  const at::Tensor& gradients() const { return gradients_; }
+
+ private:
+  std::vector<ParameterInfo> infos_;
+  int64_t size_ = 0;
+  at::Tensor weights_;
+  at::Tensor gradients_;
+  bool only_vocabulary_ = false;
+  Choice is_fixed_;
+  std::vector<ParameterInfo> fixed_infos_;
+  int64_t fixed_size_ = 0;
+  at::Tensor fixed_;
+  int64_t stage_ = -1;
+  Loans loans_;
+};
+
+}  // namespace muster

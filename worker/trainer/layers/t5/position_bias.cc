@@ -1,0 +1,55 @@
+#include "worker/trainer/layers/t5/position_bias.h"
+
+#include <ATen/ops/arange.h>
+
+#include <cmath>
+
+#include "worker/trainer/kernels/dispatch.h"
+#include "worker/trainer/kernels/tokens.h"
+
+namespace muster {
+
+PositionBias::PositionBias(Parameters& parameters, const std::string& name, const T5Config& config,
+                           bool causal)
+    : table_(parameters.Declare(
+          {.name = name,
+           .shape = {config.position_buckets, config.heads},
+           .initial_deviation = config.initializer_factor / std::sqrt(config.width),
+           .group = causal ? ParameterGroup::kDecoder : ParameterGroup::kEncoder,
+           .decays = false,
+           .units = {0, config.heads}})),
+      buckets_(config.position_buckets),
+      max_distance_(config.max_distance),
+      causal_(causal) {}
+
+at::Tensor PositionBias::Buckets(int64_t length) const {
+  const at::Tensor offset = at::arange(1 - length, length, at::kLong);
+  const int64_t one_side = causal_ ? buckets_ : buckets_ / 2;
+  const at::Tensor distance = causal_ ? offset.neg().clamp_min(0) : offset.abs();
+  // Near distances have a bucket each; farther ones share on a log scale. The borders fall where
+  // the published weights expect them only if this is computed in fp32, in this order.
+  const int64_t exact = one_side / 2;
+  const double span = std::log(static_cast<double>(max_distance_) / static_cast<double>(exact));
+  const at::Tensor far =
+      distance.clamp_min(exact).to(at::kFloat).div(exact).log().div(span).mul(one_side - exact);
+  at::Tensor bucket =
+      distance.where(distance.lt(exact), far.to(at::kLong).add(exact).clamp_max(one_side - 1));
+  if (!causal_) bucket.add_(offset.gt(0).mul(one_side));
+  return Upload(bucket, table_.Weight().device());
+}
+
+at::Tensor PositionBias::Forward(int64_t length) const {
+  return table_.Weight().index_select(0, Buckets(length)).to(at::kFloat).t().contiguous();
+}
+
+at::Tensor PositionBias::LastRow(int64_t length) const {
+  return Forward(length).narrow(1, 0, length).contiguous();
+}
+
+void PositionBias::Backward(const at::Tensor& gradient_sho) const {
+  if (!table_.Gradient().defined()) return;
+  AddRows(table_.Gradient(), Buckets((gradient_sho.size(2) + 1) / 2),
+          gradient_sho.sum(0).t().contiguous());
+}
+
+}  // namespace muster

@@ -1,0 +1,104 @@
+#include "worker/trainer/weights/export.h"
+
+#include <map>
+
+#include "common/base/text.h"
+#include "common/job/sources.h"
+#include "common/models/model_files.h"
+#include "common/models/safetensors_header.h"
+#include "common/records/records.h"
+#include "worker/trainer/parallel/whole_state.h"
+#include "worker/trainer/weights/safetensors.h"
+
+namespace muster {
+
+std::optional<LoraOptions> LoraOptionsOf(const v1::JobSpec& spec) {
+  const v1::JobSpec::Lora& lora = spec.model().lora();
+  if (!lora.has_rank()) return std::nullopt;
+  std::string modules = lora.modules();
+  std::ranges::replace(modules, '\n', ',');
+  return LoraOptions{lora.rank(), lora.alpha(), Split(modules, ","),
+                     SwapsTokenizer(spec) || spec.train().embeddings_only_steps() > 0};
+}
+
+void ModelExporter::WriteWeights(const at::Tensor& weights,
+                                 const std::function<void(std::string_view)>& sink) const {
+  std::map<std::string, const ParameterInfo*> by_name;
+  std::map<std::string, const ParameterInfo*> written;
+  std::map<std::string, std::vector<int64_t>> shapes;
+  parameters_.ForEach([&](const ParameterInfo& info, const at::Tensor&) {
+    by_name[info.name] = &info;
+    if (info.adapter != AsAdapter()) return;
+    const std::string name = (AsAdapter() ? kAdapterPrefix : "") + info.name;
+    written[name] = &info;
+    shapes[name] = info.shape;
+  });
+  const auto collect = [&](const ParameterInfo& info, Extent rows) {
+    return CollectRows(division_, info, parameters_.IsFixed(info) ? parameters_.fixed() : weights,
+                       rows);
+  };
+  const double scale = LoraOptionsOf(spec_).value_or(LoraOptions{.rank = 1}).scale();
+  sink(SafetensorsHeader(shapes, StoredTypeOf(weights)));
+  for (const auto& [name, info] : written) {
+    const auto a = by_name.find(AdapterName(info->name, 'A'));
+    const bool merges = a != by_name.end();
+    const at::Tensor all_of_a =
+        merges ? collect(*a->second, a->second->Whole().rows) : at::Tensor();
+    const int64_t pieces = std::min(1 + (info->size() >> 22), info->shape[0]);
+    for (int64_t piece = 0; piece < pieces; ++piece) {
+      const Extent rows = info->Whole().rows.Part(piece, pieces);
+      const at::Tensor own = collect(*info, rows);
+      const at::Tensor of_b =
+          merges ? collect(*by_name.at(AdapterName(info->name, 'B')), rows) : at::Tensor();
+      if (own.defined()) WriteElements(merges ? Merged(own, of_b, all_of_a, scale) : own, sink);
+    }
+  }
+}
+
+Json ModelExporter::AdapterConfig() const {
+  return {{"peft_type", "LORA"},
+          {"task_type", pretrained_.architecture().decoder_only ? "CAUSAL_LM" : "SEQ_2_SEQ_LM"},
+          {"base_model_name_or_path", spec_.model().from()},
+          {"r", spec_.model().lora().rank()},
+          {"lora_alpha", spec_.model().lora().alpha()},
+          {"lora_dropout", 0.0},
+          {"target_modules", AdaptedModules(parameters_)},
+          {"bias", "none"},
+          {"inference_mode", true}};
+}
+
+ModelDescription ModelExporter::Describe() const {
+  const bool has_adapter = spec_.model().lora().has_rank() && KeepsItsBase(spec_);
+  return {pretrained_.Config(parameters_.weights().scalar_type()),
+          has_adapter ? AdapterConfig() : Json(), pretrained_.changed_files()};
+}
+
+v1::ExportedModel ModelExporter::Export(const at::Tensor& weights, const BlobStore& store) const {
+  v1::ExportedModel result;
+  const auto add = [&](const std::string& name, const v1::Blob& blob) {
+    *result.add_files() = MakeFile(name, blob);
+  };
+  BlobWriter writer(store);
+  WriteWeights(weights, [&](std::string_view bytes) { writer.Write(bytes); });
+  add(AsAdapter() ? kAdapterWeightsFile : "model.safetensors", writer.Commit());
+  result.set_weights_sha256(result.files(0).blob().sha256());
+  const ModelDescription description = Describe();
+  add(AsAdapter() ? kAdapterConfigFile : "config.json",
+      store.Add(PrettyJson(AsAdapter() ? description.adapter_config : description.config)));
+  for (const auto& [name, bytes] : description.files) {
+    if (!bytes.empty()) add(name, store.Add(bytes));
+  }
+  for (const NamedPath& file : pretrained_.files()) {
+    if (IsExportedUnchanged(file.name) && !description.files.contains(file.name))
+      add(file.name, store.Import(file.path));
+  }
+  return result;
+}
+
+std::string ModelExporter::HashWeights(const at::Tensor& weights) const {
+  Sha256 hash;
+  WriteWeights(weights, [&](std::string_view bytes) { hash.Update(bytes); });
+  return hash.Finish();
+}
+
+}  // namespace muster

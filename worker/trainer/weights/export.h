@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "common/blobs/blob_store.h"
+#include "worker/trainer/layers/lora.h"
+#include "worker/trainer/parallel/division.h"
+#include "worker/trainer/weights/pretrained.h"
+
+namespace muster {
+
+// What lets a checkpoint be exported with no trainer.
+struct ModelDescription {
+  Json config;
+  Json adapter_config;  // Null unless the weights are a LoRA adapter that PEFT can load.
+  FileContents files;   // Those that the job changed. An empty one is removed.
+};
+
+// Nothing unless the job uses LoRA.
+std::optional<LoraOptions> LoraOptionsOf(const v1::JobSpec& spec);
+
+// Writes a job's model as a folder that Transformers or PEFT opens. Its arguments must outlive it.
+// `weights` is laid out as the parameters' own are. If the model is divided, rank 0 gets it a few
+// rows at a time, so all must make the same calls, and only its results mean anything.
+class ModelExporter {
+ public:
+  ModelExporter(const v1::JobSpec& spec, const Pretrained& pretrained, const Parameters& parameters,
+                const Division& division)
+      : spec_(spec), pretrained_(pretrained), parameters_(parameters), division_(division) {}
+
+  v1::ExportedModel Export(const at::Tensor& weights, const BlobStore& store) const;
+  // What Export would give as weights_sha256.
+  std::string HashWeights(const at::Tensor& weights) const;
+  ModelDescription Describe() const;
+
+ private:
+  bool AsAdapter() const { return spec_.model().lora().export_() == "adapter"; }
+  Json AdapterConfig() const;
+  void WriteWeights(const at::Tensor& weights,
+                    const std::function<void(std::string_view)>& sink) const;
+
+  const v1::JobSpec& spec_;
+  const Pretrained& pretrained_;
+  const Parameters& parameters_;
+  const Division& division_;
+};
+
+}  // namespace muster

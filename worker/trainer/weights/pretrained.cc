@@ -1,0 +1,131 @@
+#include "worker/trainer/weights/pretrained.h"
+
+#include "common/base/error.h"
+#include "common/models/model_files.h"
+#include "common/os/contents.h"
+#include "worker/trainer/weights/pytorch_file.h"
+#include "worker/trainer/weights/safetensors.h"
+
+namespace muster {
+namespace {
+
+constexpr const char* kHead = "lm_head.weight";
+
+TensorMap ReadWeights(std::span<const NamedPath> files) {
+  TensorMap weights;
+  for (const NamedPath& file : files) {
+    if (!IsWeightsFile(file.name) || file.name.ends_with(".json")) continue;
+    try {
+      weights.merge(file.name.ends_with(".bin") ? ReadPytorchFile(file.path)
+                                                : ReadSafetensors(file.path));
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kInvalid) throw;
+      FailInvalid(
+          "can't read {}: {}; download it again (with git, use git-lfs), or save it with "
+          "save_pretrained",
+          file.name, error.what());
+    }
+  }
+  return weights;
+}
+
+// Also gives the embedding its own name: of several for one tensor, a safetensors file keeps any.
+bool HoldsOneMatrix(TensorMap& weights, std::vector<std::string> embedding_names) {
+  embedding_names.emplace_back(kHead);
+  for (const std::string& alias : embedding_names) {
+    if (weights.contains(alias)) weights.emplace(embedding_names[0], weights[alias]);
+  }
+  if (!weights.contains(kHead)) return true;
+  const at::Tensor& head = weights.at(kHead);
+  const at::Tensor& embedding = weights.at(embedding_names[0]);
+  if (head.scalar_type() != embedding.scalar_type() || head.sizes() != embedding.sizes() ||
+      head.dim() == 0)
+    return false;
+  bool equal = true;
+  VisitStoredRows(head, [&](int64_t first, const at::Tensor& rows) {
+    if (!equal) return;
+    VisitStoredRows(embedding.narrow(0, first, rows.size(0)),
+                    [&](int64_t at, const at::Tensor& own) {
+                      equal &= own.equal(rows.narrow(0, at, own.size(0)));
+                    });
+  });
+  return equal;
+}
+
+const at::Tensor& Stored(const TensorMap& weights, const std::string& name,
+                         const std::vector<int64_t>& shape) {
+  if (!weights.contains(name)) {
+    FailInvalid(
+        "the model's weights lack {}; they must be of a whole model that matches config.json",
+        name);
+  }
+  const at::Tensor& stored = weights.at(name);
+  if (!stored.is_floating_point())
+    FailInvalid("{} is quantised; use the model's floating-point weights", name);
+  if (stored.sizes() == shape) return stored;
+  FailInvalid(
+      "{} has shape {}, but config.json implies {}; use the config that came with these weights",
+      name, Json(stored.sizes().vec()).dump(), Json(shape).dump());
+}
+
+}  // namespace
+
+Pretrained::Pretrained(std::vector<NamedPath> files) : files_(std::move(files)) {
+  const auto config_path = FindNamed(files_, "config.json");
+  if (!config_path) FailInvalid("the model has no config.json");
+  config_ = ReadJsonObject({"config.json", *config_path});
+  architecture_ = ReadArchitecture(config_, std::nullopt);
+  if (config_.contains("quantization_config"))
+    FailInvalid("config.json: the model is quantised; use its floating-point weights");
+  weights_ = ReadWeights(files_);
+  if (weights_.empty()) return;
+  one_matrix_ = HoldsOneMatrix(weights_, architecture_.embedding_names);
+  architecture_ = ReadArchitecture(config_, one_matrix_);
+}
+
+Json Pretrained::Config(at::ScalarType type) const {
+  Json config = config_;
+  config["tie_word_embeddings"] = architecture_.tied_head;
+  config.update(architecture_.exported);
+  // Transformers 5 loads weights in the type that the config names; older ones use the second key.
+  const char* type_name = type == at::kBFloat16 ? "bfloat16" : "float32";
+  config["dtype"] = type_name;
+  if (config.contains("torch_dtype")) config["torch_dtype"] = type_name;
+  config.erase("_name_or_path");
+  return config;
+}
+
+int64_t Pretrained::LastSpecialId() const {
+  int64_t last = 0;
+  const Json config = Config();
+  for (const auto& [key, id] : config.items()) {
+    if (key.ends_with("_token_id") && id.is_number_integer())
+      last = std::max(last, id.get<int64_t>());
+  }
+  return last;
+}
+
+void Pretrained::ChangeVocabulary(const NewVocabulary& vocabulary) {
+  const auto change = [&](const std::string& name, bool is_head) {
+    weights_[name] = vocabulary.rows(
+        Stored(weights_, name, {architecture_.vocabulary, architecture_.width}), is_head);
+  };
+  if (!weights_.empty() && vocabulary.rows) {
+    change(architecture_.embedding_names[0], /*is_head=*/false);
+    if (!architecture_.tied_head) change(kHead, /*is_head=*/true);
+  }
+  config_.update(vocabulary.config);
+  config_["vocab_size"] = vocabulary.size;
+  architecture_ = ReadArchitecture(config_, one_matrix_);
+  changed_files_ = vocabulary.files;
+}
+
+void Pretrained::CopyWeightsTo(const Parameters& parameters,
+                               const Parameters::Choice& which) const {
+  parameters.ForEach([&](const ParameterInfo& info, const at::Tensor& weight) {
+    if (!which || which(info))
+      CopyStored(info.held.In(Stored(weights_, info.name, info.shape), info.Whole()), weight);
+  });
+}
+
+}  // namespace muster

@@ -1,0 +1,51 @@
+// Models in Transformers' folder format, as they come in. export.h writes them.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "common/base/json.h"
+#include "common/os/files.h"
+#include "worker/trainer/weights/architecture.h"
+#include "worker/trainer/weights/stored_tensor.h"
+
+namespace muster {
+
+// Every error is kInvalid and names the file.
+class Pretrained {
+ public:
+  struct NewVocabulary {
+    int64_t size = 0;
+    // Makes the embedding or the head from the old one. Null if their weights aren't wanted.
+    std::function<at::Tensor(const at::Tensor& old_vd, bool is_head)> rows;
+    FileContents files;            // They replace the model's own. An empty one only removes.
+    Json config = Json::object();  // Keys of config.json that change with it.
+  };
+
+  explicit Pretrained(std::vector<NamedPath> files);
+
+  const Architecture& architecture() const { return architecture_; }
+  const std::vector<NamedPath>& files() const { return files_; }
+  const FileContents& changed_files() const { return changed_files_; }
+  // The config.json that describes the weights as Muster writes them, in this type.
+  Json Config(at::ScalarType type = at::kFloat) const;
+  // The highest token id that the config names.
+  int64_t LastSpecialId() const;
+
+  void ChangeVocabulary(const NewVocabulary& vocabulary);
+  // Gives the parameters what they hold, in their type.
+  void CopyWeightsTo(const Parameters& parameters, const Parameters::Choice& which = nullptr) const;
+  // Unmaps the files' weights.
+  void ReleaseWeights() { weights_.clear(); }
+
+ private:
+  std::vector<NamedPath> files_;
+  FileContents changed_files_;
+  Json config_;
+  Architecture architecture_;
+  std::optional<bool> one_matrix_;
+  TensorMap weights_;
+};
+
+}  // namespace muster
