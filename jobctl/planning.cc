@@ -117,7 +117,7 @@ void SettleLayout(const Client& client, v1::ResumeRequest& request) {
   if (overrides.empty() || !std::ranges::all_of(overrides, IsRevisable)) return;
   const v1::Job job = client.Job(request.job());
   v1::JobSpec spec = ParseJob(SpecToJson(job.spec()).dump(), "job", overrides).spec;
-  RequireWholeTeams(spec);
+  RequireWholeReplicas(spec);
   if (spec.parallel().auto_()) {
     request.set_plan(TakePick(
         client, PlannedJob::Of(spec, ConfigOnCluster(client, job, /*at_end=*/false)), spec));

@@ -26,7 +26,7 @@ add_dependencies(agent_test fake_trainer)
 add_library(faults SHARED unit/faults.cc)
 add_library(fake_nvml SHARED unit/fake_nvml.cc)
 set_target_properties(fake_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1)
-muster_test(unit data SOURCES data_test.cc documents_test.cc formats_test.cc layouts_test.cc
+muster_test(unit data SOURCES data_test.cc documents_test.cc formats_test.cc schemas_test.cc
   LINKS muster_data)
 muster_test(unit trainer
   SOURCES group_test.cc kernels_test.cc model_test.cc new_rows_test.cc plan_test.cc regroup_test.cc

@@ -216,7 +216,7 @@ class Parser {
         FindSetting(keys[0])->Set(spec, fallback);
     }
     if (!Given("resources.ranks.min"))
-      spec.mutable_resources()->mutable_ranks()->set_min(LayoutOf(spec).team_size());
+      spec.mutable_resources()->mutable_ranks()->set_min(LayoutOf(spec).replica_size());
     if (!Given("resources.ranks.max"))
       spec.mutable_resources()->mutable_ranks()->set_max(spec.resources().ranks().min());
     if (!Given("data.validation")) spec.mutable_data()->set_validation(Trains(spec) ? "0.1" : "0");

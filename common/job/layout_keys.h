@@ -17,9 +17,9 @@ void SetLayout(v1::JobSpec& spec, const Parallelism& layout);
 std::string DescribeLayout(const Parallelism& layout);
 Json LayoutToJson(const Parallelism& layout);
 
-// Throws kInvalid unless the ranks make whole teams. `source` says where their number is from.
-void RequireWholeTeams(const Parallelism& layout, int64_t ranks, std::string_view source);
+// Throws kInvalid unless the ranks make whole replicas. `source` says where their number is from.
+void RequireWholeReplicas(const Parallelism& layout, int64_t ranks, std::string_view source);
 // Of a job that is to run on a cluster, at both ends of its range.
-void RequireWholeTeams(const v1::JobSpec& spec);
+void RequireWholeReplicas(const v1::JobSpec& spec);
 
 }  // namespace muster

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/job/sources.h"
-#include "common/plan/segment_cost.h"
+#include "common/plan/stage_cost.h"
 
 namespace muster {
 namespace {
@@ -14,38 +14,40 @@ constexpr double kTokenizerBytes = 300;  // For each piece.
 constexpr double kMessageSeconds = 200e-6;
 
 StepLoad DivideStep(std::vector<Workload::Example> examples, const PlannedJob& job,
-                    const Seat& seat) {
+                    const MeshCoordinate& coordinate) {
   const auto length = [](Workload::Example example) { return example.source + example.target; };
   std::ranges::stable_sort(examples, std::greater(), length);
   std::vector<int64_t> tokens(examples.size());
   std::ranges::transform(examples, tokens.begin(), length);
   StepLoad step;
-  for (const auto& share : ShareOut(tokens, seat, job.spec.train().micro_batch_tokens())) {
-    TokenLoad team;
+  for (const auto& share : ShareOut(tokens, coordinate, job.spec.train().micro_batch_tokens())) {
+    TokenLoad replica;
     for (const std::vector<size_t>& places : share) {
       TokenLoad& batch = step.batches.emplace_back();
       for (const size_t place : places) {
-        for (TokenLoad* load : {&batch, &team, &step.whole}) load->Add(examples[place], job.shape);
+        for (TokenLoad* load : {&batch, &replica, &step.whole})
+          load->Add(examples[place], job.shape);
       }
     }
     step.rounds = std::max(step.rounds, static_cast<double>(share.size()));
-    if (team.source + team.decoder > step.busiest.source + step.busiest.decoder)
-      step.busiest = team;
+    if (replica.source + replica.decoder > step.busiest.source + step.busiest.decoder)
+      step.busiest = replica;
   }
   // The first are the longest, and the fullest.
   if (step.batches.size() > 64) step.batches.resize(64);
   return step;
 }
 
-double StepSeconds(const SegmentCost& segment, const StepLoad& step, const Seat& seat,
+double StepSeconds(const StageCost& stage, const StepLoad& step, const MeshCoordinate& coordinate,
                    const Hardware& hardware) {
-  const SegmentCost::Traffic sent = segment.Sent(step);
-  const double passes = segment.PassSeconds(step);
+  const StageCost::Traffic sent = stage.Sent(step);
+  const double passes = stage.PassSeconds(step);
   // Unless all is sharded, gradients leave only during the last backward pass.
-  const double hidden = seat.shard() == Sharding::kAll ? passes : passes * 2 / 3 / step.rounds;
+  const double hidden =
+      coordinate.shard() == Sharding::kAll ? passes : passes * 2 / 3 / step.rounds;
   const double busy = passes + sent.blocking / hardware.network + sent.messages * kMessageSeconds;
-  return busy * (step.rounds + seat.layout.segments - 1) / step.rounds +
-         std::max(sent.background / hardware.network - hidden, 0.0) + segment.UpdateSeconds();
+  return busy * (step.rounds + coordinate.layout.pipeline - 1) / step.rounds +
+         std::max(sent.background / hardware.network - hidden, 0.0) + stage.UpdateSeconds();
 }
 
 }  // namespace
@@ -66,20 +68,21 @@ bool Estimate::FitsIn(const Hardware& hardware) const {
 }
 
 Estimate Predict(const PlannedJob& job, const Parallelism& layout, const Hardware& hardware) {
-  Seat seat{layout, 0, hardware.ranks};
-  const std::vector<int64_t> cuts = CutPipeline(job.shape, job.workload, layout.segments);
+  MeshCoordinate coordinate{layout, 0, hardware.ranks};
+  const std::vector<int64_t> cuts = CutPipeline(job.shape, job.workload, layout.pipeline);
   const double runtime =
       hardware.gpu
           ? kGpuRuntimeBytes
           : kHostRuntimeBytes + kTokenizerBytes * static_cast<double>(job.shape.vocabulary);
   const auto steps = static_cast<double>(job.workload.steps.size());
-  Estimate estimate{.layout = layout, .recovers_live = seat.teams() > 1 && !seat.InLockstep()};
+  Estimate estimate{.layout = layout,
+                    .recovers_live = coordinate.replicas() > 1 && !coordinate.InLockstep()};
   for (const auto& examples : job.workload.steps) {
-    const StepLoad step = DivideStep(examples, job, seat);
+    const StepLoad step = DivideStep(examples, job, coordinate);
     double slowest = 0;
-    for (int segment = 0; segment < layout.segments; ++segment) {
-      seat.rank = seat.RankAt(0, segment, 0);
-      const SegmentCost cost(job, hardware, seat, cuts);
+    for (int stage = 0; stage < layout.pipeline; ++stage) {
+      coordinate.rank = coordinate.RankAt(0, stage, 0);
+      const StageCost cost(job, hardware, coordinate, cuts);
       const double kept = cost.Kept(step);
       estimate.memory_bytes =
           std::max(estimate.memory_bytes,
@@ -87,9 +90,9 @@ Estimate Predict(const PlannedJob& job, const Parallelism& layout, const Hardwar
       estimate.least_bytes = std::max(estimate.least_bytes, cost.State(/*only_certain=*/true) +
                                                                 (job.workload.measured ? kept : 0));
       estimate.host_bytes = std::max(estimate.host_bytes, cost.HostMemory());
-      const SegmentCost::Traffic sent = cost.Sent(step);
-      estimate.wire_bytes += (sent.blocking + sent.background) / layout.segments / steps;
-      slowest = std::max(slowest, StepSeconds(cost, step, seat, hardware));
+      const StageCost::Traffic sent = cost.Sent(step);
+      estimate.wire_bytes += (sent.blocking + sent.background) / layout.pipeline / steps;
+      slowest = std::max(slowest, StepSeconds(cost, step, coordinate, hardware));
     }
     estimate.step_seconds += slowest / steps;
   }

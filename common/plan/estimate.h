@@ -29,7 +29,7 @@ struct Estimate {
   bool FitsIn(const Hardware& hardware) const;
 };
 
-// The model must be divisible so, and the ranks must make whole teams.
+// The model must be divisible so, and the ranks must make whole replicas.
 Estimate Predict(const PlannedJob& job, const Parallelism& layout, const Hardware& hardware);
 
 }  // namespace muster

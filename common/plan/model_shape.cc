@@ -9,16 +9,16 @@
 namespace muster {
 namespace {
 
-using StageKind = StageShape::Kind;
+using SublayerKind = SublayerShape::Kind;
 
 void AddStack(ModelShape& shape, int64_t layers, bool encoder) {
-  shape.stages.push_back({StageKind::kInput, encoder});
+  shape.sublayers.push_back({SublayerKind::kInput, encoder});
   for (int64_t layer = 0; layer < layers; ++layer) {
-    shape.stages.push_back({StageKind::kAttention, encoder});
-    if (!encoder && !shape.decoder_only) shape.stages.push_back({StageKind::kCrossAttention});
-    shape.stages.push_back({StageKind::kFeedForward, encoder});
+    shape.sublayers.push_back({SublayerKind::kAttention, encoder});
+    if (!encoder && !shape.decoder_only) shape.sublayers.push_back({SublayerKind::kCrossAttention});
+    shape.sublayers.push_back({SublayerKind::kFeedForward, encoder});
   }
-  shape.stages.push_back({StageKind::kOutput, encoder});
+  shape.sublayers.push_back({SublayerKind::kOutput, encoder});
 }
 
 ModelShape T5Shape(const ConfigReader& given, bool multilingual) {
@@ -69,17 +69,17 @@ ModelShape ModelShape::FromConfig(const Json& config) {
               Quoted(type));
 }
 
-std::vector<MatrixShape> ModelShape::MatricesOf(StageShape stage) const {
-  if (stage.kind == StageKind::kInput || stage.kind == StageKind::kOutput) return {};
+std::vector<MatrixShape> ModelShape::MatricesOf(SublayerShape sublayer) const {
+  if (sublayer.kind == SublayerKind::kInput || sublayer.kind == SublayerKind::kOutput) return {};
   const int64_t inner = inner_features;
-  if (stage.kind == StageKind::kFeedForward) {
+  if (sublayer.kind == SublayerKind::kFeedForward) {
     if (decoder_only)
       return {{"gate_proj", inner, width}, {"up_proj", inner, width}, {"down_proj", width, inner}};
     if (gated) return {{"wi_0", inner, width}, {"wi_1", inner, width}, {"wo", width, inner}};
     return {{"wi", inner, width}, {"wo", width, inner}};
   }
   const std::string suffix = decoder_only ? "_proj" : "";
-  const bool cross = stage.kind == StageKind::kCrossAttention;
+  const bool cross = sublayer.kind == SublayerKind::kCrossAttention;
   return {{"q" + suffix, heads * head_width, width},
           {"k" + suffix, key_heads * head_width, width, cross},
           {"v" + suffix, key_heads * head_width, width, cross},
@@ -88,31 +88,31 @@ std::vector<MatrixShape> ModelShape::MatricesOf(StageShape stage) const {
 
 double ModelShape::Parameters() const {
   auto count = static_cast<double>((tied_head ? 1 : 2) * vocabulary * width);
-  for (const StageShape stage : stages) {
-    for (const MatrixShape& matrix : MatricesOf(stage)) count += matrix.size();
+  for (const SublayerShape sublayer : sublayers) {
+    for (const MatrixShape& matrix : MatricesOf(sublayer)) count += matrix.size();
   }
   return count;
 }
 
-ModelShape ModelShape::OfLane(int lanes) const {
-  ModelShape lane = *this;
-  lane.key_heads = (key_heads + lanes - 1) / lanes;
-  lane.heads = heads / key_heads * lane.key_heads;
-  lane.inner_features = (inner_features + lanes - 1) / lanes;
-  return lane;
+ModelShape ModelShape::OfTensorRank(int tensor_ranks) const {
+  ModelShape tensor_rank = *this;
+  tensor_rank.key_heads = (key_heads + tensor_ranks - 1) / tensor_ranks;
+  tensor_rank.heads = heads / key_heads * tensor_rank.key_heads;
+  tensor_rank.inner_features = (inner_features + tensor_ranks - 1) / tensor_ranks;
+  return tensor_rank;
 }
 
 std::string ModelShape::WhyIndivisible(const Parallelism& layout) const {
-  if (layout.lanes > std::min(key_heads, inner_features)) {
+  if (layout.tensor > std::min(key_heads, inner_features)) {
     return std::format("parallel.tensor is {}, and this model has only {} to share out; lower it",
-                       layout.lanes,
+                       layout.tensor,
                        inner_features < key_heads ? Count(inner_features, "inner feature")
                        : key_heads < heads        ? Count(key_heads, "key-value head")
                                                   : Count(heads, "attention head"));
   }
-  if (layout.segments <= std::ssize(stages)) return "";
+  if (layout.pipeline <= std::ssize(sublayers)) return "";
   return std::format("parallel.pipeline is {}, and this model can be cut into at most {}; lower it",
-                     layout.segments, stages.size());
+                     layout.pipeline, sublayers.size());
 }
 
 }  // namespace muster

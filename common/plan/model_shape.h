@@ -12,13 +12,13 @@
 
 namespace muster {
 
-struct StageShape {
+struct SublayerShape {
   enum class Kind : uint8_t { kInput, kAttention, kCrossAttention, kFeedForward, kOutput };
 
   Kind kind = Kind::kInput;
   bool in_encoder = false;
 
-  auto operator<=>(const StageShape&) const = default;
+  auto operator<=>(const SublayerShape&) const = default;
 };
 
 struct MatrixShape {
@@ -40,16 +40,16 @@ struct ModelShape {
   bool gated = true;
   bool tied_head = false;
   bool decoder_only = false;
-  std::vector<StageShape> stages;
+  std::vector<SublayerShape> sublayers;
 
   // Throws kInvalid.
   static ModelShape FromConfig(const Json& config);
 
-  std::vector<MatrixShape> MatricesOf(StageShape stage) const;
+  std::vector<MatrixShape> MatricesOf(SublayerShape sublayer) const;
   // Of the vocabulary and the matrices, which is all but a ten-thousandth.
   double Parameters() const;
-  // The layers as the largest of this many lanes has them.
-  ModelShape OfLane(int lanes) const;
+  // The layers as the largest of this many tensor ranks has them.
+  ModelShape OfTensorRank(int tensor_ranks) const;
   // Why the model has too few heads or layers for a layout, with the way out; empty if it hasn't.
   std::string WhyIndivisible(const Parallelism& layout) const;
 };

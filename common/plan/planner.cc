@@ -23,13 +23,13 @@ std::string Size(double bytes) { return FormatBytes(std::llround(bytes)); }
 std::vector<Parallelism> Candidates(const PlannedJob& job, int ranks) {
   const v1::JobSpec::Ranks& range = job.spec.resources().ranks();
   std::vector<Parallelism> layouts;
-  for (int team = 1; team <= ranks; ++team) {
-    if (ranks % team != 0 || (range.min() == ranks && range.max() % team != 0)) continue;
-    for (int segments = 1; segments <= team; ++segments) {
+  for (int replica = 1; replica <= ranks; ++replica) {
+    if (ranks % replica != 0 || (range.min() == ranks && range.max() % replica != 0)) continue;
+    for (int stages = 1; stages <= replica; ++stages) {
       for (const Sharding shard :
            {Sharding::kNone, Sharding::kVocabulary, Sharding::kOptimizer, Sharding::kAll}) {
-        const Parallelism layout{shard, team / segments, segments};
-        if (team % segments == 0 && (team < ranks || shard == Sharding::kNone) &&
+        const Parallelism layout{shard, replica / stages, stages};
+        if (replica % stages == 0 && (replica < ranks || shard == Sharding::kNone) &&
             (Trains(job.spec) || shard != Sharding::kOptimizer) &&
             job.shape.WhyIndivisible(layout).empty())
           layouts.push_back(layout);

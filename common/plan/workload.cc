@@ -53,16 +53,16 @@ void TokenLoad::Add(Workload::Example example, const ModelShape& shape) {
   cross_pairs += encoded * decoded;
 }
 
-double TokenLoad::PairsIn(StageShape stage) const {
-  if (stage.kind == StageShape::Kind::kCrossAttention) return cross_pairs;
-  if (stage.kind != StageShape::Kind::kAttention) return 0;
-  return stage.in_encoder ? source_pairs : decoder_pairs;
+double TokenLoad::PairsIn(SublayerShape sublayer) const {
+  if (sublayer.kind == SublayerShape::Kind::kCrossAttention) return cross_pairs;
+  if (sublayer.kind != SublayerShape::Kind::kAttention) return 0;
+  return sublayer.in_encoder ? source_pairs : decoder_pairs;
 }
 
-double TokenLoad::ProductsIn(StageShape stage, const ModelShape& shape) const {
-  double products = 2 * PairsIn(stage) * static_cast<double>(shape.heads * shape.head_width);
-  for (const MatrixShape& matrix : shape.MatricesOf(stage))
-    products += matrix.size() * (matrix.reads_memory ? source : TokensIn(stage));
+double TokenLoad::ProductsIn(SublayerShape sublayer, const ModelShape& shape) const {
+  double products = 2 * PairsIn(sublayer) * static_cast<double>(shape.heads * shape.head_width);
+  for (const MatrixShape& matrix : shape.MatricesOf(sublayer))
+    products += matrix.size() * (matrix.reads_memory ? source : TokensIn(sublayer));
   return products;
 }
 
@@ -70,49 +70,52 @@ double TokenLoad::ProductsInHead(const ModelShape& shape) const {
   return target * static_cast<double>(shape.vocabulary * shape.width);
 }
 
-Shares ShareOut(std::span<const int64_t> tokens, const Seat& seat, int64_t micro_batch_tokens) {
+Shares ShareOut(std::span<const int64_t> tokens, const MeshCoordinate& coordinate,
+                int64_t micro_batch_tokens) {
   int64_t limit = micro_batch_tokens;
-  if (seat.layout.segments > 1) {
-    // Four micro-batches a segment keep a pipeline four-fifths busy, if they aren't too small.
+  if (coordinate.layout.pipeline > 1) {
+    // Four micro-batches a stage keep a pipeline four-fifths busy, if they aren't too small.
     const int64_t total = std::accumulate(tokens.begin(), tokens.end(), int64_t{0});
-    limit =
-        std::min(limit, std::max<int64_t>(total / seat.teams() / seat.layout.segments / 4, 256));
+    limit = std::min(
+        limit,
+        std::max<int64_t>(total / coordinate.replicas() / coordinate.layout.pipeline / 4, 256));
   }
-  Shares shares(seat.teams());
-  std::vector<int64_t> loads(seat.teams());
-  std::vector<int64_t> room(seat.teams());
+  Shares shares(coordinate.replicas());
+  std::vector<int64_t> loads(coordinate.replicas());
+  std::vector<int64_t> room(coordinate.replicas());
   for (size_t place = 0; place < tokens.size(); ++place) {
-    const auto team = std::ranges::min_element(loads) - loads.begin();
-    loads[team] += tokens[place];
-    if (tokens[place] > room[team]) {
-      shares[team].emplace_back();
-      room[team] = limit;
+    const auto replica = std::ranges::min_element(loads) - loads.begin();
+    loads[replica] += tokens[place];
+    if (tokens[place] > room[replica]) {
+      shares[replica].emplace_back();
+      room[replica] = limit;
     }
-    shares[team].back().push_back(place);
-    room[team] -= tokens[place];
+    shares[replica].back().push_back(place);
+    room[replica] -= tokens[place];
   }
   return shares;
 }
 
-std::vector<int64_t> CutPipeline(const ModelShape& shape, const Workload& workload, int segments) {
+std::vector<int64_t> CutPipeline(const ModelShape& shape, const Workload& workload, int stages) {
   TokenLoad load;
   for (const auto& step : workload.steps) {
     for (const Workload::Example example : step) load.Add(example, shape);
   }
   std::vector<double> costs;
-  costs.reserve(shape.stages.size());
-  for (const StageShape stage : shape.stages) costs.push_back(load.ProductsIn(stage, shape));
+  costs.reserve(shape.sublayers.size());
+  for (const SublayerShape sublayer : shape.sublayers)
+    costs.push_back(load.ProductsIn(sublayer, shape));
   costs.back() += load.ProductsInHead(shape);
 
   // From the last, each takes its share of what is left. A head that is more than a share then
   // leaves the others even.
-  std::vector<int64_t> cuts(segments + 1);
+  std::vector<int64_t> cuts(stages + 1);
   int64_t next = cuts.back() = std::ssize(costs);
-  for (int segment = segments - 1; segment > 0; --segment) {
-    const double share = std::accumulate(costs.begin(), costs.begin() + next, 0.0) / (segment + 1);
+  for (int stage = stages - 1; stage > 0; --stage) {
+    const double share = std::accumulate(costs.begin(), costs.begin() + next, 0.0) / (stage + 1);
     double taken = costs[--next];
-    while (next > segment && taken + costs[next - 1] / 2 < share) taken += costs[--next];
-    cuts[segment] = next;
+    while (next > stage && taken + costs[next - 1] / 2 < share) taken += costs[--next];
+    cuts[stage] = next;
   }
   return cuts;
 }

@@ -39,20 +39,21 @@ struct TokenLoad {
   double cross_pairs = 0;
 
   void Add(Workload::Example example, const ModelShape& shape);
-  double TokensIn(StageShape stage) const { return stage.in_encoder ? source : decoder; }
-  double PairsIn(StageShape stage) const;
+  double TokensIn(SublayerShape sublayer) const { return sublayer.in_encoder ? source : decoder; }
+  double PairsIn(SublayerShape sublayer) const;
   // Multiplications of the forward pass.
-  double ProductsIn(StageShape stage, const ModelShape& shape) const;
+  double ProductsIn(SublayerShape sublayer, const ModelShape& shape) const;
   double ProductsInHead(const ModelShape& shape) const;
 };
 
-// Each team's micro-batches, as places in `tokens`, which has the longest example first. Teams get
-// about equally many tokens; one may get nothing.
+// Each replica's micro-batches, as places in `tokens`, which has the longest example first.
+// Replicas get about equally many tokens; one may get nothing.
 using Shares = std::vector<std::vector<std::vector<size_t>>>;
-Shares ShareOut(std::span<const int64_t> tokens, const Seat& seat, int64_t micro_batch_tokens);
+Shares ShareOut(std::span<const int64_t> tokens, const MeshCoordinate& coordinate,
+                int64_t micro_batch_tokens);
 
-// Where each segment of a pipeline starts among the stages, then their number. Segments cost about
+// Where each stage of a pipeline starts among the sublayers, then their number. Stages cost about
 // the same, with the head on the last.
-std::vector<int64_t> CutPipeline(const ModelShape& shape, const Workload& workload, int segments);
+std::vector<int64_t> CutPipeline(const ModelShape& shape, const Workload& workload, int stages);
 
 }  // namespace muster

@@ -103,7 +103,7 @@ v1::Member* FindOtherExporter(const Turn& turn, JobEntry& job, const v1::Member&
   v1::Member* best = nullptr;
   for (v1::Member& member : *job.record.mutable_members()) {
     if (job.layout().shard != Sharding::kNone || member.rank() < 0 ||
-        member.rank() % job.layout().team_size() != 0 || member.node() == failed.node())
+        member.rank() % job.layout().replica_size() != 0 || member.node() == failed.node())
       continue;
     if (best == nullptr || room(member) > room(*best)) best = &member;
   }

@@ -27,7 +27,7 @@ void RecordPlatform(v1::Job& record, const v1::Platform& platform) {
 
 // By launch. Those with state choose first, so that every part of it keeps a place.
 std::map<int64_t, int> GiveRanks(const v1::Job& record, const MemberFilter& which, int size,
-                                 int team) {
+                                 int replica_size) {
   std::set<int> vacant;
   for (int rank = 0; rank < size; ++rank) vacant.insert(rank);
   std::map<int64_t, int> ranks;
@@ -42,7 +42,8 @@ std::map<int64_t, int> GiveRanks(const v1::Job& record, const MemberFilter& whic
     return member.has_state() && member.rank() == rank;
   });
   give([&](const v1::Member& member, int rank) {
-    return team > 1 && member.has_state() && member.rank() % team == rank % team;
+    return replica_size > 1 && member.has_state() &&
+           member.rank() % replica_size == rank % replica_size;
   });
   give([](const v1::Member& member, int rank) { return member.rank() == rank; });
   give([](const v1::Member&, int) { return true; });
@@ -104,12 +105,12 @@ void FormGroup(Turn& turn, JobEntry& job, const MemberFilter& which) {
   v1::Job& record = turn.Change(job);
   auto& members = *record.mutable_members();
   const auto size = static_cast<int>(job.RanksIn(std::ranges::count_if(members, which)));
-  const int team = job.layout().team_size();
-  const std::map<int64_t, int> ranks = GiveRanks(record, which, size, team);
+  const int replica_size = job.layout().replica_size();
+  const std::map<int64_t, int> ranks = GiveRanks(record, which, size, replica_size);
   for (v1::Member& member : members) {
     const auto given = ranks.find(member.launch());
     const int rank = given == ranks.end() ? -1 : given->second;
-    if (rank >= 0 && member.rank() >= 0 && rank % team != member.rank() % team)
+    if (rank >= 0 && member.rank() >= 0 && rank % replica_size != member.rank() % replica_size)
       member.set_has_state(false);
     member.set_rank(rank);
   }

@@ -9,7 +9,7 @@
 namespace muster::core {
 
 bool JobEntry::HasState(const MemberFilter& leaving) const {
-  const int parts = layout().shard == Sharding::kNone ? layout().team_size()
+  const int parts = layout().shard == Sharding::kNone ? layout().replica_size()
                                                       : std::max(record.last_world_size(), 1);
   std::set<int> held;
   for (const v1::Member& member : record.members()) {

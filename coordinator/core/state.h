@@ -75,8 +75,8 @@ struct JobEntry {
   int64_t priority() const { return record.spec().resources().priority(); }
   bool HasGroup() const { return record.world_size() > 0; }
   Parallelism layout() const { return LayoutOf(record.spec()); }
-  // The most ranks that this many slots can take, in whole teams.
-  int64_t RanksIn(int64_t slots) const { return slots - slots % layout().team_size(); }
+  // The most ranks that this many slots can take, in whole replicas.
+  int64_t RanksIn(int64_t slots) const { return slots - slots % layout().replica_size(); }
   // Whether its members hold a whole copy of the state, even without those that are `leaving`.
   bool HasState(const MemberFilter& leaving = nullptr) const;
   bool Live() const { return record.spec().recovery().mode() == "live"; }

@@ -53,7 +53,7 @@ void CheckSettledLayout(const v1::JobSpec& spec) {
   if (spec.parallel().auto_())
     FailInvalid(
         "parallel: auto is for `jobctl submit` and `jobctl resume` to settle; name a layout");
-  RequireWholeTeams(spec);
+  RequireWholeReplicas(spec);
 }
 
 std::string PlanNote(const std::string& plan) { return Printable(plan.substr(0, 2000)); }

@@ -55,7 +55,7 @@ Hardware HardwareToPlanFor(const PlanOptions& options, const v1::JobSpec& spec,
 
 Json EstimateToJson(const Estimate& estimate, const Hardware& hardware) {
   Json json = LayoutToJson(estimate.layout);
-  json.update({{"data", hardware.ranks / estimate.layout.team_size()},
+  json.update({{"data", hardware.ranks / estimate.layout.replica_size()},
                {"fits", estimate.FitsIn(hardware)},
                {"memory_bytes", std::llround(estimate.memory_bytes)},
                {"host_memory_bytes", std::llround(estimate.host_bytes)},

@@ -30,7 +30,7 @@ void Submit(const SubmitOptions& options, const Arguments& given) {
   // Every job is checked before any is queued.
   std::vector<LocalInputs> inputs(jobs.size());
   std::ranges::transform(jobs, inputs.begin(), FindLocalInputs);
-  for (const JobFile& job : jobs) RequireWholeTeams(job.spec);
+  for (const JobFile& job : jobs) RequireWholeReplicas(job.spec);
   if (options.dry_run) {
     for (const JobFile& job : jobs)
       std::cout << (jobs.size() > 1 ? "---\n" : "") << FormatYaml(SpecToJson(job.spec));

@@ -27,7 +27,7 @@ def test_the_build_is_named_for_all_its_source_and_keys_the_data_cache(tiny, tmp
 
 
 def spoil_cache(folder, train_with, scratch):
-    """Trains twice, and points the key of the job's own data at the other data's shards."""
+    """Trains twice, and points the key of the job's own data at the other data's tokens."""
     other = write_lines(scratch / "other.jsonl", rows(100, seed=1))
     train_with()
     [own] = folder.glob("shard-keys/*[0-9a-f]")

@@ -45,19 +45,19 @@ class Trainee {
  public:
   template <typename Config>
   Trainee(const Config& config, const GroupOptions& world, Setup setup)
-      : division_(std::make_shared<Division>(Seat{setup.layout, world.rank, world.size})),
-        model_(Build(config, *division_->MakeOperations(setup.precision))),
+      : place_(std::make_shared<RankPlace>(MeshCoordinate{setup.layout, world.rank, world.size})),
+        model_(Build(config, *place_->MakeOperations(setup.precision))),
         loss_scale_(setup.precision == Precision::kFp16 ? 256 : 1) {
-    std::vector<int64_t> cuts(setup.layout.segments + 1);
-    for (int i = 0; i < setup.layout.segments; ++i)
-      cuts[i + 1] = model_->AllStages().Part(i, setup.layout.segments).end;
-    division_->Divide(*model_, cuts);
+    std::vector<int64_t> cuts(setup.layout.pipeline + 1);
+    for (int i = 0; i < setup.layout.pipeline; ++i)
+      cuts[i + 1] = model_->AllSublayers().Part(i, setup.layout.pipeline).end;
+    place_->Divide(*model_, cuts);
     model_->parameters.Allocate(world.device, true, setup.pure ? at::kBFloat16 : at::kFloat);
     model_->parameters.InitializeRandomly(1);
     optimizer_ = MakeAdamW(model_->parameters,
                            {.rounding = setup.pure ? Rounding::kCompensated : Rounding::kNearest},
                            setup.layout.host_optimizer);
-    division_->Connect(world);
+    place_->Connect(world);
   }
 
   const Model& model() const { return *model_; }
@@ -73,36 +73,36 @@ class Trainee {
     }
     std::ranges::sort(used);
     used.erase(std::ranges::unique(used).begin(), used.end());
-    const Seat& seat = division_->seat();
-    GradientSum sum(*division_, *model_, used, at::kFloat);
+    const MeshCoordinate& coordinate = place_->coordinate();
+    GradientSum sum(*place_, *model_, used, at::kFloat);
     const std::vector<Batch> batches = OwnBatches(texts);
-    const auto alone = seat.ranks == 1 && !seat.layout.host_optimizer;
+    const auto alone = coordinate.ranks == 1 && !coordinate.layout.host_optimizer;
     const at::Tensor loss = WithNoWaiting(alone, [&] {
-      return RunBatches(*model_, seat, batches, {loss_scale_ / targets},
-                        [&](int64_t stage, bool last) { sum.Advance(stage, last); });
+      return RunBatches(*model_, coordinate, batches, {loss_scale_ / targets},
+                        [&](int64_t sublayer, bool last) { sum.Advance(sublayer, last); });
     });
     sum.Finish();
     std::array<double, 2> totals{};
-    for (const auto& row : division_->mesh().world().AllGather(
-             {seat.Leads() ? loss.item<double>() : 0, sum.ShareOfSquaredNorm()}))
+    for (const auto& row : place_->mesh().world().AllGather(
+             {coordinate.Leads() ? loss.item<double>() : 0, sum.ShareOfSquaredNorm()}))
       totals = {totals[0] + row[0], totals[1] + row[1]};
     const double norm = std::sqrt(totals[1]) / loss_scale_;
     WithNoWaiting(alone, [&] {
       optimizer_->Step({step_, [&](ParameterGroup) { return rate; }, 0,
                         ClippingFactor(norm, 1) / loss_scale_, sum.used_rows()});
     });
-    division_->NoteUpdate();
+    place_->NoteUpdate();
     return {totals[0] / targets, norm};
   }
 
  private:
-  // Teams take examples in turn, up to train.micro_batch_tokens' default at once.
+  // Replicas take examples in turn, up to train.micro_batch_tokens' default at once.
   std::vector<Batch> OwnBatches(const Texts& texts) const {
-    const Seat& seat = division_->seat();
+    const MeshCoordinate& coordinate = place_->coordinate();
     std::vector<std::vector<TokenizedExample>> lists;
     size_t room = 0;
-    for (size_t next = size_t{2} * seat.team(); next < texts.size();
-         next += size_t{2} * seat.teams()) {
+    for (size_t next = size_t{2} * coordinate.replica(); next < texts.size();
+         next += size_t{2} * coordinate.replicas()) {
       const size_t tokens = texts[next].size() + texts[next + 1].size();
       if (tokens > room) {
         lists.emplace_back();
@@ -111,7 +111,7 @@ class Trainee {
       room -= tokens;
       lists.back().push_back({texts[next], texts[next + 1], step_ * texts.size() + next});
     }
-    lists.resize(division_->Passes(std::ssize(lists)));
+    lists.resize(place_->Passes(std::ssize(lists)));
     std::vector<Batch> batches;
     batches.reserve(lists.size());
     for (const auto& list : lists)
@@ -119,7 +119,7 @@ class Trainee {
     return batches;
   }
 
-  std::shared_ptr<Division> division_;
+  std::shared_ptr<RankPlace> place_;
   std::unique_ptr<Model> model_;
   std::unique_ptr<Optimizer> optimizer_;
   double loss_scale_;
@@ -192,8 +192,8 @@ void CheckLayouts(const GroupOptions& world) {
       {"a sharded optimiser in host memory",
        {.shard = Sharding::kOptimizer, .host_optimizer = true}},
       {"all sharded", {Sharding::kAll}},
-      {"two lanes", {.lanes = pair}},
-      {"a pipeline", {.segments = world.size <= 4 ? world.size : pair}}};
+      {"two tensor ranks", {.tensor = pair}},
+      {"a pipeline", {.pipeline = world.size <= 4 ? world.size : pair}}};
   static std::shared_ptr<Route> earlier;
   for (const bool llama : {false, true}) {
     const Outcome expected = TrainAndGenerate({}, {.llama = llama});

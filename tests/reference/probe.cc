@@ -21,9 +21,9 @@ Json Probe(const std::string& command, const JobFile& file, const fs::path& outp
   LocalInputs inputs = FindLocalInputs(file);
   FetchMissingInputs(file.spec, inputs);
   const TemporaryFolder folder;
-  const BlobStore shards(folder.path() / "blobs");
+  const BlobStore cache(folder.path() / "blobs");
   if (command == "logits") {
-    Replica replica({file.spec, inputs.model, inputs.data, shards}, at::kCPU);
+    Replica replica({file.spec, inputs.model, inputs.data, cache}, at::kCPU);
     const at::Tensor logits =
         replica.model->Logits(replica.Pack(replica.plan.ExamplesOf(1), /*step=*/0));
     std::string bytes;
@@ -34,7 +34,7 @@ Json Probe(const std::string& command, const JobFile& file, const fs::path& outp
   const Tokenizer tokenizer(LoadVocabulary(ReadTokenizerFiles(inputs.model)));
   const bool decoder_only = Pretrained(inputs.model).architecture().decoder_only;
   const Dataset dataset =
-      LoadDataset(file.spec, inputs.data, ShardCache(shards), {&tokenizer, 1, decoder_only});
+      LoadDataset(file.spec, inputs.data, DataCache(cache), {&tokenizer, 1, decoder_only});
   Json rows = Json::array();
   if (command == "tokens") {
     for (const ExampleId id : dataset.parts.train) {

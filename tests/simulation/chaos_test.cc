@@ -28,13 +28,13 @@ constexpr Scale kShort = {.rounds = 6, .pause_milliseconds = 1000, .steps = 5, .
 // The spec has only what the core reads, since it is copied with every row.
 int64_t SubmitAnyJob(World& world, const Scale& scale, int max_restarts = 1000) {
   const auto below = [&](uint64_t limit) { return static_cast<int64_t>(world.random() % limit); };
-  const int64_t team = world.Chance(0.3) ? 2 : 1;
+  const int64_t replica_size = world.Chance(0.3) ? 2 : 1;
   v1::JobSpec spec;
   spec.set_kind("train");
   spec.mutable_model()->set_from("m");
   v1::JobSpec::Ranks& ranks = *spec.mutable_resources()->mutable_ranks();
-  ranks.set_min(team * (1 + below(3 / team)));
-  ranks.set_max(ranks.min() + team * below(2));
+  ranks.set_min(replica_size * (1 + below(3 / replica_size)));
+  ranks.set_max(ranks.min() + replica_size * below(2));
   spec.mutable_resources()->set_priority(below(3));
   spec.mutable_recovery()->set_mode(world.Chance(0.7) ? "live" : "checkpoint");
   spec.mutable_recovery()->set_max_restarts(max_restarts);
@@ -42,7 +42,7 @@ int64_t SubmitAnyJob(World& world, const Scale& scale, int max_restarts = 1000) 
   spec.mutable_checkpoint()->set_keep(2);
   spec.mutable_train()->set_steps(20 + below(scale.steps));
   SetLayout(spec, {.shard = world.Chance(0.2) ? Sharding::kAll : Sharding::kNone,
-                   .lanes = static_cast<int>(team)});
+                   .tensor = static_cast<int>(replica_size)});
   return world.SubmitSpec(spec);
 }
 

@@ -69,7 +69,7 @@ void FakeDisk::CheckJob(const v1::Job& job) {
   }
   if (job.world_size() == 0) return;
   const auto& wanted = job.spec().resources().ranks();
-  Require(job.world_size() % LayoutOf(job.spec()).team_size() == 0, "ranks make whole teams");
+  Require(job.world_size() % LayoutOf(job.spec()).replica_size() == 0, "ranks make whole replicas");
   Require(job.world_size() <= wanted.max() && (job.saving() || job.world_size() >= wanted.min()),
           "a group is of an allowed size");
   std::vector<int64_t> launches;

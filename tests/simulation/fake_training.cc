@@ -35,7 +35,7 @@ void Meet(const std::vector<Rank>& ranks) {
   const auto is_held = [&](const Rank& wanted) {
     return std::ranges::any_of(ranks, [&](const Rank& rank) {
       return rank.trainer->progress.has_state() && rank.trainer->step >= highest - 1 &&
-             rank.trainer->seat.value().HoldsTheSameAs(wanted.trainer->seat.value());
+             rank.trainer->coordinate.value().HoldsTheSameAs(wanted.trainer->coordinate.value());
     });
   };
   const bool whole = std::ranges::all_of(ranks, is_held);

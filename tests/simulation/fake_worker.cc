@@ -80,9 +80,11 @@ void FakeWorker::Tick(const std::set<std::string>& lost) {
     progress.set_phase(placement.world_size() > 0 ? v1::JOINING : v1::STANDBY);
     progress.set_waiting(placement.world_size() > 0);
     if (placement.world_size() == 0) continue;
-    const Seat seat{LayoutOf(launch.spec()), placement.rank(), placement.world_size()};
-    if (trainer.seat && !trainer.seat->HoldsTheSameAs(seat)) progress.set_has_state(false);
-    trainer.seat = seat;
+    const MeshCoordinate coordinate{LayoutOf(launch.spec()), placement.rank(),
+                                    placement.world_size()};
+    if (trainer.coordinate && !trainer.coordinate->HoldsTheSameAs(coordinate))
+      progress.set_has_state(false);
+    trainer.coordinate = coordinate;
     progress.set_generation(placement.generation());
     progress.clear_rendezvous();
     (*progress.mutable_rendezvous())[std::to_string(placement.rank())] = "address";

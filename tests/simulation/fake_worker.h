@@ -17,7 +17,7 @@ struct FakeTrainer {
   v1::Assignment assignment;  // As first ordered, but with the latest placement.
   v1::Progress progress;
   int64_t step = 0;
-  std::optional<Seat> seat;  // Whose part it has built.
+  std::optional<MeshCoordinate> coordinate;  // Whose part it has built.
   int ticks_to_load = 3;
   bool ended = false;
   bool hung = false;                // Alive, but its training thread does nothing.

@@ -213,7 +213,7 @@ TEST_F(Story, ALostShardSendsTheJobBackToItsCheckpointForOneRestart) {
   EXPECT_EQ(Events(job, "failure").size(), 1);
 }
 
-TEST_F(Story, TeamsShrinkAndGrowWholeAndKeepEveryPartOfTheState) {
+TEST_F(Story, ReplicasShrinkAndGrowWholeAndKeepEveryPartOfTheState) {
   const int64_t job = Begin(4, {"resources.ranks={min: 2, max: 4}", "parallel.pipeline=2"});
   KillWorker("n1");
   Pass(10s);

@@ -22,7 +22,7 @@ LLAMA = {
     "num_hidden_layers": 3,
     "attention_dropout": 0.1,
 }
-# Teams get different numbers of micro-batches, and of test batches, and sometimes none.
+# Replicas get different numbers of micro-batches, and of test batches, and sometimes none.
 SETTINGS = (
     "train.micro_batch_tokens=70",
     "train.weight_decay=0.1",

@@ -41,7 +41,7 @@ class Data : public testing::Test {
   }
 
   Scratch scratch;
-  ShardCache cache{BlobStore(scratch / "blobs")};
+  DataCache cache{BlobStore(scratch / "blobs")};
   Tokenizer tokenizer{Letters()};
   bool decoder_only = false;
   v1::JobSpec spec;

@@ -124,7 +124,7 @@ TEST_F(Data, WhatWouldSpoilARunIsWarnedOf) {
   EXPECT_THAT(warnings("a,\u00e9,fr\nb,e\u0301,fr\n"), Contains(HasSubstr("mixes Unicode forms")));
 }
 
-TEST_F(Data, ShardsAreMadeOnceWhateverTheThreadsAndRemadeIfDamaged) {
+TEST_F(Data, CachedFilesAreMadeOnceWhateverTheThreadsAndRemadeIfDamaged) {
   const std::string text = Rows(8000);
   const auto files = [&] {
     std::map<fs::path, fs::file_time_type> times;
@@ -138,12 +138,12 @@ TEST_F(Data, ShardsAreMadeOnceWhateverTheThreadsAndRemadeIfDamaged) {
   EXPECT_EQ(files(), before);
 
   const auto blobs = cache.store().List();
-  const std::string shard = std::ranges::max(blobs, {}, &BlobStore::Entry::size).sha256;
-  std::string bytes = ReadFile(cache.store().PathOf(shard));
+  const std::string cached = std::ranges::max(blobs, {}, &BlobStore::Entry::size).sha256;
+  std::string bytes = ReadFile(cache.store().PathOf(cached));
   bytes[100] ^= 1;
-  WriteFileAtomically(cache.store().PathOf(shard), bytes);
+  WriteFileAtomically(cache.store().PathOf(cached), bytes);
   Load("d.tsv", text, {}, /*threads=*/4);
-  EXPECT_EQ(Sha256OfFile(cache.store().PathOf(shard)), shard);
+  EXPECT_EQ(Sha256OfFile(cache.store().PathOf(cached)), cached);
   EXPECT_TRUE(Read("d.tsv", text) == expected);
 }
 

@@ -114,7 +114,7 @@ TEST_F(Documents, AreNeverTakenForPairsInSilence) {
   EXPECT_THAT(ErrorOf([&] { Read("d.csv", "id,text\n1,ab\n"); }), HasSubstr("train.objective"));
 }
 
-TEST_F(Documents, QuestionsInTheUsualLayouts) {
+TEST_F(Documents, QuestionsInTheUsualSchemas) {
   for (
       const char* row :
       {R"({"question": "q", "choices": ["1", "0"], "answer": 1})",

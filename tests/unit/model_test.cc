@@ -80,9 +80,10 @@ TEST_P(T5, NoGradientChangesOnceItIsAnnouncedAsComplete) {
   const auto model = Build(/*logits_at_once=*/30);
   const at::Tensor& gradients = model->parameters.gradients();
   std::vector<std::pair<const ParameterInfo*, at::Tensor>> announced;
-  const auto note = [&](int64_t stage) {
+  const auto note = [&](int64_t sublayer) {
     for (const ParameterInfo& info : model->parameters.infos()) {
-      if (stage == (info.group == ParameterGroup::kHead ? model->AllStages().end : info.stage))
+      if (sublayer ==
+          (info.group == ParameterGroup::kHead ? model->AllSublayers().end : info.sublayer))
         announced.emplace_back(&info, info.In(gradients).clone());
     }
   };

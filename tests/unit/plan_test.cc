@@ -8,7 +8,7 @@
 #include "common/plan/planner.h"
 #include "tests/unit/testing.h"
 #include "worker/trainer/layers/lora.h"
-#include "worker/trainer/parallel/division.h"
+#include "worker/trainer/parallel/rank_place.h"
 #include "worker/trainer/weights/architecture.h"
 
 namespace muster {
@@ -28,19 +28,20 @@ v1::JobSpec JobWith(const std::vector<std::string>& overrides) {
   return ParseJob("{model: {from: m}, data: {train: t}}", "job", overrides).spec;
 }
 
-TEST(ModelShape, HasTheStagesAndMatricesOfTheModel) {
+TEST(ModelShape, HasTheSublayersAndMatricesOfTheModel) {
   for (const char* text : kConfigs) {
     SCOPED_TRACE(text);
     const ModelShape shape = ModelShape::FromConfig(Json::parse(text));
     const Architecture architecture = ReadArchitecture(Json::parse(text), std::nullopt);
     const auto model = architecture.build(DenseOperations());
-    ASSERT_EQ(shape.stages.size(), model->stages.size());
+    ASSERT_EQ(shape.sublayers.size(), model->sublayers.size());
     std::vector<std::string> described;
-    for (size_t stage = 0; stage < shape.stages.size(); ++stage) {
-      EXPECT_EQ(shape.stages[stage].in_encoder, std::cmp_less(stage, model->encoder_stages));
-      for (const MatrixShape& matrix : shape.MatricesOf(shape.stages[stage]))
-        described.push_back(
-            std::format("{} {}.weight {} {}", stage, matrix.module, matrix.outputs, matrix.inputs));
+    for (size_t sublayer = 0; sublayer < shape.sublayers.size(); ++sublayer) {
+      EXPECT_EQ(shape.sublayers[sublayer].in_encoder,
+                std::cmp_less(sublayer, model->encoder_sublayers));
+      for (const MatrixShape& matrix : shape.MatricesOf(shape.sublayers[sublayer]))
+        described.push_back(std::format("{} {}.weight {} {}", sublayer, matrix.module,
+                                        matrix.outputs, matrix.inputs));
     }
     std::vector<std::string> built;
     double parameters = 0;
@@ -49,7 +50,7 @@ TEST(ModelShape, HasTheStagesAndMatricesOfTheModel) {
       parameters += static_cast<double>(info.size());
       const size_t module = info.name.rfind('.', info.name.rfind('.') - 1) + 1;
       if (!info.IsOfVocabulary())
-        built.push_back(std::format("{} {} {} {}", info.stage, info.name.substr(module),
+        built.push_back(std::format("{} {} {} {}", info.sublayer, info.name.substr(module),
                                     info.shape[0], info.shape[1]));
     }
     EXPECT_EQ(described, built);
@@ -63,21 +64,23 @@ TEST(Partition, SharesCoverEveryParameterOnceAndAreOwned) {
   for (int round = 0; round < 60; ++round) {
     const Json config = Json::parse(kConfigs[round % kConfigs.size()]);
     const Parallelism layout{static_cast<Sharding>(up_to(4) - 1), up_to(3), up_to(3)};
-    const int ranks = layout.team_size() * up_to(3);
+    const int ranks = layout.replica_size() * up_to(3);
     const auto model = ReadArchitecture(config, std::nullopt)
                            .build(LoraOperations(DenseOperations(), {.rank = up_to(3)}));
     const ModelShape shape = ModelShape::FromConfig(config);
     const Partition partition(
-        *model, CutPipeline(shape, Workload::AtItsLimits(JobWith({}), shape), layout.segments));
+        *model, CutPipeline(shape, Workload::AtItsLimits(JobWith({}), shape), layout.pipeline));
     for (const auto* infos : {&model->parameters.infos(), &model->parameters.fixed_infos()}) {
       for (const ParameterInfo& info : *infos) {
         std::vector<Box> shares;
         int64_t covered = 0;
-        for (Seat seat{layout, 0, ranks}; seat.rank < ranks; ++seat.rank) {
-          const Box share = partition.Share(info, seat);
-          ASSERT_EQ(
-              share.Within(partition.Owned(info, seat)).Within(partition.Held(info, seat)).size(),
-              share.size());
+        for (MeshCoordinate coordinate{layout, 0, ranks}; coordinate.rank < ranks;
+             ++coordinate.rank) {
+          const Box share = partition.Share(info, coordinate);
+          ASSERT_EQ(share.Within(partition.Owned(info, coordinate))
+                        .Within(partition.Held(info, coordinate))
+                        .size(),
+                    share.size());
           for (const Box& other : shares) ASSERT_EQ(share.Within(other).size(), 0) << info.name;
           shares.push_back(share);
           covered += share.size();
@@ -88,25 +91,26 @@ TEST(Partition, SharesCoverEveryParameterOnceAndAreOwned) {
   }
 }
 
-TEST(CutPipeline, NoSegmentCostsMuchMoreThanItMust) {
+TEST(CutPipeline, NoStageCostsMuchMoreThanItMust) {
   for (const char* text : kConfigs) {
     const ModelShape shape = ModelShape::FromConfig(Json::parse(text));
     for (const Workload::Example example : {Workload::Example{500, 10}, {10, 500}}) {
       TokenLoad load;
       load.Add(example, shape);
       std::vector<double> costs;
-      costs.reserve(shape.stages.size());
-      for (const StageShape stage : shape.stages) costs.push_back(load.ProductsIn(stage, shape));
+      costs.reserve(shape.sublayers.size());
+      for (const SublayerShape sublayer : shape.sublayers)
+        costs.push_back(load.ProductsIn(sublayer, shape));
       costs.back() += load.ProductsInHead(shape);
       const auto sum = [&](int64_t from, int64_t to) {
         return std::accumulate(&costs[0] + from, &costs[0] + to, 0.0);
       };
-      for (int segments = 1; segments <= 6; ++segments) {
-        const auto cuts = CutPipeline(shape, {.steps = {{example}}}, segments);
-        for (int i = 0; i < segments; ++i) {
+      for (int stages = 1; stages <= 6; ++stages) {
+        const auto cuts = CutPipeline(shape, {.steps = {{example}}}, stages);
+        for (int i = 0; i < stages; ++i) {
           ASSERT_LT(cuts[i], cuts[i + 1]);
           EXPECT_LE(sum(cuts[i], cuts[i + 1]),
-                    sum(0, std::ssize(costs)) / segments + std::ranges::max(costs));
+                    sum(0, std::ssize(costs)) / stages + std::ranges::max(costs));
         }
       }
     }

@@ -88,18 +88,17 @@ class Regroup : public testing::TestWithParam<const char*> {
   }
 
   Group& Join(Replica& replica, int rank, int64_t generation) {
-    Group& group =
-        replica.division->Connect({.rank = rank,
-                                   .size = 2,
-                                   .host = "127.0.0.1",
-                                   .rendezvous = keys_,
-                                   .name = std::to_string(generation),
-                                   .interrupted = [this] { return interrupted_.load(); },
-                                   .waiting =
-                                       [this, rank](bool begins) {
-                                         if (rank == 1 && begins && ++waits_ == leave_at_)
-                                           throw Interrupted();
-                                       }});
+    Group& group = replica.place->Connect({.rank = rank,
+                                           .size = 2,
+                                           .host = "127.0.0.1",
+                                           .rendezvous = keys_,
+                                           .name = std::to_string(generation),
+                                           .interrupted = [this] { return interrupted_.load(); },
+                                           .waiting =
+                                               [this, rank](bool begins) {
+                                                 if (rank == 1 && begins && ++waits_ == leave_at_)
+                                                   throw Interrupted();
+                                               }});
     EXPECT_TRUE(CatchUp(replica, group, [] {}));
     return group;
   }

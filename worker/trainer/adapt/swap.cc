@@ -39,7 +39,7 @@ FileContents LearnOnce(const SwapInputs& inputs, std::span<const std::string> te
                        const Tokenizer& old, const FileContents& old_files, bool decoder_only) {
   const int64_t size = inputs.spec.model().swap_tokenizer().vocab_size();
   Sha256 key;
-  key.Update(std::format("tokenizer {} {} {} ", kShardVersion, size, old.identity()));
+  key.Update(std::format("tokenizer {} {} {} ", kCacheVersion, size, old.identity()));
   for (const std::string& text : texts) key.Update(std::format("{} {}", text.size(), text));
   return Json::parse(inputs.cache.Remember(key.Finish(), [&] {
     spdlog::info("learning a tokenizer of {} pieces", size);

@@ -13,7 +13,7 @@ namespace muster {
 struct SwapInputs {
   const v1::JobSpec& spec;
   const ByPart<std::vector<NamedPath>>& data;
-  ShardCache cache;
+  DataCache cache;
   int threads = 1;
   std::optional<FileContents> saved;  // The tokenizer that a checkpoint has.
   bool needs_rows = true;             // Not if the weights will come from a checkpoint or a peer.

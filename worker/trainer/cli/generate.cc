@@ -61,7 +61,7 @@ void Generate(const GenerateOptions& options) {
                              : nullptr;
   const std::unique_ptr<Model> model =
       AllocateModel(PlannedJob::Of(job.spec, pretrained.Config()), architecture,
-                    *std::make_shared<Division>(), device);
+                    *std::make_shared<RankPlace>(), device);
   LoadWeights(job.spec, pretrained, /*only_fixed=*/false, model->parameters);
   const SearchOptions search =
       SearchOptionsOf(job.spec, prompting ? prompting->end_token() : tokenizer.end_id());

@@ -77,7 +77,7 @@ Json RowsToJson(const ExampleStore& store, std::span<const ExampleId> ids,
 Json DescribeData(const v1::JobSpec& spec, const Dataset& dataset, const Tokenizer* tokenizer,
                   int64_t rows) {
   DataSummary summary = Summarize(spec, dataset);
-  Json json = {{"layout", dataset.report.layout},
+  Json json = {{"layout", dataset.report.schema},
                {"examples", summary.examples},
                {"languages", Json::object()}};
   summary.tasks.erase("");
@@ -111,7 +111,7 @@ std::string FormatDescription(const Json& json) {
     }
     return Join(items);
   };
-  Table facts = {{"layout", json["layout"]}, {"examples", json["examples"].dump()}};
+  Table facts = {{"schema", json["layout"]}, {"examples", json["examples"].dump()}};
   if (json["parts"]["train"] != json["examples"]) facts.push_back({"parts", counts(json["parts"])});
   if (!json["dropped"].empty()) facts.push_back({"left out", counts(json["dropped"])});
   if (!json["tasks"].empty()) facts.push_back({"tasks", counts(json["tasks"])});
@@ -156,8 +156,8 @@ void Inspect(const InspectOptions& options) {
           ? nullptr
           : std::make_unique<Tokenizer>(LoadVocabulary(ReadTokenizerFiles(inputs.model)));
   const bool decoder_only = tokenizer && Pretrained(inputs.model).architecture().decoder_only;
-  const ShardCache cache(
-      UserShardStore(fs::temp_directory_path() / std::format("muster-{}", getuid())));
+  const DataCache cache(
+      UserCacheStore(fs::temp_directory_path() / std::format("muster-{}", getuid())));
   const Dataset dataset =
       LoadDataset(job.spec, inputs.data, cache, {tokenizer.get(), UsableCores(), decoder_only});
   Json json = DescribeData(job.spec, dataset, tokenizer.get(), options.rows);

@@ -25,7 +25,7 @@ PlannedJob StudyLocalJob(const LocalJob& job) {
       ReadJsonObject({"config.json", FindNamed(job.model, "config.json").value_or("config.json")});
   const Tokenizer tokenizer(LoadVocabulary(ReadTokenizerFiles(job.model)));
   const Dataset dataset =
-      LoadDataset(job.spec, job.data, ShardCache(job.shards),
+      LoadDataset(job.spec, job.data, DataCache(job.cache),
                   {&tokenizer, at::get_num_threads(), ModelShape::FromConfig(config).decoder_only});
   StepPlan plan(dataset, job.spec);
   return PlannedJob::Of(job.spec, config,
@@ -40,9 +40,9 @@ void PrintLengths(const fs::path& resolved, const fs::path& original) {
   file.spec.mutable_model()->set_init("random");  // So that no weights are fetched.
   LocalInputs inputs = FindLocalInputs(file);
   FetchMissingInputs(file.spec, inputs);
-  const BlobStore shards =
-      UserShardStore(fs::temp_directory_path() / std::format("muster-{}", getuid()));
-  std::cout << StudyLocalJob({file.spec, inputs.model, inputs.data, shards}).workload.ToJson();
+  const BlobStore cache =
+      UserCacheStore(fs::temp_directory_path() / std::format("muster-{}", getuid()));
+  std::cout << StudyLocalJob({file.spec, inputs.model, inputs.data, cache}).workload.ToJson();
 }
 
 }  // namespace

@@ -60,7 +60,7 @@ void Run(const RunOptions& options) {
   LocalInputs inputs = FindLocalInputs(file);
   const std::string model_commit = FetchMissingInputs(file.spec, inputs);
   LocalJob job{file.spec, inputs.model, inputs.data,
-               UserShardStore(fs::path(options.output) / ".data")};
+               UserCacheStore(fs::path(options.output) / ".data")};
   job.most_ranks = launcher.ranks;
   v1::Job description = RecordOf(job, model_commit, threads);
   OutputFolder folder(options.output);
@@ -79,7 +79,7 @@ void Run(const RunOptions& options) {
       }
       *description.mutable_spec() = job.spec;
     }
-    RequireWholeTeams(LayoutOf(job.spec), launcher.ranks, "the launcher started");
+    RequireWholeReplicas(LayoutOf(job.spec), launcher.ranks, "the launcher started");
     if (launcher.rank == 0)
       folder.Begin(description, job.checkpoint ? job.checkpoint->manifest.loop().step() : 0);
     FolderHost host(folder, launcher, job.spec.checkpoint().keep());

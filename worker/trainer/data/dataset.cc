@@ -36,7 +36,7 @@ void RequireDocuments(const v1::JobSpec& spec, const Dataset& dataset) {
       objective);
 }
 
-// A file that lacks these keys' columns is read in another layout, which would hide a misspelling.
+// A file that lacks these keys' columns is read in another schema, which would hide a misspelling.
 void RequireKeysInUse(const v1::JobSpec& spec, const Dataset& dataset) {
   const bool names_text = spec.data().has_text() && Trains(spec);
   const bool names_choices = spec.data().has_choices() && spec.kind() != "generate";
@@ -49,14 +49,14 @@ void RequireKeysInUse(const v1::JobSpec& spec, const Dataset& dataset) {
               lacks_text ? "text" : "choices");
 }
 
-void AddFiles(const v1::JobSpec& spec, std::span<const NamedPath> files, const ShardCache& cache,
+void AddFiles(const v1::JobSpec& spec, std::span<const NamedPath> files, const DataCache& cache,
               const TokenizerOptions& options, Dataset& dataset) {
   const ExampleId before = dataset.examples.size();
   std::string first_skipped;
   for (const DataSource& source : SourcesOf(files)) {
-    const ShardSet set = cache.Get(source, spec.data(), RowUseOf(spec, options), options);
+    const CachedSource set = cache.Get(source, spec.data(), RowUseOf(spec, options), options);
     dataset.examples.Add(cache.store(), set);
-    if (dataset.report.layout.empty()) dataset.report.layout = set.report.layout;
+    if (dataset.report.schema.empty()) dataset.report.schema = set.report.schema;
     if (first_skipped.empty()) first_skipped = set.report.first_skipped;
     dataset.report.skipped_rows += set.report.skipped_rows;
   }
@@ -69,7 +69,7 @@ void AddFiles(const v1::JobSpec& spec, std::span<const NamedPath> files, const S
 }  // namespace
 
 Dataset LoadDataset(const v1::JobSpec& spec, const ByPart<std::vector<NamedPath>>& files,
-                    const ShardCache& cache, const TokenizerOptions& options) {
+                    const DataCache& cache, const TokenizerOptions& options) {
   Dataset dataset;
   std::vector<Fate> fates;
   for (const Part part : kParts) {

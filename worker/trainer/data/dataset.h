@@ -6,21 +6,22 @@
 #include <vector>
 
 #include "common/job/sources.h"
+#include "worker/trainer/data/cache/data_cache.h"
 #include "worker/trainer/data/cache/example_store.h"
-#include "worker/trainer/data/cache/shard_cache.h"
 
 namespace muster {
 
 struct Dataset {
   ExampleStore examples;
   ByPart<std::vector<ExampleId>> parts;    // Each in the files' order.
-  ReadReport report;                       // Over all files, with the first one's layout.
+  ReadReport report;                       // Over all files, with the first one's schema.
   std::map<std::string, int64_t> dropped;  // Examples that are in no part, by the reason.
 };
 
-// Reads the files, or their shards if those are cached, and splits and filters them as `spec` says.
+// Reads the files, or their cached files if those are cached, and splits and filters them as `spec`
+// says.
 Dataset LoadDataset(const v1::JobSpec& spec, const ByPart<std::vector<NamedPath>>& files,
-                    const ShardCache& cache, const TokenizerOptions& options);
+                    const DataCache& cache, const TokenizerOptions& options);
 
 // Equal for ranks that have the same tokens, in the same parts.
 std::string HashOf(const Dataset& dataset);

@@ -124,16 +124,16 @@ int64_t StepPlan::StepsToReach(int64_t tokens) {
 }
 
 std::vector<MicroBatch> ShareOf(const ExampleStore& store, std::span<const ExampleId> examples,
-                                const Seat& seat, int64_t token_limit) {
+                                const MeshCoordinate& coordinate, int64_t token_limit) {
   std::vector<ExampleId> longest_first(examples.begin(), examples.end());
   std::ranges::sort(longest_first, {},
                     [&](ExampleId id) { return std::pair(-store.Tokens(id), id); });
   std::vector<int64_t> tokens(examples.size());
   std::ranges::transform(longest_first, tokens.begin(),
                          [&](ExampleId id) { return store.Tokens(id); });
-  const Shares shares = ShareOut(tokens, seat, token_limit);
+  const Shares shares = ShareOut(tokens, coordinate, token_limit);
   std::vector<MicroBatch> batches;
-  for (const std::vector<size_t>& places : shares[seat.team()]) {
+  for (const std::vector<size_t>& places : shares[coordinate.replica()]) {
     MicroBatch& batch = batches.emplace_back();
     for (const size_t place : places) batch.push_back(longest_first[place]);
   }

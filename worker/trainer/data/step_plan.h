@@ -47,9 +47,9 @@ class StepPlan {
 
 using MicroBatch = std::vector<ExampleId>;
 
-// The work of a seat's team, as ShareOut gives it. That may be nothing.
+// The work of a coordinate's replica, as ShareOut gives it. That may be nothing.
 std::vector<MicroBatch> ShareOf(const ExampleStore& store, std::span<const ExampleId> examples,
-                                const Seat& seat, int64_t token_limit);
+                                const MeshCoordinate& coordinate, int64_t token_limit);
 
 // From the job's first steps; or, if it doesn't train, its first test examples. Counting `job_rows`
 // reads all the data, and without that it is `step_rows`.

@@ -111,13 +111,13 @@ std::vector<Decoder::Row> RowsOf(const std::vector<Inquiry>& inquiries) {
 std::vector<Tokens> Search(const Model& model, std::span<const Tokens> sources,
                            const SearchOptions& options, std::span<const uint64_t> keys,
                            const std::function<void()>& on_token) {
-  const std::array filler = {Tokens{0}};
-  Decoder decoder(model, sources.empty() ? filler : sources);
+  const std::array placeholder = {Tokens{0}};
+  Decoder decoder(model, sources.empty() ? placeholder : sources);
   std::vector<Inquiry> inquiries(sources.size());
   for (uint64_t position = 0;; ++position) {
     std::vector<Decoder::Row> rows = RowsOf(inquiries);
     if (model.route->Passes(rows.empty() ? 0 : 1) == 0) break;
-    if (rows.empty()) rows.emplace_back();  // A filler, while others go on.
+    if (rows.empty()) rows.emplace_back();  // A placeholder, while others go on.
     on_token();
     const Choices choices = Choose(model, decoder.Next(rows), rows, options, keys, position);
     int64_t first_row = 0;

@@ -21,7 +21,7 @@ struct LocalJob {
   v1::JobSpec spec;
   std::vector<NamedPath> model;
   ByPart<std::vector<NamedPath>> data;
-  BlobStore shards;          // Where tokenised data is cached.
+  BlobStore cache;           // Where tokenised data is cached.
   bool from_storage = true;  // Otherwise the state comes from peers.
   std::optional<SavedCheckpoint> checkpoint;
   int most_ranks = 1;     // That it may come to have.

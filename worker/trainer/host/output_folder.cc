@@ -115,7 +115,7 @@ std::optional<Parallelism> OutputFolder::LayoutUsedBy(int ranks) const {
   Json recorded = ReadJsonObject({"job.json", path_ / "job.json"});
   recorded.erase("inputs");
   const Parallelism layout = LayoutOf(ParseJob(recorded.dump(), "job.json").spec);
-  return ranks % layout.team_size() == 0 ? std::optional(layout) : std::nullopt;
+  return ranks % layout.replica_size() == 0 ? std::optional(layout) : std::nullopt;
 }
 
 BlobStore OutputFolder::CheckpointStore(int64_t step, int ranks) const {

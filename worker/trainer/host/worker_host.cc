@@ -61,7 +61,7 @@ LocalJob WorkerHost::Job() const {
                .model = paths(launch.inputs().model()),
                .data = {paths(launch.inputs().train()), paths(launch.inputs().validation()),
                         paths(launch.inputs().test())},
-               .shards = store,
+               .cache = store,
                .from_storage = launch.from_storage(),
                .most_ranks = static_cast<int>(launch.spec().resources().ranks().max()),
                .peer_host = setup_.host()};

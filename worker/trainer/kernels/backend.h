@@ -36,7 +36,7 @@ struct DropoutArgs {
   const int64_t* keys_s = nullptr;
   const int64_t* offsets = nullptr;  // Sequence i has rows offsets[i] to offsets[i + 1].
   const int64_t* sequence_t = nullptr;
-  uint64_t stage = 0;
+  uint64_t sublayer = 0;
   uint64_t site = 0;
   uint32_t threshold = 0;  // With 0 everything is kept, and the pointers may be null.
   float scale = 1;
@@ -45,7 +45,7 @@ struct DropoutArgs {
 
   constexpr Mask At(int64_t sequence, int64_t index) const {
     if (threshold == 0) return {};
-    return {HashWords({static_cast<uint64_t>(keys_s[sequence]), stage, site}),
+    return {HashWords({static_cast<uint64_t>(keys_s[sequence]), sublayer, site}),
             static_cast<uint32_t>(index), threshold};
   }
   constexpr Mask OfRow(int64_t row, int64_t width) const {

@@ -24,7 +24,7 @@ DropoutArgs Dropout::Args() const {
   return {Data<int64_t>(keys_s),
           Data<int64_t>(rows->device_offsets),
           Data<int64_t>(rows->sequence_t),
-          stage,
+          sublayer,
           site,
           static_cast<uint32_t>(rate * 0x1p32),
           static_cast<float>(1 / (1 - rate)),

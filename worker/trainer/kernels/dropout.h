@@ -16,7 +16,7 @@ struct Dropout {
   double rate = 0;
   at::Tensor keys_s;
   const Packing* rows = nullptr;
-  uint64_t stage = 0;  // With `site`, unique in the model.
+  uint64_t sublayer = 0;  // With `site`, unique in the model.
   uint64_t site = 0;
   int64_t first = 0;  // These two are as in DropoutArgs.
   int64_t whole = 0;

@@ -7,7 +7,7 @@
 
 namespace muster {
 
-// A run of elements, rows or stages.
+// A run of elements, rows or sublayers.
 struct Extent {
   int64_t begin = 0;
   int64_t end = 0;

@@ -25,7 +25,7 @@ at::Tensor UploadLists(const std::vector<std::vector<int64_t>>& lists, int64_t m
 }  // namespace
 
 Decoder::Decoder(const Model& model, std::span<const Tokens> sources)
-    : model_(model), past_(sources.size()), caches_(model.stages.size()) {
+    : model_(model), past_(sources.size()), caches_(model.sublayers.size()) {
   std::vector<TokenizedExample> examples;
   int64_t tokens = 0;
   for (const Tokens& source : sources) {
@@ -35,9 +35,10 @@ Decoder::Decoder(const Model& model, std::span<const Tokens> sources)
     first_tokens_.push_back(model.decoder_start.value_or(source.back()));
   }
   const Batch batch = model.Pack(examples);
-  model.Walk(Direction::kForward,
-             model.decoder_start ? Extent{0, model.encoder_stages} : model.AllStages(), flow_,
-             [&](int64_t stage) { model.stages[stage]->Read(batch, flow_, caches_[stage]); });
+  model.Walk(
+      Direction::kForward,
+      model.decoder_start ? Extent{0, model.encoder_sublayers} : model.AllSublayers(), flow_,
+      [&](int64_t sublayer) { model.sublayers[sublayer]->Read(batch, flow_, caches_[sublayer]); });
   flow_ = {.memory_td = flow_.memory_td};
   if (model.decoder_start) return;
   // A prompt's last token is taken again as the first step, so that all steps are alike.
@@ -67,8 +68,10 @@ at::Tensor Decoder::Next(std::span<const Row> rows) {
   if (model_.decoder_start) step_.source_rn = UploadLists(sources, INT64_MAX, device);
   // Only the first step reads the encoder's output.
   Flow flow = std::exchange(flow_, {});
-  model_.Walk(Direction::kForward, {model_.encoder_stages, model_.AllStages().end}, flow,
-              [&](int64_t stage) { model_.stages[stage]->Decode(step_, flow, caches_[stage]); });
+  model_.Walk(Direction::kForward, {model_.encoder_sublayers, model_.AllSublayers().end}, flow,
+              [&](int64_t sublayer) {
+                model_.sublayers[sublayer]->Decode(step_, flow, caches_[sublayer]);
+              });
   ++step_.position;
   step_.rows_before += std::ssize(rows);
   return model_.HasHead() ? flow.hidden_td : at::Tensor();

@@ -35,7 +35,7 @@ class Decoder {
   Lists past_;     // For each row of the last call, the cached rows that it continues.
   Flow flow_;
   DecodingStep step_;
-  std::vector<StageCache> caches_;
+  std::vector<SublayerCache> caches_;
 };
 
 }  // namespace muster

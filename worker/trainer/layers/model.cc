@@ -7,16 +7,16 @@
 namespace muster {
 namespace {
 
-// A filler has none.
+// A placeholder has none.
 at::Tensor LabelledRows(const Flow& flow, const Batch& batch) {
   return flow.hidden_td.narrow(0, 0, batch.labels_t.numel());
 }
 
 Flow ForwardWithoutGradients(const Model& model, const Batch& batch) {
   Flow flow;
-  model.Walk(Direction::kForward, model.AllStages(), flow, [&](int64_t stage) {
+  model.Walk(Direction::kForward, model.AllSublayers(), flow, [&](int64_t sublayer) {
     Tape discarded;
-    model.stages[stage]->Forward(batch, flow, discarded);
+    model.sublayers[sublayer]->Forward(batch, flow, discarded);
   });
   return flow;
 }
@@ -32,20 +32,21 @@ void AppendRows(at::Tensor& cache, int64_t held, const at::Tensor& rows_re) {
 
 }  // namespace
 
-void StageCache::Append(const DecodingStep& step, const at::Tensor& key_re,
-                        const at::Tensor& value_re) {
+void SublayerCache::Append(const DecodingStep& step, const at::Tensor& key_re,
+                           const at::Tensor& value_re) {
   AppendRows(keys, step.rows_before, key_re);
   AppendRows(values, step.rows_before, value_re);
 }
 
 void Model::Walk(Direction direction, Extent range, Flow& flow,
                  const std::function<void(int64_t)>& run) const {
-  const Extent here = range.Within(route->Stages());
+  const Extent here = range.Within(route->Sublayers());
   const int64_t step = direction == Direction::kForward ? 1 : -1;
   route->Receive(direction, flow);
-  for (int64_t stage = step > 0 ? here.begin : here.end - 1; here.Has(stage); stage += step) {
-    route->Open(direction, stage, here.Has(stage + step) ? stage + step : -1);
-    run(stage);
+  for (int64_t sublayer = step > 0 ? here.begin : here.end - 1; here.Has(sublayer);
+       sublayer += step) {
+    route->Open(direction, sublayer, here.Has(sublayer + step) ? sublayer + step : -1);
+    run(sublayer);
   }
   route->Send(direction, flow);
 }
@@ -54,10 +55,10 @@ Batch Model::Pack(std::span<const TokenizedExample> examples, double dropout_rat
   if (!examples.empty())
     return Batch::Pack(examples, decoder_start, dropout_rate, parameters.weights().device());
   const std::array token = {decoder_start.value_or(0)};
-  Batch filler = Pack(std::array{TokenizedExample{token, token}});
-  filler.labels_t = filler.labels_t.narrow(0, 0, 0);
-  filler.tokens = 0;
-  return filler;
+  Batch placeholder = Pack(std::array{TokenizedExample{token, token}});
+  placeholder.labels_t = placeholder.labels_t.narrow(0, 0, 0);
+  placeholder.tokens = 0;
+  return placeholder;
 }
 
 at::Tensor Model::Losses(const Batch& batch) const {
@@ -71,12 +72,13 @@ at::Tensor Model::Logits(const Batch& batch) const {
 }
 
 Model::Pass Model::Forward(const Batch& batch, const Training& training) const {
-  Pass pass{.inputs = std::vector<Flow>(stages.size()), .tapes = std::vector<Tape>(stages.size())};
-  Walk(Direction::kForward, AllStages(), pass.flow, [&](int64_t stage) {
+  Pass pass{.inputs = std::vector<Flow>(sublayers.size()),
+            .tapes = std::vector<Tape>(sublayers.size())};
+  Walk(Direction::kForward, AllSublayers(), pass.flow, [&](int64_t sublayer) {
     const TraceSpan span("forward");
-    if (training.recompute) pass.inputs[stage] = pass.flow;
-    stages[stage]->Forward(batch, pass.flow, pass.tapes[stage]);
-    if (training.recompute) pass.tapes[stage] = {};
+    if (training.recompute) pass.inputs[sublayer] = pass.flow;
+    sublayers[sublayer]->Forward(batch, pass.flow, pass.tapes[sublayer]);
+    if (training.recompute) pass.tapes[sublayer] = {};
   });
   if (!HasHead()) pass.flow = {};
   return pass;
@@ -87,18 +89,18 @@ at::Tensor Model::Backward(const Batch& batch, Pass pass, const Training& traini
   if (HasHead()) {
     out = vocabulary.head->LossAndGradients(LabelledRows(pass.flow, batch), batch.labels_t,
                                             training.scale,
-                                            [&] { training.on_gradients(std::ssize(stages)); });
+                                            [&] { training.on_gradients(std::ssize(sublayers)); });
     if (batch.labels_t.numel() == 0) out.hidden_gradient_td = at::zeros_like(pass.flow.hidden_td);
   }
   Flow gradient{.hidden_td = std::move(out.hidden_gradient_td)};
-  Walk(Direction::kBackward, AllStages(), gradient, [&](int64_t stage) {
+  Walk(Direction::kBackward, AllSublayers(), gradient, [&](int64_t sublayer) {
     const TraceSpan span("backward");
     if (training.recompute) {
-      Flow input = std::move(pass.inputs[stage]);
-      stages[stage]->Forward(batch, input, pass.tapes[stage]);
+      Flow input = std::move(pass.inputs[sublayer]);
+      sublayers[sublayer]->Forward(batch, input, pass.tapes[sublayer]);
     }
-    stages[stage]->Backward(batch, gradient, pass.tapes[stage]);
-    training.on_gradients(stage);
+    sublayers[sublayer]->Backward(batch, gradient, pass.tapes[sublayer]);
+    training.on_gradients(sublayer);
   });
   return out.loss;
 }

@@ -39,8 +39,8 @@ struct DecodingStep {
   at::Tensor source_rn;     // Each row's tokens in the encoder's output, filled up with -1.
 };
 
-// What a stage keeps from one generated token to the next.
-struct StageCache {
+// What a sublayer keeps from one generated token to the next.
+struct SublayerCache {
   at::Tensor keys;
   at::Tensor values;
 
@@ -49,29 +49,30 @@ struct StageCache {
 };
 
 // Holds no state of a batch, so any number of batches can be in flight.
-class Stage {
+class Sublayer {
  public:
-  virtual ~Stage() = default;
+  virtual ~Sublayer() = default;
   virtual void Forward(const Batch& batch, Flow& flow, Tape& tape) const = 0;
   virtual void Backward(const Batch& batch, Flow& gradient, Tape& tape) const = 0;
-  // As Forward with no dropout, for a stage of the decoder.
-  virtual void Decode(const DecodingStep& step, Flow& flow, StageCache& cache) const = 0;
-  // As Forward, before generation: on the sources, in the stages that read them.
-  virtual void Read(const Batch& batch, Flow& flow, StageCache& /*cache*/) const {
+  // As Forward with no dropout, for a sublayer of the decoder.
+  virtual void Decode(const DecodingStep& step, Flow& flow, SublayerCache& cache) const = 0;
+  // As Forward, before generation: on the sources, in the sublayers that read them.
+  virtual void Read(const Batch& batch, Flow& flow, SublayerCache& /*cache*/) const {
     Tape discarded;
     Forward(batch, flow, discarded);
   }
   virtual bool ReadsEmbedding() const { return false; }
 };
 
-// A list of stages and a head. Losses are fp64 scalars, summed over target tokens, and are zero
+// A list of sublayers and a head. Losses are fp64 scalars, summed over target tokens, and are zero
 // where the head isn't.
 struct Model {
   struct Training {
     double scale = 1;        // Of the loss whose gradient is added.
-    bool recompute = false;  // Keeps only each stage's input, and repeats its forward pass.
-    // Told each stage whose gradients are complete for this batch, from the last. An untied head's
-    // come first, as those of the stage after the last. The embedding's are complete at the end.
+    bool recompute = false;  // Keeps only each sublayer's input, and repeats its forward pass.
+    // Told each sublayer whose gradients are complete for this batch, from the last. An untied
+    // head's come first, as those of the sublayer after the last. The embedding's are complete at
+    // the end.
     std::function<void(int64_t)> on_gradients = [](int64_t) {};
   };
 
@@ -86,26 +87,26 @@ struct Model {
 
   Parameters parameters;
   Vocabulary vocabulary;
-  std::vector<std::unique_ptr<Stage>> stages;
-  int64_t encoder_stages = 0;            // The others are the decoder's.
+  std::vector<std::unique_ptr<Sublayer>> sublayers;
+  int64_t encoder_sublayers = 0;         // The others are the decoder's.
   std::optional<int32_t> decoder_start;  // Absent if there is no encoder.
   int64_t window = INT64_MAX;            // The most tokens that one of the decoder's attends to.
   std::shared_ptr<Route> route = std::make_shared<Route>();
 
-  // The stage owns the parameters that are declared while it is made.
+  // The sublayer owns the parameters that are declared while it is made.
   template <typename Kind, typename... Arguments>
-  void AddStage(const Arguments&... arguments) {
-    parameters.BeginStage(std::ssize(stages));
-    stages.push_back(std::make_unique<Kind>(arguments...));
+  void AddSublayer(const Arguments&... arguments) {
+    parameters.BeginSublayer(std::ssize(sublayers));
+    sublayers.push_back(std::make_unique<Kind>(arguments...));
   }
 
-  Extent AllStages() const { return {0, std::ssize(stages)}; }
-  bool HasHead() const { return route->Stages().end >= std::ssize(stages); }
-  // Has `run` take the flow through those of these stages that are here.
+  Extent AllSublayers() const { return {0, std::ssize(sublayers)}; }
+  bool HasHead() const { return route->Sublayers().end >= std::ssize(sublayers); }
+  // Has `run` take the flow through those of these sublayers that are here.
   void Walk(Direction direction, Extent range, Flow& flow,
             const std::function<void(int64_t)>& run) const;
 
-  // With no examples it is a filler, which has no labels and so changes nothing.
+  // With no examples it is a placeholder, which has no labels and so changes nothing.
   Batch Pack(std::span<const TokenizedExample> examples, double dropout_rate = 0) const;
   // Each target token's, in fp32.
   at::Tensor Losses(const Batch& batch) const;

@@ -63,7 +63,7 @@ Parameters::Handle Parameters::Declare(ParameterInfo info) {
   const bool fixed = IsFixed(info);
   int64_t& size = fixed ? fixed_size_ : size_;
   std::vector<ParameterInfo>& infos = fixed ? fixed_infos_ : infos_;
-  info.stage = stage_;
+  info.sublayer = sublayer_;
   info.held = info.owned = info.Whole();
   info.offset = info.whole_offset = size;
   size = info.Place().end;

@@ -32,7 +32,7 @@ struct ParameterInfo {
   std::array<int64_t, 2> units{};
 
   // Parameters sets the rest.
-  int64_t stage = -1;        // That it belongs to. The vocabulary belongs to none.
+  int64_t sublayer = -1;     // That it belongs to. The vocabulary belongs to none.
   int64_t whole_offset = 0;  // Where it would be if every parameter were held whole.
   Box held;                  // What the flat buffers have of it,
   int64_t offset = 0;        // and where.
@@ -106,7 +106,7 @@ class Parameters {
   // It is held and owned whole.
   Handle Declare(ParameterInfo info);
   // Those that are declared from now on belong to it.
-  void BeginStage(int64_t stage) { stage_ = stage; }
+  void BeginSublayer(int64_t sublayer) { sublayer_ = sublayer; }
   // After the last Declare. `choose` sets each one's `held` and `owned`.
   void Restrict(const std::function<void(ParameterInfo&)>& choose);
   // After both. Everything starts at zero.
@@ -144,7 +144,7 @@ class Parameters {
   std::vector<ParameterInfo> fixed_infos_;
   int64_t fixed_size_ = 0;
   at::Tensor fixed_;
-  int64_t stage_ = -1;
+  int64_t sublayer_ = -1;
   Loans loans_;
 };
 

@@ -28,7 +28,7 @@ bool HasOwnFirstRows(const Replica& replica) { return replica.swap && replica.lo
 
 std::vector<double> StandingOf(const Replica& replica) {
   const bool compared =
-      replica.has_state && HasOwnFirstRows(replica) && !replica.seat().InLockstep();
+      replica.has_state && HasOwnFirstRows(replica) && !replica.coordinate().InLockstep();
   return {
       replica.has_state ? static_cast<double>(replica.loop.step()) : -1,
       replica.loop.has_unvalidated() ? 0.0 : 1.0,
@@ -51,16 +51,17 @@ void RequireSameData(const RankTable& table) {
 
 // For each rank, one that holds its part at `step`, or can finish that step alone: itself, if its
 // own will do. Empty if a part is lost.
-std::vector<int> FindSuppliers(const RankTable& table, const Seat& seat, double step) {
+std::vector<int> FindSuppliers(const RankTable& table, const MeshCoordinate& coordinate,
+                               double step) {
   const auto holds = [&](int rank) {
     return table[rank][kStep] == step || table[rank][kStep] + table[rank][kPrepared] == step;
   };
-  const int parts = seat.InLockstep() ? seat.ranks : seat.layout.team_size();
+  const int parts = coordinate.InLockstep() ? coordinate.ranks : coordinate.layout.replica_size();
   std::vector<int> suppliers;
-  for (int rank = 0; rank < seat.ranks; ++rank) {
+  for (int rank = 0; rank < coordinate.ranks; ++rank) {
     int first = rank % parts;
-    while (first < seat.ranks && !holds(first)) first += parts;
-    if (first >= seat.ranks) return {};
+    while (first < coordinate.ranks && !holds(first)) first += parts;
+    if (first >= coordinate.ranks) return {};
     const bool alike = step > 0 || table[rank][kFirstWeights] == table[first][kFirstWeights];
     suppliers.push_back(holds(rank) && alike ? rank : first);
   }
@@ -89,24 +90,25 @@ void TakeLoop(Replica& replica, Group& group, int from, bool lacks_buffers) {
 }
 
 void TakeBuffers(Replica& replica, const std::vector<int>& suppliers, const Pulse& pulse) {
-  const Seat& seat = replica.seat();
-  for (int team = 0; team < seat.teams(); ++team) {
-    const int rank = seat.RankAt(team, seat.segment(), seat.lane());
+  const MeshCoordinate& coordinate = replica.coordinate();
+  for (int copy = 0; copy < coordinate.replicas(); ++copy) {
+    const int rank = coordinate.RankAt(copy, coordinate.stage(), coordinate.tensor_rank());
     if (suppliers[rank] == rank) continue;
     std::vector<at::Tensor> buffers;
     for (const StateBuffer& buffer : replica.State()) buffers.push_back(buffer.flat);
-    SupplyState(replica.division->mesh().peers(), buffers,
-                suppliers[rank] / seat.layout.team_size(), !replica.has_state, pulse);
+    SupplyState(replica.place->mesh().peers(), buffers,
+                suppliers[rank] / coordinate.layout.replica_size(), !replica.has_state, pulse);
     break;
   }
   if (replica.has_state) return;
   replica.AdoptBuffers();
   replica.has_state = true;
-  spdlog::info("took the state of step {} from rank {}", replica.loop.step(), suppliers[seat.rank]);
+  spdlog::info("took the state of step {} from rank {}", replica.loop.step(),
+               suppliers[coordinate.rank]);
 }
 
 void MatchEmbeddingCopies(const Replica& replica, const Pulse& pulse) {
-  Group& holders = replica.division->mesh().embedding();
+  Group& holders = replica.place->mesh().embedding();
   const Parameters& parameters = replica.model->parameters;
   for (const ParameterInfo& info : parameters.infos()) {
     if (info.group == ParameterGroup::kEmbedding && holders.size() > 1)
@@ -125,7 +127,7 @@ bool CatchUp(Replica& replica, Group& group, const Pulse& pulse) {
   };
   const auto latest = std::ranges::max_element(table, {}, progress);
   const double step = (*latest)[kStep];
-  const std::vector<int> suppliers = FindSuppliers(table, replica.seat(), step);
+  const std::vector<int> suppliers = FindSuppliers(table, replica.coordinate(), step);
   if (step < 0 || suppliers.empty()) return false;
 
   const bool lacks_buffers = suppliers[group.rank()] != group.rank();

@@ -69,19 +69,19 @@ Hardware OwnHardware(at::Device device, int ranks) {
 }
 
 std::unique_ptr<Model> AllocateModel(const PlannedJob& job, const Architecture& architecture,
-                                     Division& division, at::Device device) {
+                                     RankPlace& place, at::Device device) {
   const v1::JobSpec& spec = job.spec;
   // Linux would grant the memory, and kill the process later with no word of why.
-  const std::string why = WhyItCannotFit(job, OwnHardware(device, division.seat().ranks));
+  const std::string why = WhyItCannotFit(job, OwnHardware(device, place.coordinate().ranks));
   if (!why.empty()) throw UnfitMachine(why);
-  if (division.seat().vocabulary_parts() > architecture.vocabulary)
+  if (place.coordinate().vocabulary_parts() > architecture.vocabulary)
     FailInvalid(
         "the vocabulary has fewer tokens than there are ranks to shard it; use fewer ranks");
-  const auto operations = division.MakeOperations(PrecisionOf(spec, device));
+  const auto operations = place.MakeOperations(PrecisionOf(spec, device));
   const std::optional<LoraOptions> lora = LoraOptionsOf(spec);
   auto model =
       lora ? BuildWithLora(architecture, *operations, *lora) : architecture.build(*operations);
-  division.Divide(*model, CutPipeline(job.shape, job.workload, division.seat().layout.segments));
+  place.Divide(*model, CutPipeline(job.shape, job.workload, place.coordinate().layout.pipeline));
   model->parameters.Allocate(device, /*with_gradients=*/Trains(spec),
                              spec.train().precision() == "bf16" ? at::kBFloat16 : at::kFloat);
   return model;

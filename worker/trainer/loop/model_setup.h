@@ -6,7 +6,7 @@
 #include "common/plan/estimate.h"
 #include "proto/job.pb.h"
 #include "worker/trainer/optim/optimizer.h"
-#include "worker/trainer/parallel/division.h"
+#include "worker/trainer/parallel/rank_place.h"
 #include "worker/trainer/weights/pretrained.h"
 
 namespace muster {
@@ -20,9 +20,9 @@ PlannedJob DescribeForPlan(const v1::JobSpec& spec, const Pretrained& pretrained
 // Of a rank that knows only its own device.
 Hardware OwnHardware(at::Device device, int ranks);
 
-// What the division's seat holds, with all its weights zero. Refuses what can't fit.
+// What the place's coordinate holds, with all its weights zero. Refuses what can't fit.
 std::unique_ptr<Model> AllocateModel(const PlannedJob& job, const Architecture& architecture,
-                                     Division& division, at::Device device);
+                                     RankPlace& place, at::Device device);
 // Gives the fixed weights their values, and the others too if training starts here.
 void LoadWeights(const v1::JobSpec& spec, const Pretrained& pretrained, bool only_fixed,
                  const Parameters& parameters);

@@ -117,24 +117,25 @@ v1::Predictions::Batch Predictor::Predict(const std::vector<int>& places,
 
 SaveVote Predictor::RunRound(Group& group, SaveVote vote, const Pulse& pulse) {
   const int done = replica_.findings.predictions.batches_size();
-  const Seat& seat = replica_.seat();
-  const int count = std::min(seat.teams(), static_cast<int>(batches_.size()) - done);
+  const MeshCoordinate& coordinate = replica_.coordinate();
+  const int count = std::min(coordinate.replicas(), static_cast<int>(batches_.size()) - done);
   std::string own;
-  if (seat.team() < count) {
-    own = Predict(batches_[done + seat.team()], pulse).SerializeAsString();
-  } else if (seat.InLockstep()) {
+  if (coordinate.replica() < count) {
+    own = Predict(batches_[done + coordinate.replica()], pulse).SerializeAsString();
+  } else if (coordinate.InLockstep()) {
     Predict({}, pulse);
   }
-  if (!seat.Leads()) own.clear();
+  if (!coordinate.Leads()) own.clear();
   const RankTable votes = group.AllGather({vote.due ? 1.0 : 0.0, vote.busy ? 1.0 : 0.0});
   const std::vector<std::string> gathered = group.AllGatherBytes(own);
   auto& batches = *replica_.findings.predictions.mutable_batches();
   double slowest = 0;
-  for (int team = 0; team < count; ++team) {
-    Check(batches.Add()->ParseFromString(gathered[seat.LeadOf(team)]));
+  for (int replica = 0; replica < count; ++replica) {
+    Check(batches.Add()->ParseFromString(gathered[coordinate.LeadOf(replica)]));
     slowest = std::max(slowest, batches.rbegin()->seconds());
   }
-  for (int team = 0; team < count; ++team) batches[done + team].set_wall_seconds(slowest / count);
+  for (int replica = 0; replica < count; ++replica)
+    batches[done + replica].set_wall_seconds(slowest / count);
   return {Total(votes, 0) > 0, Total(votes, 1) > 0};
 }
 

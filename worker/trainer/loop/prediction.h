@@ -24,7 +24,7 @@ class Predictor {
   bool Done() const { return replica_.findings.predictions.batches_size() == std::ssize(batches_); }
   // "generating: 48 of 200 examples".
   std::string Describe() const;
-  // Each team takes one batch, and all get every result. Returns the ranks' pooled vote.
+  // Each replica takes one batch, and all get every result. Returns the ranks' pooled vote.
   SaveVote RunRound(Group& group, SaveVote vote, const Pulse& pulse);
   // Once done: fills in `test` and `outputs`, unless there is no test set.
   void Report(const BlobStore& store, v1::Result& result) const;

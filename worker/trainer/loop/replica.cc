@@ -27,7 +27,7 @@ bool StartsFromModel(const LocalJob& job) {
 
 std::optional<v1::TokenizerSwap> SwapIfAsked(const LocalJob& job, Pretrained& pretrained) {
   if (!SwapsTokenizer(job.spec)) return std::nullopt;
-  SwapInputs inputs{job.spec, job.data, ShardCache(job.shards), at::get_num_threads()};
+  SwapInputs inputs{job.spec, job.data, DataCache(job.cache), at::get_num_threads()};
   inputs.needs_rows = StartsFromModel(job) && job.spec.model().init() != "random";
   if (const auto& saved = job.checkpoint)
     inputs.saved =
@@ -84,12 +84,13 @@ void LogSizes(const Replica& replica) {
                dataset.parts.validation.size(), TestedExamples(replica.spec, dataset).size(),
                Count(replica.plan.total_steps(), "step"));
   if (trained < all) spdlog::info("{:.2f}M of them train", trained);
-  if (replica.seat().HoldsAll()) return;
-  const Extent stages = replica.division->Stages();
-  spdlog::info("with parallel: {}, this rank holds {:.1f}M of them, and runs stages {} to {} of {}",
-               DescribeLayout(replica.seat().layout),
-               static_cast<double>(parameters.size() + parameters.fixed_size()) / 1e6,
-               stages.begin + 1, stages.end, replica.model->stages.size());
+  if (replica.coordinate().HoldsAll()) return;
+  const Extent sublayers = replica.place->Sublayers();
+  spdlog::info(
+      "with parallel: {}, this rank holds {:.1f}M of them, and runs sublayers {} to {} of {}",
+      DescribeLayout(replica.coordinate().layout),
+      static_cast<double>(parameters.size() + parameters.fixed_size()) / 1e6, sublayers.begin + 1,
+      sublayers.end, replica.model->sublayers.size());
 }
 
 }  // namespace
@@ -102,7 +103,7 @@ Replica::Replica(const LocalJob& job, at::Device device)
       tokenizer(
           LoadVocabulary(WithChanges(ReadTokenizerFiles(job.model), pretrained.changed_files()))),
       dataset(
-          LoadDataset(spec, job.data, ShardCache(job.shards),
+          LoadDataset(spec, job.data, DataCache(job.cache),
                       {&tokenizer, at::get_num_threads(), pretrained.architecture().decoder_only})),
       warnings(CheckFitness(spec, dataset, pretrained.architecture(), tokenizer)),
       plan(dataset, spec),
@@ -118,24 +119,24 @@ Replica::Replica(const LocalJob& job, at::Device device)
   if (!LayoutOf(spec).Splits()) TakeSeat(job, {LayoutOf(spec), 0, job.most_ranks});
 }
 
-void Replica::TakeSeat(const LocalJob& job, const Seat& seat) {
+void Replica::TakeSeat(const LocalJob& job, const MeshCoordinate& coordinate) {
   const bool first = model == nullptr;
   if (!first) has_state = false;
   prepared.reset();
   best_weights.reset();
   optimizer.reset();
   model.reset();
-  division = std::make_shared<Division>(seat);
+  place = std::make_shared<RankPlace>(coordinate);
   const PlannedJob planned = DescribeForPlan(
       spec, pretrained, MeasureWorkload(spec, dataset, plan, /*count_job_rows=*/false));
-  model = AllocateModel(planned, pretrained.architecture(), *division, device);
+  model = AllocateModel(planned, pretrained.architecture(), *place, device);
   LogSizes(*this);
   const Parameters& parameters = model->parameters;
   if (Trains(spec)) optimizer = MakeOptimizer(spec, parameters);
   LoadWeights(spec, pretrained, /*only_fixed=*/Trains(spec) && !(first && StartsFromModel(job)),
               parameters);
-  // Another seat would need its own part of the weights that aren't state.
-  if (seat.layout.team_size() == 1 || (Trains(spec) && parameters.fixed_infos().empty()))
+  // Another coordinate would need its own part of the weights that aren't state.
+  if (coordinate.layout.replica_size() == 1 || (Trains(spec) && parameters.fixed_infos().empty()))
     pretrained.ReleaseWeights();
   if (!first || !job.checkpoint) return;
   AdoptLoop(job.checkpoint->manifest.loop());
@@ -222,12 +223,12 @@ void Replica::ApplyUpdate() {
   if (!prepared) return;
   optimizer->Step(*prepared);
   prepared.reset();
-  division->NoteUpdate();
+  place->NoteUpdate();
 }
 
 void Replica::Abandon() {
   if (!model) return;
-  division->Abandon();
+  place->Abandon();
   if (!prepared) model->parameters.ReplaceGradients();
 }
 

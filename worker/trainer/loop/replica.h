@@ -16,16 +16,18 @@ namespace muster {
 
 // Everything that a rank holds between steps.
 struct Replica {
-  // Reads the data. Unless the job divides its model, it also takes a seat.
+  // Reads the data. Unless the job divides its model, it also takes a coordinate.
   Replica(const LocalJob& job, at::Device device);
   Replica(const Replica&) = delete;
   Replica& operator=(const Replica&) = delete;
 
-  const Seat& seat() const { return division->seat(); }
-  bool IsSeatedFor(const Seat& other) const { return model && seat().HoldsTheSameAs(other); }
-  // Builds the seat's part of the model. The first time, it loads the state if the job starts from
-  // storage; after that the state is to come from peers.
-  void TakeSeat(const LocalJob& job, const Seat& seat);
+  const MeshCoordinate& coordinate() const { return place->coordinate(); }
+  bool IsSeatedFor(const MeshCoordinate& other) const {
+    return model && coordinate().HoldsTheSameAs(other);
+  }
+  // Builds the coordinate's part of the model. The first time, it loads the state if the job starts
+  // from storage; after that the state is to come from peers.
+  void TakeSeat(const LocalJob& job, const MeshCoordinate& coordinate);
 
   // The model's id for each of the tokenizer's, and back. They differ if the vocabulary is trimmed.
   std::vector<int32_t> ModelIds(std::span<const int32_t> tokens) const;
@@ -34,7 +36,7 @@ struct Replica {
   Batch Pack(const MicroBatch& examples, int64_t step) const;
   // The UTF-8 bytes that the example's loss is on. Not a number if it hides spans.
   double TargetBytes(ExampleId id) const;
-  ModelExporter Exporter() const { return {spec, pretrained, model->parameters, *division}; }
+  ModelExporter Exporter() const { return {spec, pretrained, model->parameters, *place}; }
   // Throws kInvalid if a weight that this rank owns is infinite or not a number.
   void RequireFiniteWeights() const;
   // Whether the step that gave `row` passed a multiple of an interval that is not a time.
@@ -72,8 +74,8 @@ struct Replica {
   std::optional<SpanCorruption> corruption;  // If the model can learn from hidden spans.
   std::vector<std::string> warnings;
   StepPlan plan;
-  std::vector<int64_t> kept_ids;       // Empty unless the vocabulary is trimmed.
-  std::shared_ptr<Division> division;  // These two are null until it has a seat.
+  std::vector<int64_t> kept_ids;     // Empty unless the vocabulary is trimmed.
+  std::shared_ptr<RankPlace> place;  // These two are null until it has a coordinate.
   std::unique_ptr<Model> model;
   std::unique_ptr<Optimizer> optimizer;  // Null if the job doesn't train.
   std::optional<Update> prepared;  // The next step's, once it needs nothing more of other ranks.

@@ -16,10 +16,11 @@ int64_t StateBytes(const Replica& replica) {
   return bytes;
 }
 
-// Only rank 0 sees a divided model whole. The others vouch for it if their team's copy is the same.
+// Only rank 0 sees a divided model whole. The others vouch for it if their replica's copy is the
+// same.
 std::string AgreeOnHash(const Replica& replica, Group& group, const std::string& hash) {
   const std::string own = std::to_string(FingerprintOfCopy(
-      *replica.division, replica.model->parameters, replica.WeightsOf(replica.KeptStep())));
+      *replica.place, replica.model->parameters, replica.WeightsOf(replica.KeptStep())));
   const bool same = group.AllGatherBytes(own)[0] == own;
   const std::string first = group.AllGatherBytes(hash)[0];
   return same ? first : own;
@@ -56,7 +57,7 @@ v1::Result MakeResult(const Replica& replica, const Predictor& predictor,
 
   const ModelExporter exporter = replica.Exporter();
   const bool writes = group.rank() == 0 && Trains(replica.spec);
-  const bool divided = !replica.seat().HoldsAll();
+  const bool divided = !replica.coordinate().HoldsAll();
   const auto export_step = [&](int64_t step) {
     v1::ExportedModel model;
     if (writes) {

@@ -31,17 +31,15 @@ void Saver::Save(const v1::Placement& placement, std::optional<double> validatio
   }
   replica_.RequireFiniteWeights();
   const Parameters& parameters = replica_.model->parameters;
-  const Division& division = *replica_.division;
+  const RankPlace& place = *replica_.place;
   v1::JournalEntry entry;
   entry.set_generation(placement.generation());
   *entry.mutable_part()->mutable_loop() = replica_.loop;
   if (validation_loss) entry.mutable_part()->set_validation_loss(*validation_loss);
-  entry.mutable_part()->set_fingerprint(
-      FingerprintOfCopy(division, parameters, parameters.weights()));
+  entry.mutable_part()->set_fingerprint(FingerprintOfCopy(place, parameters, parameters.weights()));
   if (!snapshot_) snapshot_.emplace(replica_.Exporter().Describe());
-  snapshot_->Take(
-      replica_.State(), replica_.findings, placement.rank(), placement.world_size(),
-      [&](const ParameterInfo& info, int rank) { return division.ShareOf(info, rank); });
+  snapshot_->Take(replica_.State(), replica_.findings, placement.rank(), placement.world_size(),
+                  [&](const ParameterInfo& info, int rank) { return place.ShareOf(info, rank); });
   Settle(replica_.device);
   last_save_ = Clock::now();
   writing_ = true;

@@ -37,7 +37,7 @@ std::vector<int64_t> UsedTokens(const Replica& replica, std::span<const ExampleI
 
 class Stopwatch {
  public:
-  explicit Stopwatch(const Replica& replica) : mesh_(replica.division->mesh()) {}
+  explicit Stopwatch(const Replica& replica) : mesh_(replica.place->mesh()) {}
 
   Seconds Elapsed() const { return Clock::now() - start_; }
   Seconds Waited() const { return Seconds(mesh_.seconds_waited() - waited_before_); }
@@ -79,16 +79,16 @@ StepOutcome ComputeGradients(Replica& replica, Group& group, Work& work, double 
                              SaveVote vote, const Pulse& pulse) {
   const Stopwatch watch(replica);
   const v1::JobSpec::Train& train = replica.spec.train();
-  const Seat& seat = replica.seat();
+  const MeshCoordinate& coordinate = replica.coordinate();
   const auto target_tokens = static_cast<double>(work.target_tokens);
-  GradientSum sum(*replica.division, *replica.model, work.used_tokens,
+  GradientSum sum(*replica.place, *replica.model, work.used_tokens,
                   train.send_gradients() == "bf16" ? at::kBFloat16 : at::kFloat);
   work.used_rows = sum.used_rows();
-  const auto loss = RunBatches(*replica.model, seat, work.batches,
+  const auto loss = RunBatches(*replica.model, coordinate, work.batches,
                                {loss_scale / target_tokens, train.activation_checkpointing()},
-                               [&](int64_t stage, bool last_batch) {
+                               [&](int64_t sublayer, bool last_batch) {
                                  pulse();
-                                 sum.Advance(stage, last_batch);
+                                 sum.Advance(sublayer, last_batch);
                                })
                         .item<double>();
   const Seconds own_time = watch.Busy();
@@ -98,13 +98,13 @@ StepOutcome ComputeGradients(Replica& replica, Group& group, Work& work, double 
   sum.Finish();
   enum : uint8_t { kLoss, kSquaredNorm, kTokens, kSeconds, kDue, kBusy, kMemory };
   const RankTable table =
-      group.AllGather({seat.Leads() ? loss : 0, sum.ShareOfSquaredNorm(), tokens, own_time.count(),
-                       vote.due ? 1.0 : 0.0, vote.busy ? 1.0 : 0.0,
+      group.AllGather({coordinate.Leads() ? loss : 0, sum.ShareOfSquaredNorm(), tokens,
+                       own_time.count(), vote.due ? 1.0 : 0.0, vote.busy ? 1.0 : 0.0,
                        static_cast<double>(PeakMemoryBytes(replica.device))});
   StepOutcome outcome{.vote = {Total(table, kDue) > 0, Total(table, kBusy) > 0}};
-  // Ranks can't be compared if they are segments, or mostly work on other teams' tokens.
+  // Ranks can't be compared if they are stages, or mostly work on other replicas' tokens.
   const auto [fewest, most] = std::ranges::minmax(Column(table, kTokens));
-  if (seat.layout.segments == 1 && (!seat.InLockstep() || 3 * fewest >= 2 * most)) {
+  if (coordinate.layout.pipeline == 1 && (!coordinate.InLockstep() || 3 * fewest >= 2 * most)) {
     outcome.rank_seconds = Column(table, kSeconds);
     outcome.rank_tokens = Column(table, kTokens);
   }
@@ -112,7 +112,7 @@ StepOutcome ComputeGradients(Replica& replica, Group& group, Work& work, double 
   metrics.set_step(replica.loop.step() + 1);
   metrics.set_loss(Total(table, kLoss) / target_tokens);
   metrics.set_grad_norm(std::sqrt(Total(table, kSquaredNorm)) / loss_scale);
-  metrics.set_tokens(std::llround(Total(table, kTokens)) / seat.layout.team_size());
+  metrics.set_tokens(std::llround(Total(table, kTokens)) / coordinate.layout.replica_size());
   metrics.set_target_tokens(work.target_tokens);
   metrics.set_examples(work.examples);
   metrics.set_epoch(replica.plan.EpochsAfter(metrics.step()));
@@ -165,9 +165,9 @@ double LearningRate(const Replica& replica, int64_t step, std::optional<Paramete
 }
 
 std::optional<Pooling> PoolingOf(const Replica& replica, Group& group) {
-  if (replica.seat().HoldsAll()) return std::nullopt;
+  if (replica.coordinate().HoldsAll()) return std::nullopt;
   return Pooling{
-      [&](const ParameterInfo& info) { return replica.division->ShareOf(info, group.rank()); },
+      [&](const ParameterInfo& info) { return replica.place->ShareOf(info, group.rank()); },
       [&](const at::Tensor& x) { x.copy_(group.Finish(group.StartSum(x.to(group.device())))); }};
 }
 
@@ -187,7 +187,7 @@ void UpdateWeights(Replica& replica, Group& group, const Work& work, const v1::S
   replica.optimizer->Prepare(update, PoolingOf(replica, group));
   replica.prepared = update;
   // No other rank may have this one's part. If any gets past here, all can finish the step alone.
-  if (!replica.seat().HoldsAll()) group.Confirm();
+  if (!replica.coordinate().HoldsAll()) group.Confirm();
   replica.ApplyUpdate();
 }
 
@@ -195,7 +195,7 @@ void NoteLostUpdates(const Replica& replica, Group& group, v1::StepMetrics& metr
   RankTable counts = {replica.optimizer->CountUpdates()};
   if (counts[0].empty()) return;
   try {
-    if (!replica.seat().HoldsAll()) counts = group.AllGather(counts[0]);
+    if (!replica.coordinate().HoldsAll()) counts = group.AllGather(counts[0]);
   } catch (const std::runtime_error& error) {
     // The step is taken and must be reported. The group will throw again.
     spdlog::debug("counting only this rank's lost updates: {}", error.what());
@@ -242,9 +242,10 @@ StepOutcome TakeStep(Replica& replica, Group& group, SaveVote vote, const Pulse&
 }
 
 std::vector<MicroBatch> OwnShare(const Replica& replica, std::span<const ExampleId> examples) {
-  std::vector<MicroBatch> batches = ShareOf(replica.dataset.examples, examples, replica.seat(),
-                                            replica.spec.train().micro_batch_tokens());
-  batches.resize(replica.division->Passes(std::ssize(batches)));
+  std::vector<MicroBatch> batches =
+      ShareOf(replica.dataset.examples, examples, replica.coordinate(),
+              replica.spec.train().micro_batch_tokens());
+  batches.resize(replica.place->Passes(std::ssize(batches)));
   return batches;
 }
 

@@ -29,8 +29,8 @@ using Pulse = std::function<void()>;
 // must be abandoned.
 StepOutcome TakeStep(Replica& replica, Group& group, SaveVote vote, const Pulse& pulse);
 
-// This team's part of these examples, then an empty micro-batch for each further pass that other
-// teams need it in.
+// This replica's part of these examples, then an empty micro-batch for each further pass that other
+// replicas need it in.
 std::vector<MicroBatch> OwnShare(const Replica& replica, std::span<const ExampleId> examples);
 
 // A row from each rank, as Group::AllGather gives it.

@@ -25,10 +25,10 @@ class Generation {
       : replica_(replica), saver_(saver), host_(host), placement_(std::move(placement)) {}
 
   void Run(const LocalJob& job) {
-    const Seat seat{LayoutOf(job.spec), placement_.rank(), placement_.world_size()};
-    if (!replica_.IsSeatedFor(seat)) {
+    const MeshCoordinate coordinate{LayoutOf(job.spec), placement_.rank(), placement_.world_size()};
+    if (!replica_.IsSeatedFor(coordinate)) {
       Enter(v1::LOADING);
-      replica_.TakeSeat(job, seat);
+      replica_.TakeSeat(job, coordinate);
     }
     Group& group = Join(job.peer_host);
     if (!placement_.save_and_stop()) Enter(v1::TRAINING);
@@ -59,7 +59,7 @@ class Generation {
   Group& Join(const std::string& peer_host) {
     Enter(v1::JOINING);
     Host* host = &host_;
-    Group& group = replica_.division->Connect(
+    Group& group = replica_.place->Connect(
         {.rank = placement_.rank(),
          .size = placement_.world_size(),
          .device = replica_.device,
@@ -178,7 +178,7 @@ class Generation {
 };
 
 void TrainInEachGeneration(const LocalJob& job, at::Device device, Host& host) {
-  const c10::InferenceMode no_autograd;  // Stages do their own backward passes.
+  const c10::InferenceMode no_autograd;  // Sublayers do their own backward passes.
   Replica replica(job, device);
   Saver saver(replica, host);
   host.UpdateProgress([&](v1::Progress& progress) {

@@ -29,7 +29,7 @@ Validation Validate(const Replica& replica, Group& group, const Pulse& pulse, in
     replica.dataset.examples.ReleasePages();
     pulse();
   }
-  if (!replica.seat().Leads()) std::ranges::fill(own, 0);
+  if (!replica.coordinate().Leads()) std::ranges::fill(own, 0);
   const RankTable table = group.AllGather(own);
   return {Total(table, kLoss) / Total(table, kTokens), std::llround(Total(table, kExamples)),
           BitsPerByte(Total(table, kLoss), Total(table, kBytes))};

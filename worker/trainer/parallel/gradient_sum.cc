@@ -16,40 +16,40 @@ constexpr int64_t kBucket = int64_t{1} << 23;  // In elements.
 
 }  // namespace
 
-GradientSum::GradientSum(Division& division, const Model& model, std::vector<int64_t> tokens,
+GradientSum::GradientSum(RankPlace& place, const Model& model, std::vector<int64_t> tokens,
                          at::ScalarType type)
-    : mesh_(division.mesh()),
-      partition_(division.partition()),
-      sharded_(division.sharded_stages()),
+    : mesh_(place.mesh()),
+      partition_(place.partition()),
+      sharded_(place.sharded_sublayers()),
       parameters_(model.parameters),
       tokens_(std::move(tokens)),
       type_(type) {
-  const bool with_vocabulary = !mesh_.seat().InLockstep();
+  const bool with_vocabulary = !mesh_.coordinate().InLockstep();
   for (const ParameterInfo& info : parameters_.infos()) {
     if (info.group == ParameterGroup::kEmbedding && info.held.size() > 0) embedding_ = &info;
     if (info.group == ParameterGroup::kHead && with_vocabulary)
-      Plan(info.Place(), model.AllStages().end);
+      Plan(info.Place(), model.AllSublayers().end);
   }
   for (const ParameterInfo& info : parameters_.infos() | std::views::reverse) {
     if (!info.IsOfVocabulary() && sharded_ == nullptr && parameters_.Trains(info))
-      Plan(info.Place(), info.stage);
+      Plan(info.Place(), info.sublayer);
   }
   if (embedding_ == nullptr) return;
   if (with_vocabulary && !embedding_->sparse) Plan(embedding_->Place(), -1);
   used_rows_ = UsedAmong(*embedding_, embedding_->held.rows);
 }
 
-void GradientSum::Plan(Extent extent, int64_t stage) {
+void GradientSum::Plan(Extent extent, int64_t sublayer) {
   if (mesh_.peers().size() == 1 || extent.size() == 0) return;
   if (!buckets_.empty()) {
     Bucket& last = buckets_.back();
     if (last.extent.begin == extent.end && last.extent.size() + extent.size() <= kBucket) {
-      last = {{extent.begin, last.extent.end}, stage};
+      last = {{extent.begin, last.extent.end}, sublayer};
       return;
     }
   }
   for (int64_t end = extent.end; end > extent.begin; end -= kBucket)
-    buckets_.push_back({{std::max(extent.begin, end - kBucket), end}, stage});
+    buckets_.push_back({{std::max(extent.begin, end - kBucket), end}, sublayer});
 }
 
 at::Tensor GradientSum::UsedAmong(const ParameterInfo& info, Extent rows) const {
@@ -60,16 +60,16 @@ at::Tensor GradientSum::UsedAmong(const ParameterInfo& info, Extent rows) const 
   return Upload(used, parameters_.weights().device());
 }
 
-void GradientSum::Advance(int64_t stage, bool last_batch) {
-  if (last_batch) SendBucketsFrom(stage);
+void GradientSum::Advance(int64_t sublayer, bool last_batch) {
+  if (last_batch) SendBucketsFrom(sublayer);
   // With all sharded there is nowhere to keep a gradient until the next batch.
-  if (sharded_ != nullptr && partition_.StagesOf(mesh_.seat()).Has(stage) &&
-      (last_batch || mesh_.seat().shard() == Sharding::kAll))
-    sharded_->StartSum(stage, type_);
+  if (sharded_ != nullptr && partition_.SublayersOf(mesh_.coordinate()).Has(sublayer) &&
+      (last_batch || mesh_.coordinate().shard() == Sharding::kAll))
+    sharded_->StartSum(sublayer, type_);
 }
 
-void GradientSum::SendBucketsFrom(int64_t stage) {
-  while (sent_.size() < buckets_.size() && buckets_[sent_.size()].stage >= stage) {
+void GradientSum::SendBucketsFrom(int64_t sublayer) {
+  while (sent_.size() < buckets_.size() && buckets_[sent_.size()].sublayer >= sublayer) {
     const at::Tensor gradient = buckets_[sent_.size()].extent.In(parameters_.gradients());
     sent_.push_back(mesh_.peers().StartSum(gradient.to(type_)));
   }
@@ -77,13 +77,13 @@ void GradientSum::SendBucketsFrom(int64_t stage) {
 
 void GradientSum::Finish() {
   SendBucketsFrom(-1);
-  if (embedding_ != nullptr && embedding_->sparse && !mesh_.seat().InLockstep())
+  if (embedding_ != nullptr && embedding_->sparse && !mesh_.coordinate().InLockstep())
     SumEmbedding(mesh_.peers(), type_);
   for (size_t i = 0; i < sent_.size(); ++i)
     buckets_[i].extent.In(parameters_.gradients()).copy_(mesh_.peers().Finish(sent_[i]));
   sent_.clear();
   if (sharded_ != nullptr) sharded_->FinishSums();
-  SumAcrossLanes();
+  SumAcrossTensorRanks();
   if (embedding_ != nullptr) SumEmbedding(mesh_.embedding(), parameters_.gradients().scalar_type());
 }
 
@@ -96,21 +96,21 @@ void GradientSum::SumEmbedding(Group& group, at::ScalarType type) const {
   table.index_copy_(0, used_rows_, sum.to(table.scalar_type()));
 }
 
-// Of an adapter, each lane has found a part of the gradient. Of a norm each has found all of it,
-// but on other processors not to the same bits, so all take the first one's.
-void GradientSum::SumAcrossLanes() const {
-  if (mesh_.lanes().size() == 1) return;
+// Of an adapter, each tensor rank has found a part of the gradient. Of a norm each has found all of
+// it, but on other processors not to the same bits, so all take the first one's.
+void GradientSum::SumAcrossTensorRanks() const {
+  if (mesh_.tensor().size() == 1) return;
   std::vector<at::Tensor> gradients;
   std::vector<int64_t> sizes;
   for (const ParameterInfo& info : parameters_.infos()) {
-    if (!Partition::SpansLanes(info) || info.owned.size() == 0) continue;
+    if (!Partition::IsReplicated(info) || info.owned.size() == 0) continue;
     gradients.push_back(info.In(parameters_.gradients(), info.owned).view(-1));
     sizes.push_back(info.owned.size());
-    if (!info.adapter && mesh_.lanes().rank() > 0) gradients.back().zero_();
+    if (!info.adapter && mesh_.tensor().rank() > 0) gradients.back().zero_();
   }
   if (gradients.empty()) return;
   const std::vector<at::Tensor> sums =
-      mesh_.lanes().Finish(mesh_.lanes().StartSum(at::cat(gradients))).split_with_sizes(sizes);
+      mesh_.tensor().Finish(mesh_.tensor().StartSum(at::cat(gradients))).split_with_sizes(sizes);
   for (size_t i = 0; i < sums.size(); ++i) gradients[i].copy_(sums[i]);
 }
 
@@ -118,7 +118,7 @@ double GradientSum::ShareOfSquaredNorm() const {
   const TraceSpan span("norm");
   std::vector<at::Tensor> shares;
   for (const ParameterInfo& info : parameters_.infos()) {
-    const Box share = partition_.Share(info, mesh_.seat());
+    const Box share = partition_.Share(info, mesh_.coordinate());
     if (share.size() == 0 || !parameters_.Trains(info)) continue;
     shares.push_back(
         info.sparse ? info.In(parameters_.gradients()).index_select(0, UsedAmong(info, share.rows))

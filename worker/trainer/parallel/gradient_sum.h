@@ -2,22 +2,22 @@
 
 #include <vector>
 
-#include "worker/trainer/parallel/division.h"
+#include "worker/trainer/parallel/rank_place.h"
 
 namespace muster {
 
-// Gives each rank the whole step's gradients of what it owns. Between teams they leave as the
+// Gives each rank the whole step's gradients of what it owns. Between replicas they leave as the
 // backward pass completes them, in buckets whose contents and order depend on the model and the
 // layout alone, which keeps the order of additions fixed.
 class GradientSum {
  public:
-  // Between teams they travel as `type`. Of a sparse parameter only the rows of `tokens` do, which
-  // must be the same on every rank: the distinct tokens of the whole step.
-  GradientSum(Division& division, const Model& model, std::vector<int64_t> tokens,
+  // Between replicas they travel as `type`. Of a sparse parameter only the rows of `tokens` do,
+  // which must be the same on every rank: the distinct tokens of the whole step.
+  GradientSum(RankPlace& place, const Model& model, std::vector<int64_t> tokens,
               at::ScalarType type);
 
   // As RunBatches' on_gradients.
-  void Advance(int64_t stage, bool last_batch);
+  void Advance(int64_t sublayer, bool last_batch);
   // Sends whatever is left, and waits for all.
   void Finish();
   // Afterwards: the sum of squares of this rank's share. The ranks' shares add up to the whole.
@@ -28,19 +28,19 @@ class GradientSum {
  private:
   struct Bucket {
     Extent extent;
-    int64_t stage = 0;  // It is complete once this one is.
+    int64_t sublayer = 0;  // It is complete once this one is.
   };
 
-  void Plan(Extent extent, int64_t stage);
-  void SendBucketsFrom(int64_t stage);
+  void Plan(Extent extent, int64_t sublayer);
+  void SendBucketsFrom(int64_t sublayer);
   // Those of the step's tokens that are among `rows`, as rows of what is held.
   at::Tensor UsedAmong(const ParameterInfo& info, Extent rows) const;
   void SumEmbedding(Group& group, at::ScalarType type) const;
-  void SumAcrossLanes() const;
+  void SumAcrossTensorRanks() const;
 
   const Mesh& mesh_;
   const Partition& partition_;
-  ShardedStages* sharded_;
+  ShardedSublayers* sharded_;
   const Parameters& parameters_;
   std::vector<int64_t> tokens_;
   at::ScalarType type_;

@@ -10,47 +10,58 @@ void Mesh::Connect(const GroupOptions& options, const Partition& partition) {
   Abandon();
   groups_.clear();
   backend_ = options.size > 1 ? MakeBackend(options) : nullptr;
-  seat_.rank = options.rank;
-  seat_.ranks = options.size;
+  coordinate_.rank = options.rank;
+  coordinate_.ranks = options.size;
   const auto join = [&](const std::string& name, const auto& belongs) {
     std::vector<int> ranks;
-    for (Seat other{seat_.layout, 0, seat_.ranks}; other.rank < other.ranks; ++other.rank) {
-      if (other.rank == seat_.rank || belongs(other)) ranks.push_back(other.rank);
+    for (MeshCoordinate other{coordinate_.layout, 0, coordinate_.ranks}; other.rank < other.ranks;
+         ++other.rank) {
+      if (other.rank == coordinate_.rank || belongs(other)) ranks.push_back(other.rank);
     }
     return Join(options, name, ranks);
   };
-  const auto in_team = [&](const Seat& other) { return other.team() == seat_.team(); };
-  const auto in_segment = [&](const Seat& other) { return other.segment() == seat_.segment(); };
-  const auto in_lane = [&](const Seat& other) { return other.lane() == seat_.lane(); };
-  const auto embeds = [&](const Seat& other) {
-    return std::ranges::count(partition.embedding_segments(), other.segment()) > 0;
+  const auto in_replica = [&](const MeshCoordinate& other) {
+    return other.replica() == coordinate_.replica();
   };
-  world_ = join("sums", [](const Seat&) { return true; });
-  peers_ = join("sums", [&](const Seat& other) { return in_segment(other) && in_lane(other); });
-  team_ = join("passes", in_team);
-  lanes_ = join("passes", [&](const Seat& other) { return in_team(other) && in_segment(other); });
-  vocabulary_ = join("passes", [&](const Seat& other) {
-    return std::ranges::count(partition.vocabulary_segments(), seat_.segment()) > 0 &&
-           in_segment(other) && (in_team(other) || seat_.InLockstep());
+  const auto in_stage = [&](const MeshCoordinate& other) {
+    return other.stage() == coordinate_.stage();
+  };
+  const auto in_tensor_rank = [&](const MeshCoordinate& other) {
+    return other.tensor_rank() == coordinate_.tensor_rank();
+  };
+  const auto embeds = [&](const MeshCoordinate& other) {
+    return std::ranges::count(partition.embedding_stages(), other.stage()) > 0;
+  };
+  world_ = join("sums", [](const MeshCoordinate&) { return true; });
+  peers_ = join("sums", [&](const MeshCoordinate& other) {
+    return in_stage(other) && in_tensor_rank(other);
   });
-  embedding_ = join("passes", [&](const Seat& other) {
-    return embeds(seat_) && embeds(other) && in_team(other) && in_lane(other);
+  replica_ = join("passes", in_replica);
+  tensor_ = join("passes",
+                 [&](const MeshCoordinate& other) { return in_replica(other) && in_stage(other); });
+  vocabulary_ = join("passes", [&](const MeshCoordinate& other) {
+    return std::ranges::count(partition.vocabulary_stages(), coordinate_.stage()) > 0 &&
+           in_stage(other) && (in_replica(other) || coordinate_.InLockstep());
   });
-  const auto link = [&](int segment) -> Group* {
-    if (segment < 0 || segment == seat_.layout.segments) return nullptr;
-    return join("passes", [&](const Seat& other) {
-      return other.rank == seat_.RankAt(seat_.team(), segment, seat_.lane());
+  embedding_ = join("passes", [&](const MeshCoordinate& other) {
+    return embeds(coordinate_) && embeds(other) && in_replica(other) && in_tensor_rank(other);
+  });
+  const auto link = [&](int stage) -> Group* {
+    if (stage < 0 || stage == coordinate_.layout.pipeline) return nullptr;
+    return join("passes", [&](const MeshCoordinate& other) {
+      return other.rank ==
+             coordinate_.RankAt(coordinate_.replica(), stage, coordinate_.tensor_rank());
     });
   };
-  before_ = link(seat_.segment() - 1);
-  after_ = link(seat_.segment() + 1);
+  before_ = link(coordinate_.stage() - 1);
+  after_ = link(coordinate_.stage() + 1);
 }
 
 Group* Mesh::Join(const GroupOptions& options, const std::string& name,
                   const std::vector<int>& ranks) {
   GroupOptions own = options;
   own.backend = backend_;
-  own.rank = static_cast<int>(std::ranges::find(ranks, seat_.rank) - ranks.begin());
+  own.rank = static_cast<int>(std::ranges::find(ranks, coordinate_.rank) - ranks.begin());
   own.size = static_cast<int>(ranks.size());
   // No two of a layout's groups have all of these in common.
   own.name = c10::str(options.name, name, "-", ranks.front(), "-", ranks.back(), "-", ranks.size());

@@ -14,7 +14,7 @@ namespace muster {
 // A group's ranks are in the order of their numbers. Each lasts until the next Connect.
 class Mesh {
  public:
-  explicit Mesh(const Seat& seat) : seat_(seat) {}
+  explicit Mesh(const MeshCoordinate& coordinate) : coordinate_(coordinate) {}
 
   // `options` are those of all ranks together.
   void Connect(const GroupOptions& options, const Partition& partition);
@@ -23,15 +23,15 @@ class Mesh {
   void Abandon();
   double seconds_waited() const;
 
-  const Seat& seat() const { return seat_; }
+  const MeshCoordinate& coordinate() const { return coordinate_; }
   Group& world() const { return *world_; }
-  Group& team() const { return *team_; }
-  Group& lanes() const { return *lanes_; }
-  // The ranks that have this one's place in each team.
+  Group& replica() const { return *replica_; }
+  Group& tensor() const { return *tensor_; }
+  // The ranks that have this one's place in each replica.
   Group& peers() const { return *peers_; }
   // Those that divide the vocabulary among them.
   Group& vocabulary() const { return *vocabulary_; }
-  // Those of this team and lane that have a copy of the embedding.
+  // Those of this replica and tensor rank that have a copy of the embedding.
   Group& embedding() const { return *embedding_; }
   // This rank and its neighbour in the pipeline. Null at the ends.
   Group* before() const { return before_; }
@@ -42,12 +42,12 @@ class Mesh {
   // travels in the background has names of its own, and holds up nothing else.
   Group* Join(const GroupOptions& options, const std::string& name, const std::vector<int>& ranks);
 
-  Seat seat_;
+  MeshCoordinate coordinate_;
   std::shared_ptr<Backend> backend_;  // Null for a single rank.
   std::map<std::string, Group> groups_;
   Group* world_ = nullptr;
-  Group* team_ = nullptr;
-  Group* lanes_ = nullptr;
+  Group* replica_ = nullptr;
+  Group* tensor_ = nullptr;
   Group* peers_ = nullptr;
   Group* vocabulary_ = nullptr;
   Group* embedding_ = nullptr;

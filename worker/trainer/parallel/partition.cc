@@ -5,59 +5,61 @@
 namespace muster {
 namespace {
 
-Box RowsOfTeam(const Box& box, const Seat& seat) {
-  return {box.rows.Part(seat.team(), seat.teams()), box.columns};
+Box RowsOfReplica(const Box& box, const MeshCoordinate& coordinate) {
+  return {box.rows.Part(coordinate.replica(), coordinate.replicas()), box.columns};
 }
 
 }  // namespace
 
 Partition::Partition(const Model& model, std::vector<int64_t> cuts) : cuts_(std::move(cuts)) {
-  TORCH_INTERNAL_ASSERT(cuts_.back() == std::ssize(model.stages));
+  TORCH_INTERNAL_ASSERT(cuts_.back() == std::ssize(model.sublayers));
   bool tied = true;
   for (const auto* infos : {&model.parameters.infos(), &model.parameters.fixed_infos()})
     tied &= std::ranges::count(*infos, ParameterGroup::kHead, &ParameterInfo::group) == 0;
   const auto last = static_cast<int>(cuts_.size()) - 2;
-  for (int segment = 0; segment <= last; ++segment) {
-    const bool reads = std::any_of(model.stages.begin() + cuts_[segment],
-                                   model.stages.begin() + cuts_[segment + 1],
-                                   [](const auto& stage) { return stage->ReadsEmbedding(); });
-    if (reads || segment == last) vocabulary_segments_.push_back(segment);
-    if (reads || (segment == last && tied)) embedding_segments_.push_back(segment);
+  for (int stage = 0; stage <= last; ++stage) {
+    const bool reads = std::any_of(model.sublayers.begin() + cuts_[stage],
+                                   model.sublayers.begin() + cuts_[stage + 1],
+                                   [](const auto& sublayer) { return sublayer->ReadsEmbedding(); });
+    if (reads || stage == last) vocabulary_stages_.push_back(stage);
+    if (reads || (stage == last && tied)) embedding_stages_.push_back(stage);
   }
 }
 
-Box Partition::Used(const ParameterInfo& info, const Seat& seat) const {
+Box Partition::Used(const ParameterInfo& info, const MeshCoordinate& coordinate) const {
   Box box = info.Whole();
   if (info.IsOfVocabulary()) {
     const bool here = info.group == ParameterGroup::kHead
-                          ? seat.segment() == seat.layout.segments - 1
-                          : std::ranges::count(embedding_segments_, seat.segment()) > 0;
+                          ? coordinate.stage() == coordinate.layout.pipeline - 1
+                          : std::ranges::count(embedding_stages_, coordinate.stage()) > 0;
     if (!here) return {};
-    return {box.rows.Part(seat.vocabulary_part(), seat.vocabulary_parts()), box.columns};
+    return {box.rows.Part(coordinate.vocabulary_part(), coordinate.vocabulary_parts()),
+            box.columns};
   }
-  if (!StagesOf(seat).Has(info.stage)) return {};
+  if (!SublayersOf(coordinate).Has(info.sublayer)) return {};
   for (const auto& [extent, units] :
        {std::pair(&box.rows, info.units[0]), std::pair(&box.columns, info.units[1])}) {
     if (units == 0) continue;
-    const Extent own = Extent{0, units}.Part(seat.lane(), seat.layout.lanes);
+    const Extent own = Extent{0, units}.Part(coordinate.tensor_rank(), coordinate.layout.tensor);
     const int64_t each = extent->size() / units;
     *extent = {own.begin * each, own.end * each};
   }
   return box;
 }
 
-Box Partition::Owned(const ParameterInfo& info, const Seat& seat) const {
-  const Box used = Used(info, seat);
-  return seat.shard() < Sharding::kOptimizer || info.IsOfVocabulary() ? used
-                                                                      : RowsOfTeam(used, seat);
+Box Partition::Owned(const ParameterInfo& info, const MeshCoordinate& coordinate) const {
+  const Box used = Used(info, coordinate);
+  return coordinate.shard() < Sharding::kOptimizer || info.IsOfVocabulary()
+             ? used
+             : RowsOfReplica(used, coordinate);
 }
 
-Box Partition::Share(const ParameterInfo& info, const Seat& seat) const {
-  if ((SpansLanes(info) && seat.lane() > 0) ||
-      (info.group == ParameterGroup::kEmbedding && seat.segment() != embedding_segments_[0]))
+Box Partition::Share(const ParameterInfo& info, const MeshCoordinate& coordinate) const {
+  if ((IsReplicated(info) && coordinate.tensor_rank() > 0) ||
+      (info.group == ParameterGroup::kEmbedding && coordinate.stage() != embedding_stages_[0]))
     return {};
-  const Box used = Used(info, seat);
-  return seat.InLockstep() && info.IsOfVocabulary() ? used : RowsOfTeam(used, seat);
+  const Box used = Used(info, coordinate);
+  return coordinate.InLockstep() && info.IsOfVocabulary() ? used : RowsOfReplica(used, coordinate);
 }
 
 }  // namespace muster

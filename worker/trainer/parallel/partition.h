@@ -11,37 +11,37 @@ namespace muster {
 class Partition {
  public:
   Partition() = default;
-  // `cuts` has each segment's first stage, then the number of stages.
+  // `cuts` has each stage's first sublayer, then the number of sublayers.
   Partition(const Model& model, std::vector<int64_t> cuts);
 
-  Extent StagesOf(const Seat& seat) const {
-    return {cuts_[seat.segment()], cuts_[seat.segment() + 1]};
+  Extent SublayersOf(const MeshCoordinate& coordinate) const {
+    return {cuts_[coordinate.stage()], cuts_[coordinate.stage() + 1]};
   }
   // Those that read the embedding, or have the head. In order.
-  const std::vector<int>& vocabulary_segments() const { return vocabulary_segments_; }
+  const std::vector<int>& vocabulary_stages() const { return vocabulary_stages_; }
   // Those that have a copy of the embedding. In order.
-  const std::vector<int>& embedding_segments() const { return embedding_segments_; }
+  const std::vector<int>& embedding_stages() const { return embedding_stages_; }
 
   // What a rank computes with.
-  Box Used(const ParameterInfo& info, const Seat& seat) const;
+  Box Used(const ParameterInfo& info, const MeshCoordinate& coordinate) const;
   // What it updates.
-  Box Owned(const ParameterInfo& info, const Seat& seat) const;
+  Box Owned(const ParameterInfo& info, const MeshCoordinate& coordinate) const;
   // What it keeps between passes.
-  Box Held(const ParameterInfo& info, const Seat& seat) const {
-    return seat.shard() == Sharding::kAll ? Owned(info, seat) : Used(info, seat);
+  Box Held(const ParameterInfo& info, const MeshCoordinate& coordinate) const {
+    return coordinate.shard() == Sharding::kAll ? Owned(info, coordinate) : Used(info, coordinate);
   }
   // What it answers for, in a norm, a checkpoint or an export. The shares cover a parameter once.
-  Box Share(const ParameterInfo& info, const Seat& seat) const;
+  Box Share(const ParameterInfo& info, const MeshCoordinate& coordinate) const;
 
-  // Whether every lane has all of it.
-  static bool SpansLanes(const ParameterInfo& info) {
+  // Whether every tensor rank has all of it.
+  static bool IsReplicated(const ParameterInfo& info) {
     return !info.IsOfVocabulary() && info.units == std::array<int64_t, 2>{};
   }
 
  private:
   std::vector<int64_t> cuts_;
-  std::vector<int> vocabulary_segments_;
-  std::vector<int> embedding_segments_;
+  std::vector<int> vocabulary_stages_;
+  std::vector<int> embedding_stages_;
 };
 
 }  // namespace muster

@@ -73,11 +73,11 @@ void PipelineLinks::Reset() {
   held_ = {};
 }
 
-at::Tensor RunBatches(const Model& model, const Seat& seat, std::span<const Batch> batches,
-                      Model::Training training,
+at::Tensor RunBatches(const Model& model, const MeshCoordinate& coordinate,
+                      std::span<const Batch> batches, Model::Training training,
                       const std::function<void(int64_t, bool)>& on_gradients) {
   const int64_t count = std::ssize(batches);
-  const int64_t ahead = seat.layout.segments - 1 - seat.segment();
+  const int64_t ahead = coordinate.layout.pipeline - 1 - coordinate.stage();
   at::Tensor loss = model.parameters.weights().new_zeros({}, at::kDouble);
   std::deque<Model::Pass> open;
   for (int64_t turn = 0; turn < count + ahead; ++turn) {
@@ -87,7 +87,9 @@ at::Tensor RunBatches(const Model& model, const Seat& seat, std::span<const Batc
     }
     if (turn < ahead) continue;
     if (turn + 1 < count) model.route->CrossNextSend();
-    training.on_gradients = [&](int64_t stage) { on_gradients(stage, turn - ahead == count - 1); };
+    training.on_gradients = [&](int64_t sublayer) {
+      on_gradients(sublayer, turn - ahead == count - 1);
+    };
     loss.add_(model.Backward(batches[turn - ahead], std::move(open.front()), training));
     open.pop_front();
   }

@@ -15,13 +15,14 @@
 namespace muster {
 namespace {
 
-// A team's lanes all have the same tokens. Each sees to a part of them, and then they compare.
-at::Tensor OfOwnLane(const Mesh& mesh, const at::Tensor& x_t) {
-  return Extent{0, x_t.size(0)}.Part(mesh.lanes().rank(), mesh.lanes().size()).In(x_t);
+// A replica's tensor ranks all have the same tokens. Each sees to a part of them, and then they
+// compare.
+at::Tensor OwnTokens(const Mesh& mesh, const at::Tensor& x_t) {
+  return Extent{0, x_t.size(0)}.Part(mesh.tensor().rank(), mesh.tensor().size()).In(x_t);
 }
 
-at::Tensor OfAllLanes(const Mesh& mesh, const at::Tensor& own_t, int64_t tokens) {
-  return mesh.lanes().Join(own_t, mesh.lanes().EvenCounts(tokens));
+at::Tensor AllTokens(const Mesh& mesh, const at::Tensor& own_t, int64_t tokens) {
+  return mesh.tensor().Join(own_t, mesh.tensor().EvenCounts(tokens));
 }
 
 class ShardedEmbedding final : public Embedding {
@@ -30,20 +31,20 @@ class ShardedEmbedding final : public Embedding {
       : mesh_(mesh), table_vd_(table_vd) {}
 
   at::Tensor Forward(const at::Tensor& ids_t) const override {
-    const Requests requests = Ask(OfOwnLane(mesh_, ids_t));
+    const Requests requests = Ask(OwnTokens(mesh_, ids_t));
     const at::Tensor found_td = mesh_.vocabulary().Exchange(
         table_vd_.Weight().index_select(0, requests.rows).to(at::kFloat), requests.received,
         requests.sent);
-    return OfAllLanes(mesh_, at::empty_like(found_td).index_copy_(0, requests.order, found_td),
-                      ids_t.size(0));
+    return AllTokens(mesh_, at::empty_like(found_td).index_copy_(0, requests.order, found_td),
+                     ids_t.size(0));
   }
 
   void Backward(const at::Tensor& ids_t, const at::Tensor& out_gradient_td) const override {
     const at::Tensor gradient_vd = table_vd_.Gradient();
     if (!gradient_vd.defined()) return;
-    const Requests requests = Ask(OfOwnLane(mesh_, ids_t));
+    const Requests requests = Ask(OwnTokens(mesh_, ids_t));
     const at::Tensor rows_td = mesh_.vocabulary().Exchange(
-        OfOwnLane(mesh_, out_gradient_td).index_select(0, requests.order), requests.sent,
+        OwnTokens(mesh_, out_gradient_td).index_select(0, requests.order), requests.sent,
         requests.received);
     if (rows_td.numel() > 0) AddRows(gradient_vd, requests.rows, rows_td);
   }
@@ -102,7 +103,7 @@ class ShardedHead final : public Head {
         });
     on_gradients();
     return {losses_t.sum(at::kDouble),
-            OfAllLanes(mesh_, Return(all, partial_td).sum(0), hidden_td.size(0))};
+            AllTokens(mesh_, Return(all, partial_td).sum(0), hidden_td.size(0))};
   }
 
   at::Tensor Logits(const at::Tensor& hidden_td) const override {
@@ -112,7 +113,7 @@ class ShardedHead final : public Head {
         Multiply(all.hidden_td, matrix_vd_.Weight().t(), precision_), std::ranges::max(widths), 0);
     std::vector<at::Tensor> parts = Return(all, logits_tv).unbind();
     for (size_t i = 0; i < parts.size(); ++i) parts[i] = parts[i].narrow(1, 0, widths[i]);
-    return OfAllLanes(mesh_, at::cat(parts, 1), hidden_td.size(0));
+    return AllTokens(mesh_, at::cat(parts, 1), hidden_td.size(0));
   }
 
   // The best of all are among each rank's best.
@@ -131,7 +132,7 @@ class ShardedHead final : public Head {
                  log_sums},
                 1));
     // As [tokens, ranks, what each offers].
-    const at::Tensor table = OfAllLanes(mesh_, offers.transpose(0, 1), hidden_td.size(0)).cpu();
+    const at::Tensor table = AllTokens(mesh_, offers.transpose(0, 1), hidden_td.size(0)).cpu();
     const auto [scores, places] =
         table.narrow(2, 0, count).flatten(1).sort(/*stable=*/true, 1, /*descending=*/true);
     return {scores.narrow(1, 0, count)
@@ -155,7 +156,7 @@ class ShardedHead final : public Head {
   }
 
   Pooled Pool(const at::Tensor& hidden_td) const {
-    const at::Tensor own_td = OfOwnLane(mesh_, hidden_td);
+    const at::Tensor own_td = OwnTokens(mesh_, hidden_td);
     const Group::Counts counts = mesh_.vocabulary().AllCounts(own_td.size(0));
     return {counts, mesh_.vocabulary().Join(own_td, counts)};
   }
@@ -169,7 +170,7 @@ class ShardedHead final : public Head {
   at::Tensor ByChunks(const Pooled& all, const at::Tensor& labels_t, double scale,
                       const std::function<void(Extent, const at::Tensor&)>& after_each) {
     Group& group = mesh_.vocabulary();
-    const at::Tensor all_labels_t = group.Join(OfOwnLane(mesh_, labels_t), all.counts);
+    const at::Tensor all_labels_t = group.Join(OwnTokens(mesh_, labels_t), all.counts);
     const at::Tensor losses_t = all.hidden_td.new_empty({all_labels_t.size(0)});
     chunks_.ForEach(
         all.hidden_td, matrix_vd_.Weight(), precision_,
@@ -177,8 +178,8 @@ class ShardedHead final : public Head {
           tokens.In(losses_t).copy_(CrossEntropyOfPart(logits_tv, tokens.In(all_labels_t), scale));
           after_each(tokens, logits_tv);
         });
-    const auto team = all.counts.begin() + (group.rank() - mesh_.lanes().rank());
-    return losses_t.narrow(0, std::accumulate(all.counts.begin(), team, int64_t{0}),
+    const auto replica = all.counts.begin() + (group.rank() - mesh_.tensor().rank());
+    return losses_t.narrow(0, std::accumulate(all.counts.begin(), replica, int64_t{0}),
                            labels_t.size(0));
   }
 
@@ -221,7 +222,7 @@ Vocabulary MakeShardedVocabulary(const Mesh& mesh, Parameters::Handle table_vd,
                                  Parameters::Handle matrix_vd, Precision precision,
                                  int64_t logits_at_once) {
   const int64_t size = table_vd.info().shape[0];
-  const int parts = mesh.seat().vocabulary_parts();
+  const int parts = mesh.coordinate().vocabulary_parts();
   // By the largest part, so that every rank takes the same chunks.
   const LogitChunks chunks(logits_at_once, (size + parts - 1) / parts);
   return {std::make_unique<ShardedEmbedding>(mesh, table_vd),

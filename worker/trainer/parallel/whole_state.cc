@@ -26,12 +26,12 @@ void SupplyState(Group& group, std::span<const at::Tensor> buffers, int supplier
   group.Confirm();
 }
 
-at::Tensor CollectRows(const Division& division, const ParameterInfo& info, const at::Tensor& flat,
+at::Tensor CollectRows(const RankPlace& place, const ParameterInfo& info, const at::Tensor& flat,
                        Extent rows) {
   const Box wanted{rows, info.Whole().columns};
-  if (division.seat().HoldsAll()) return info.In(flat, wanted);
-  Group& world = division.mesh().world();
-  const auto part_of = [&](int rank) { return division.ShareOf(info, rank).Within(wanted); };
+  if (place.coordinate().HoldsAll()) return info.In(flat, wanted);
+  Group& world = place.mesh().world();
+  const auto part_of = [&](int rank) { return place.ShareOf(info, rank).Within(wanted); };
   Group::Counts sent(world.size());
   Group::Counts received(world.size());
   sent[0] = part_of(world.rank()).size();
@@ -55,27 +55,28 @@ at::Tensor CollectRows(const Division& division, const ParameterInfo& info, cons
   return whole;
 }
 
-uint64_t FingerprintOfCopy(const Division& division, const Parameters& parameters,
+uint64_t FingerprintOfCopy(const RankPlace& place, const Parameters& parameters,
                            const at::Tensor& flat) {
-  const Seat& seat = division.seat();
-  if (seat.HoldsAll()) return Fingerprint(flat);
-  // Of what every team owns, and of what only this one does.
+  const MeshCoordinate& coordinate = place.coordinate();
+  if (coordinate.HoldsAll()) return Fingerprint(flat);
+  // Of what every replica owns, and of what only this one does.
   uint64_t copied = 0;
   uint64_t unique = 0;
   for (const ParameterInfo& info : parameters.infos()) {
     if (info.owned.size() == 0) continue;
     const Sharding level = info.IsOfVocabulary() ? Sharding::kVocabulary : Sharding::kOptimizer;
-    uint64_t& hash = seat.shard() >= level ? unique : copied;
+    uint64_t& hash = coordinate.shard() >= level ? unique : copied;
     hash = HashWords({hash, Fingerprint(info.In(flat, info.owned))});
   }
   std::array hashes = {copied, unique};
-  const std::vector<std::string> all = division.mesh().world().AllGatherBytes(
+  const std::vector<std::string> all = place.mesh().world().AllGatherBytes(
       {reinterpret_cast<const char*>(hashes.data()), sizeof hashes},
-      Group::Counts(seat.ranks, sizeof hashes));
+      Group::Counts(coordinate.ranks, sizeof hashes));
   copied = unique = 0;
-  for (Seat other{seat.layout, 0, seat.ranks}; other.rank < other.ranks; ++other.rank) {
+  for (MeshCoordinate other{coordinate.layout, 0, coordinate.ranks}; other.rank < other.ranks;
+       ++other.rank) {
     std::memcpy(hashes.data(), all[other.rank].data(), sizeof hashes);
-    if (other.team() == seat.team()) copied = HashWords({copied, hashes[0]});
+    if (other.replica() == coordinate.replica()) copied = HashWords({copied, hashes[0]});
     unique = HashWords({unique, hashes[1]});
   }
   return HashWords({copied, unique});

@@ -4,7 +4,7 @@
 #include <functional>
 #include <span>
 
-#include "worker/trainer/parallel/division.h"
+#include "worker/trainer/parallel/rank_place.h"
 
 namespace muster {
 
@@ -15,11 +15,11 @@ void SupplyState(Group& group, std::span<const at::Tensor> buffers, int supplier
 
 // Whole rows of a parameter, on rank 0; undefined on the others. If ranks hold the whole model,
 // each takes its own, and needs no other.
-at::Tensor CollectRows(const Division& division, const ParameterInfo& info, const at::Tensor& flat,
+at::Tensor CollectRows(const RankPlace& place, const ParameterInfo& info, const at::Tensor& flat,
                        Extent rows);
 
-// Equal on all ranks if and only if the teams' copies of the weights agree.
-uint64_t FingerprintOfCopy(const Division& division, const Parameters& parameters,
+// Equal on all ranks if and only if the replicas' copies of the weights agree.
+uint64_t FingerprintOfCopy(const RankPlace& place, const Parameters& parameters,
                            const at::Tensor& flat);
 
 }  // namespace muster

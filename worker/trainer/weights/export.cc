@@ -34,7 +34,7 @@ void ModelExporter::WriteWeights(const at::Tensor& weights,
     shapes[name] = info.shape;
   });
   const auto collect = [&](const ParameterInfo& info, Extent rows) {
-    return CollectRows(division_, info, parameters_.IsFixed(info) ? parameters_.fixed() : weights,
+    return CollectRows(place_, info, parameters_.IsFixed(info) ? parameters_.fixed() : weights,
                        rows);
   };
   const double scale = LoraOptionsOf(spec_).value_or(LoraOptions{.rank = 1}).scale();

@@ -5,7 +5,7 @@
 
 #include "common/blobs/blob_store.h"
 #include "worker/trainer/layers/lora.h"
-#include "worker/trainer/parallel/division.h"
+#include "worker/trainer/parallel/rank_place.h"
 #include "worker/trainer/weights/pretrained.h"
 
 namespace muster {
@@ -26,8 +26,8 @@ std::optional<LoraOptions> LoraOptionsOf(const v1::JobSpec& spec);
 class ModelExporter {
  public:
   ModelExporter(const v1::JobSpec& spec, const Pretrained& pretrained, const Parameters& parameters,
-                const Division& division)
-      : spec_(spec), pretrained_(pretrained), parameters_(parameters), division_(division) {}
+                const RankPlace& place)
+      : spec_(spec), pretrained_(pretrained), parameters_(parameters), place_(place) {}
 
   v1::ExportedModel Export(const at::Tensor& weights, const BlobStore& store) const;
   // What Export would give as weights_sha256.
@@ -43,7 +43,7 @@ class ModelExporter {
   const v1::JobSpec& spec_;
   const Pretrained& pretrained_;
   const Parameters& parameters_;
-  const Division& division_;
+  const RankPlace& place_;
 };
 
 }  // namespace muster

@@ -1,3 +1,3 @@
 muster_library(muster_data_cache PCH base
-  SOURCES documents.cc encoder.cc example.cc example_store.cc shard_cache.cc signature.cc
+  SOURCES data_cache.cc documents.cc encoder.cc example.cc example_store.cc signature.cc
   LINKS muster_blobs muster_schemas muster_source_hash)

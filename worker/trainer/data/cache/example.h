@@ -1,4 +1,4 @@
-// What examples of every kind have in common on their way into a shard.
+// What examples of every kind have in common on their way into a cached file.
 #pragma once
 
 #include <span>
@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "worker/trainer/data/cache/shard.h"
+#include "worker/trainer/data/cache/cached_file.h"
 
 namespace muster {
 

@@ -7,30 +7,30 @@
 
 namespace muster {
 
-void ExampleStore::Add(const BlobStore& store, const ShardSet& set) {
+void ExampleStore::Add(const BlobStore& store, const CachedSource& set) {
   const auto labels = std::make_shared<std::vector<std::string>>();
   for (const std::string& label : set.labels)
     labels->push_back(
         spellings_.try_emplace(Normalized(label, UnicodeForm::kFolded), label).first->second);
-  for (const ShardSet::Shard& stored : set.shards) {
+  for (const CachedSource::File& stored : set.files) {
     if (size_ + stored.examples > INT32_MAX)
       FailInvalid("the data has more than 2^31 examples; use a part of it");
     auto file = std::make_unique<MappedFile>(store.PathOf(stored.blob));
     const auto* end =
         reinterpret_cast<const ExampleRecord*>(file->bytes().data() + file->bytes().size());
-    shards_.push_back({size_, std::move(file), {end - stored.examples, end}, labels});
+    files_.push_back({size_, std::move(file), {end - stored.examples, end}, labels});
     hashes_ += stored.blob.sha256();
     size_ += static_cast<ExampleId>(stored.examples);
   }
 }
 
-const ExampleStore::Shard& ExampleStore::ShardOf(ExampleId id) const {
-  return *(std::ranges::upper_bound(shards_, id, {}, &Shard::first) - 1);
+const ExampleStore::CachedFile& ExampleStore::FileOf(ExampleId id) const {
+  return *(std::ranges::upper_bound(files_, id, {}, &CachedFile::first) - 1);
 }
 
 const ExampleRecord& ExampleStore::Record(ExampleId id) const {
-  const Shard& shard = ShardOf(id);
-  return shard.records[id - shard.first];
+  const CachedFile& cached = FileOf(id);
+  return cached.records[id - cached.first];
 }
 
 std::span<const int32_t> ExampleStore::Source(ExampleId id) const {
@@ -63,27 +63,27 @@ Question ExampleStore::QuestionOf(ExampleId id) const {
 }
 
 const std::string& ExampleStore::Language(ExampleId id) const {
-  return ShardOf(id).labels->at(Record(id).language);
+  return FileOf(id).labels->at(Record(id).language);
 }
 const std::string& ExampleStore::Task(ExampleId id) const {
-  return ShardOf(id).labels->at(Record(id).task);
+  return FileOf(id).labels->at(Record(id).task);
 }
 
 void ExampleStore::Scan(const std::function<void(ExampleId, const ExampleRecord&)>& visit) const {
-  for (const Shard& shard : shards_) {
-    ExampleId id = shard.first;
-    for (const ExampleRecord& record : shard.records) visit(id++, record);
-    shard.file->ReleasePages();
+  for (const CachedFile& cached : files_) {
+    ExampleId id = cached.first;
+    for (const ExampleRecord& record : cached.records) visit(id++, record);
+    cached.file->ReleasePages();
   }
 }
 
 void ExampleStore::Prefetch(std::span<const ExampleId> ids) const {
   for (const ExampleId id : ids)
-    ShardOf(id).file->Prefetch(Record(id).offset, Tokens(id) * sizeof(int32_t));
+    FileOf(id).file->Prefetch(Record(id).offset, Tokens(id) * sizeof(int32_t));
 }
 
 void ExampleStore::ReleasePages() const {
-  for (const Shard& shard : shards_) shard.file->ReleasePages();
+  for (const CachedFile& cached : files_) cached.file->ReleasePages();
 }
 
 }  // namespace muster

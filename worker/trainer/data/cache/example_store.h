@@ -9,19 +9,19 @@
 #include <vector>
 
 #include "common/blobs/blob_store.h"
-#include "worker/trainer/data/cache/shard.h"
+#include "worker/trainer/data/cache/cached_file.h"
 #include "worker/trainer/data/cache/signature.h"
 
 namespace muster {
 
 using ExampleId = int32_t;
 
-// Examples in mapped shards, numbered in the order added. Views last as long as the store.
+// Examples in mapped cached files, numbered in the order added. Views last as long as the store.
 class ExampleStore {
  public:
-  void Add(const BlobStore& store, const ShardSet& set);
+  void Add(const BlobStore& store, const CachedSource& set);
   ExampleId size() const { return size_; }
-  // The shards' hashes, one after another.
+  // The cached files' hashes, one after another.
   const std::string& hashes() const { return hashes_; }
 
   const ExampleRecord& Record(ExampleId id) const;
@@ -39,7 +39,7 @@ class ExampleStore {
   const std::string& Language(ExampleId id) const;
   const std::string& Task(ExampleId id) const;
 
-  // Visits every example in order, and lets go of each shard's pages as it leaves it.
+  // Visits every example in order, and lets go of each cached file's pages as it leaves it.
   void Scan(const std::function<void(ExampleId, const ExampleRecord&)>& visit) const;
   // Has the system start reading these in the background.
   void Prefetch(std::span<const ExampleId> ids) const;
@@ -47,19 +47,19 @@ class ExampleStore {
   void ReleasePages() const;
 
  private:
-  struct Shard {
+  struct CachedFile {
     ExampleId first = 0;
     std::unique_ptr<MappedFile> file;
     std::span<const ExampleRecord> records;
     std::shared_ptr<const std::vector<std::string>> labels;
   };
 
-  const Shard& ShardOf(ExampleId id) const;
+  const CachedFile& FileOf(ExampleId id) const;
   const char* Body(ExampleId id) const {
-    return ShardOf(id).file->bytes().data() + Record(id).offset;
+    return FileOf(id).file->bytes().data() + Record(id).offset;
   }
 
-  std::vector<Shard> shards_;
+  std::vector<CachedFile> files_;
   std::map<std::string, std::string> spellings_;  // By folded form.
   std::string hashes_;
   ExampleId size_ = 0;

@@ -115,7 +115,7 @@ bool NamesChoices(const Json& row) {
   return IsBelebele(row) || (!ListColumn(row).empty() && !AnswerColumn(row).empty());
 }
 
-std::optional<Layout> ChoicesLayout(const Json& first_row, const v1::JobSpec::Data& data) {
+std::optional<Schema> ChoicesSchema(const Json& first_row, const v1::JobSpec::Data& data) {
   const std::vector<TextTemplate> choices = ChoiceTemplates(first_row, data);
   if (choices.empty() || !HasColumnsOf(first_row, choices[0])) return std::nullopt;
   const std::string question = data.has_source() ? data.source() : QuestionTemplate(first_row);
@@ -128,7 +128,7 @@ std::optional<Layout> ChoicesLayout(const Json& first_row, const v1::JobSpec::Da
         Join(ColumnNames(first_row)));
   }
   const TextTemplate answer(data.has_target() ? data.target() : Braced(AnswerColumn(first_row)));
-  return Layout{"multiple choice",
+  return Schema{"multiple choice",
                 [choices, answer, question = TextTemplate(question)](const Json& row) {
                   const Options options = ReadOptions(row, choices);
                   const size_t place = PlaceOfAnswer(row, answer, options);

@@ -5,7 +5,7 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "worker/trainer/data/schemas/columns.h"
-#include "worker/trainer/data/schemas/layouts.h"
+#include "worker/trainer/data/schemas/schemas.h"
 
 namespace muster {
 namespace {
@@ -14,7 +14,7 @@ std::optional<TextTemplate> TemplateIf(bool given, const std::string& text) {
   return given ? std::optional(TextTemplate(text)) : std::nullopt;
 }
 
-// Applies the settings that mean the same in every layout.
+// Applies the settings that mean the same in every schema.
 class Finisher {
  public:
   Finisher(const v1::JobSpec::Data& data, bool needs_targets)
@@ -71,32 +71,32 @@ ReadReport ReadDialogues(const DataSource& source, const v1::JobSpec::Data& data
                          const std::function<void(Dialogue)>& visit) {
   const Finisher finisher(data, use.needs_targets);
   ReadReport report;
-  std::optional<Layout> layout;
+  std::optional<Schema> schema;
   RowSink sink;
   sink.refuse = [&](const std::string& cause, const std::string& where) {
     if (data.bad_rows() != "skip")
       FailInvalid("{}: {}{}", where, cause,
-                  layout ? " (data.bad_rows: skip passes over such rows)" : "");
+                  schema ? " (data.bad_rows: skip passes over such rows)" : "");
     if (report.skipped_rows++ == 0) report.first_skipped = where + ": " + cause;
-    if (!layout && report.skipped_rows >= 1000) FailInvalid("{}", report.first_skipped);
+    if (!schema && report.skipped_rows >= 1000) FailInvalid("{}", report.first_skipped);
   };
   sink.take = [&](const Json& row, const std::string& where) {
     if (std::ranges::all_of(row, [](const Json& value) { return value.is_null(); }))
       return;  // Blank.
     std::vector<Dialogue> dialogues;
     try {
-      if (!layout) layout = ChooseLayout(row, source, data, use);
-      dialogues = layout->read(row);
+      if (!schema) schema = ChooseSchema(row, source, data, use);
+      dialogues = schema->read(row);
       for (Dialogue& dialogue : dialogues) finisher.Finish(row, dialogue);
     } catch (const Error& error) {
       sink.refuse(error.what(), where);
       return;
     }
-    report.layout = layout->name;
+    report.schema = schema->name;
     for (Dialogue& dialogue : dialogues) visit(std::move(dialogue));
   };
   const auto knows = [&](const std::vector<std::string>& names) {
-    return NamesALayout(names, data, use);
+    return NamesASchema(names, data, use);
   };
   ReadRows(source, {data.encoding(), data.header(), knows}, sink);
   return report;

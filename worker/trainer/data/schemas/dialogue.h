@@ -1,4 +1,4 @@
-// What a row says, whatever its format and layout.
+// What a row says, whatever its format and schema.
 #pragma once
 
 #include <cstdint>
@@ -30,7 +30,7 @@ struct Dialogue {
 
 // What a job can do with rows.
 struct RowUse {
-  // When a `text` column is read as a document. data.text goes before every other layout.
+  // When a `text` column is read as a document. data.text goes before every other schema.
   enum class Documents : uint8_t { kNever, kIfNothingElse, kFirst };
 
   bool needs_targets = true;
@@ -38,7 +38,7 @@ struct RowUse {
 };
 
 struct ReadReport {
-  std::string layout;  // Empty if no row was good.
+  std::string schema;  // Empty if no row was good.
   int64_t skipped_rows = 0;
   std::string first_skipped;  // Its place and cause.
 };

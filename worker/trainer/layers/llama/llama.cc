@@ -12,7 +12,7 @@ namespace muster {
 namespace llama {
 namespace {
 
-// Where a stage is being built, and what it is built from.
+// Where a sublayer is being built, and what it is built from.
 struct Site {
   const LlamaConfig& config;
   const Operations& operations;
@@ -37,7 +37,7 @@ struct Site {
 };
 
 // Embeds the tokens, and makes the rotation and the window that all layers share.
-class Input final : public Stage {
+class Input final : public Sublayer {
  public:
   explicit Input(const Site& site)
       : embedding_(*site.model.vocabulary.embedding),
@@ -60,7 +60,7 @@ class Input final : public Stage {
     embedding_.Backward(batch.target.ids_t, std::exchange(gradient.hidden_td, {}));
   }
 
-  void Decode(const DecodingStep& step, Flow& flow, StageCache& /*cache*/) const override {
+  void Decode(const DecodingStep& step, Flow& flow, SublayerCache& /*cache*/) const override {
     flow.hidden_td = embedding_.Forward(step.ids_r);
     flow.rotation = rotary_.At(step.positions_r);
   }
@@ -76,13 +76,13 @@ class Input final : public Stage {
 };
 
 // hidden += attention(norm(hidden))
-class Attention final : public Stage {
+class Attention final : public Sublayer {
  public:
   explicit Attention(const Site& site)
       : groups_(site.MakeGroups()),
         heads_in_group_(site.HeadsInGroup()),
         head_width_(site.config.head_width),
-        number_(site.model.stages.size()),
+        number_(site.model.sublayers.size()),
         norm_(site.MakeNorm("input_layernorm")) {
     const Axis width{site.config.width};
     const Axis inner = groups_.Of(heads_in_group_ * head_width_);
@@ -122,14 +122,14 @@ class Attention final : public Stage {
     norm_.Backward(groups_.Sum(x_gradient_td), gradient.hidden_td, tape);
   }
 
-  void Read(const Batch& batch, Flow& flow, StageCache& cache) const override {
+  void Read(const Batch& batch, Flow& flow, SublayerCache& cache) const override {
     Tape discarded;
     const QueryKeyValue in = Project(norm_.Forward(flow.hidden_td, discarded), flow.rotation);
     cache = {in.key_te, in.value_te};
     Mix(batch, in, flow, discarded);
   }
 
-  void Decode(const DecodingStep& step, Flow& flow, StageCache& cache) const override {
+  void Decode(const DecodingStep& step, Flow& flow, SublayerCache& cache) const override {
     Tape discarded;
     const QueryKeyValue in = Project(norm_.Forward(flow.hidden_td, discarded), flow.rotation);
     cache.Append(step, in.key_te, in.value_te);
@@ -183,7 +183,7 @@ class Attention final : public Stage {
 };
 
 // hidden += feed_forward(norm(hidden))
-class FeedForward final : public Stage {
+class FeedForward final : public Sublayer {
  public:
   explicit FeedForward(const Site& site)
       : norm_(site.MakeNorm("post_attention_layernorm")),
@@ -203,7 +203,7 @@ class FeedForward final : public Stage {
     norm_.Backward(layers_.Backward(x_td, gradient.hidden_td, {}, tape), gradient.hidden_td, tape);
   }
 
-  void Decode(const DecodingStep& /*step*/, Flow& flow, StageCache& /*cache*/) const override {
+  void Decode(const DecodingStep& /*step*/, Flow& flow, SublayerCache& /*cache*/) const override {
     Tape discarded;
     Apply(flow, discarded);
   }
@@ -220,7 +220,7 @@ class FeedForward final : public Stage {
 };
 
 // Only the tokens that have a label go on to the head.
-class Output final : public Stage {
+class Output final : public Sublayer {
  public:
   explicit Output(const Site& site) : norm_(site.MakeNorm("norm")) {}
 
@@ -235,7 +235,7 @@ class Output final : public Stage {
                              .index_copy_(0, batch.labelled, labelled_td);
   }
 
-  void Decode(const DecodingStep& /*step*/, Flow& flow, StageCache& /*cache*/) const override {
+  void Decode(const DecodingStep& /*step*/, Flow& flow, SublayerCache& /*cache*/) const override {
     Tape discarded;
     flow.hidden_td = norm_.Forward(flow.hidden_td, discarded);
   }
@@ -259,13 +259,13 @@ std::unique_ptr<Model> BuildLlama(const LlamaConfig& config, const Operations& o
   model->vocabulary = operations.MakeVocabulary(
       model->parameters, embedding, config.tied_head ? std::nullopt : std::optional(head));
   const llama::Site stack{config, operations, *model, "model."};
-  model->AddStage<llama::Input>(stack);
+  model->AddSublayer<llama::Input>(stack);
   for (int64_t layer = 0; layer < config.layers; ++layer) {
     const llama::Site site{config, operations, *model, c10::str("model.layers.", layer, ".")};
-    model->AddStage<llama::Attention>(site);
-    model->AddStage<llama::FeedForward>(site);
+    model->AddSublayer<llama::Attention>(site);
+    model->AddSublayer<llama::FeedForward>(site);
   }
-  model->AddStage<llama::Output>(stack);
+  model->AddSublayer<llama::Output>(stack);
   return model;
 }
 

@@ -14,7 +14,7 @@ namespace {
 
 enum class Side : uint8_t { kEncoder, kDecoder };
 
-// Where a stage is being built, and what it is built from.
+// Where a sublayer is being built, and what it is built from.
 struct Site {
   const T5Config& config;
   const Operations& operations;
@@ -42,9 +42,9 @@ struct Site {
   }
 };
 
-class T5Stage : public Stage {
+class T5Sublayer : public Sublayer {
  protected:
-  explicit T5Stage(const Site& site) : side_(site.side), number_(site.model.stages.size()) {}
+  explicit T5Sublayer(const Site& site) : side_(site.side), number_(site.model.sublayers.size()) {}
 
   bool InEncoder() const { return side_ == Side::kEncoder; }
   const Sequences& Tokens(const Batch& batch) const {
@@ -63,10 +63,10 @@ class T5Stage : public Stage {
 };
 
 // Embeds a stack's tokens, and makes the position bias that all its layers share.
-class Input final : public T5Stage {
+class Input final : public T5Sublayer {
  public:
   explicit Input(const Site& site)
-      : T5Stage(site),
+      : T5Sublayer(site),
         embedding_(*site.model.vocabulary.embedding),
         bias_(site.model.parameters,
               site.prefix + "block.0.layer.0.SelfAttention.relative_attention_bias.weight",
@@ -83,7 +83,7 @@ class Input final : public T5Stage {
                         OutputDropout(batch).InPlace(std::exchange(gradient.hidden_td, {})));
   }
 
-  void Decode(const DecodingStep& step, Flow& flow, StageCache& /*cache*/) const override {
+  void Decode(const DecodingStep& step, Flow& flow, SublayerCache& /*cache*/) const override {
     flow.hidden_td = embedding_.Forward(step.ids_r);
     flow.bias_ho = bias_.LastRow(step.position + 1);
   }
@@ -96,7 +96,7 @@ class Input final : public T5Stage {
 };
 
 // hidden += dropout(branch(norm(hidden)))
-class Residual : public T5Stage {
+class Residual : public T5Sublayer {
  public:
   void Forward(const Batch& batch, Flow& flow, Tape& tape) const final {
     const at::Tensor normed_td = norm_.Forward(flow.hidden_td, tape);
@@ -112,13 +112,13 @@ class Residual : public T5Stage {
                    gradient.hidden_td, tape);
   }
 
-  void Decode(const DecodingStep& step, Flow& flow, StageCache& cache) const final {
+  void Decode(const DecodingStep& step, Flow& flow, SublayerCache& cache) const final {
     Tape discarded;
     flow.hidden_td.add_(BranchDecode(step, norm_.Forward(flow.hidden_td, discarded), flow, cache));
   }
 
  protected:
-  explicit Residual(const Site& site) : T5Stage(site), norm_(site.MakeNorm("layer_norm")) {}
+  explicit Residual(const Site& site) : T5Sublayer(site), norm_(site.MakeNorm("layer_norm")) {}
 
   virtual at::Tensor Branch(const Batch& batch, const at::Tensor& x_td, const Flow& flow,
                             Tape& tape) const = 0;
@@ -126,7 +126,7 @@ class Residual : public T5Stage {
                                     const at::Tensor& out_gradient_td, Flow& gradient,
                                     Tape& tape) const = 0;
   virtual at::Tensor BranchDecode(const DecodingStep& step, const at::Tensor& x_rd,
-                                  const Flow& flow, StageCache& cache) const = 0;
+                                  const Flow& flow, SublayerCache& cache) const = 0;
 
  private:
   RmsNorm norm_;
@@ -189,7 +189,7 @@ class Attention final : public Residual {
   }
 
   at::Tensor BranchDecode(const DecodingStep& step, const at::Tensor& x_rd, const Flow& flow,
-                          StageCache& cache) const override {
+                          SublayerCache& cache) const override {
     if (!cross_) cache.Append(step, key_->Forward(x_rd), value_->Forward(x_rd));
     if (cross_ && step.position == 0)
       cache = {key_->Forward(flow.memory_td), value_->Forward(flow.memory_td)};
@@ -224,7 +224,7 @@ class FeedForward final : public Residual {
   }
 
   at::Tensor BranchDecode(const DecodingStep& /*step*/, const at::Tensor& x_rd,
-                          const Flow& /*flow*/, StageCache& /*cache*/) const override {
+                          const Flow& /*flow*/, SublayerCache& /*cache*/) const override {
     Tape discarded;
     return layers_.Forward(x_rd, {}, discarded);
   }
@@ -239,10 +239,10 @@ class FeedForward final : public Residual {
 };
 
 // Ends a stack. The encoder's output becomes the memory; the decoder's goes on to the head.
-class Output final : public T5Stage {
+class Output final : public T5Sublayer {
  public:
   explicit Output(const Site& site)
-      : T5Stage(site),
+      : T5Sublayer(site),
         norm_(site.MakeNorm("final_layer_norm")),
         heads_(site.operations.MakeUnits(site.config.heads)),
         scale_(!InEncoder() && site.config.scale_output ? 1 / std::sqrt(site.config.width) : 1) {}
@@ -260,7 +260,7 @@ class Output final : public T5Stage {
     norm_.Backward(OutputDropout(batch).InPlace(out_gradient_td), gradient.hidden_td, tape);
   }
 
-  void Decode(const DecodingStep& /*step*/, Flow& flow, StageCache& /*cache*/) const override {
+  void Decode(const DecodingStep& /*step*/, Flow& flow, SublayerCache& /*cache*/) const override {
     Tape discarded;
     flow.hidden_td = norm_.Forward(flow.hidden_td, discarded).mul_(scale_);
   }
@@ -277,7 +277,7 @@ class Output final : public T5Stage {
 
 void AddStack(const Site& stack, int64_t blocks) {
   Model& model = stack.model;
-  model.AddStage<Input>(stack);
+  model.AddSublayer<Input>(stack);
   for (int64_t block = 0; block < blocks; ++block) {
     int layer = 0;
     const auto next = [&] {
@@ -285,14 +285,14 @@ void AddStack(const Site& stack, int64_t blocks) {
       site.prefix += c10::str("block.", block, ".layer.", layer++, ".");
       return site;
     };
-    model.AddStage<Attention>(next(), /*cross=*/false);
-    if (stack.side == Side::kDecoder) model.AddStage<Attention>(next(), /*cross=*/true);
+    model.AddSublayer<Attention>(next(), /*cross=*/false);
+    if (stack.side == Side::kDecoder) model.AddSublayer<Attention>(next(), /*cross=*/true);
     // Trained in bfloat16, the published weights give values here that fp16 can't hold.
     Site feed_forward = next();
     feed_forward.overflows_fp16 = true;
-    model.AddStage<FeedForward>(feed_forward);
+    model.AddSublayer<FeedForward>(feed_forward);
   }
-  model.AddStage<Output>(stack);
+  model.AddSublayer<Output>(stack);
 }
 
 }  // namespace
@@ -310,7 +310,7 @@ std::unique_ptr<Model> BuildT5(const T5Config& config, const Operations& operati
       {.name = "shared.weight", .shape = shape, .initial_deviation = config.initializer_factor},
       config.tied_head ? std::nullopt : std::optional(head));
   AddStack({config, operations, *model, Side::kEncoder, "encoder."}, config.encoder_layers);
-  model->encoder_stages = std::ssize(model->stages);
+  model->encoder_sublayers = std::ssize(model->sublayers);
   AddStack({config, operations, *model, Side::kDecoder, "decoder."}, config.decoder_layers);
   return model;
 }

@@ -1,4 +1,4 @@
-#include "worker/trainer/data/schemas/layouts.h"
+#include "worker/trainer/data/schemas/schemas.h"
 
 #include <algorithm>
 
@@ -50,7 +50,7 @@ Dialogues ReadM2Lingual(const Json& row) {
   return {dialogue};
 }
 
-Layout ChatLayout(const std::string& column) {
+Schema ChatSchema(const std::string& column) {
   return {column == "conversations" ? "sharegpt" : "messages", [column](const Json& row) {
             if (!Has(row, column)) ColumnText(row, column);  // For its error.
             Dialogue dialogue{.turns = ParseMessages(StructuredColumn(row, column))};
@@ -59,7 +59,7 @@ Layout ChatLayout(const std::string& column) {
           }};
 }
 
-Layout AlpacaLayout(const std::string& output) {
+Schema AlpacaSchema(const std::string& output) {
   return {"alpaca", [output](const Json& row) {
             Dialogue dialogue;
             for (const Json& exchange : StructuredColumn(row, "history")) {
@@ -83,7 +83,7 @@ Layout AlpacaLayout(const std::string& output) {
 }
 
 // From the first row's first language into each of the others.
-Layout TranslationLayout(const Json& first_row) {
+Schema TranslationSchema(const Json& first_row) {
   const Json first = StructuredColumn(first_row, "translation");
   if (!first.is_object() || first.size() < 2)
     FailInvalid("translation must be an object with a text for each of two or more languages");
@@ -111,7 +111,7 @@ Layout TranslationLayout(const Json& first_row) {
           }};
 }
 
-Layout AlignedLayout(bool one_of_many) {
+Schema AlignedSchema(bool one_of_many) {
   return {"aligned files", [one_of_many](const Json& row) {
             Dialogue dialogue = Pair(row["source"], row["target"]);
             if (one_of_many)
@@ -121,7 +121,7 @@ Layout AlignedLayout(bool one_of_many) {
 }
 
 // An empty `target` is none.
-Layout TemplateLayout(std::string name, const std::string& source, const std::string& target) {
+Schema TemplateSchema(std::string name, const std::string& source, const std::string& target) {
   return {std::move(name), [source = TextTemplate(source), target = TextTemplate(target),
                             has_target = !target.empty()](const Json& row) {
             Dialogue dialogue;
@@ -139,7 +139,7 @@ Layout TemplateLayout(std::string name, const std::string& source, const std::st
           }};
 }
 
-std::optional<Layout> WithTemplates(const Json& row, const v1::JobSpec::Data& data,
+std::optional<Schema> WithTemplates(const Json& row, const v1::JobSpec::Data& data,
                                     bool needs_targets) {
   const std::string source =
       data.has_source()
@@ -152,43 +152,43 @@ std::optional<Layout> WithTemplates(const Json& row, const v1::JobSpec::Data& da
                                  : Braced(FirstColumn(row, {"target", "output", "targets",
                                                             "response", "completion", "answer"}));
   if (source.empty() || (target.empty() && needs_targets)) return std::nullopt;
-  return TemplateLayout("template", source, target);
+  return TemplateSchema("template", source, target);
 }
 
-std::optional<Layout> WithTargets(const Json& row) {
+std::optional<Schema> WithTargets(const Json& row) {
   const std::string chat = FirstColumn(row, {"messages", "conversations", "conversation"});
   const bool m2lingual =
       !FirstColumn(row, {"seed_prompt", "evolved_user_prompt", "no_of_turns"}).empty();
   if (m2lingual && (chat == "conversation" || Has(row, "output_assistant_reply")))
-    return Layout{"m2lingual", ReadM2Lingual};
-  if (!chat.empty()) return ChatLayout(chat);
+    return Schema{"m2lingual", ReadM2Lingual};
+  if (!chat.empty()) return ChatSchema(chat);
   if (Has(row, "instruction")) {
     if (const std::string output = FirstColumn(row, {"output", "response"}); !output.empty())
-      return AlpacaLayout(output);
+      return AlpacaSchema(output);
   }
   if (Has(row, "inputs") && Has(row, "targets"))
-    return TemplateLayout("aya", "{inputs}", "{targets}");
+    return TemplateSchema("aya", "{inputs}", "{targets}");
   for (const auto& [source, target] :
        {std::pair("source", "target"), std::pair("input", "output"),
         std::pair("prompt", "response"), std::pair("prompt", "completion"),
         std::pair("question", "answer")}) {
     if (Has(row, source) && Has(row, target))
-      return TemplateLayout(std::format("{}/{}", source, target), Braced(source), Braced(target));
+      return TemplateSchema(std::format("{}/{}", source, target), Braced(source), Braced(target));
   }
   return std::nullopt;
 }
 
-std::optional<Layout> WithNoTargets(const Json& row) {
-  if (Has(row, "instruction")) return AlpacaLayout("");
+std::optional<Schema> WithNoTargets(const Json& row) {
+  if (Has(row, "instruction")) return AlpacaSchema("");
   std::string column =
       FirstColumn(row, {"prompt", "question", "input", "inputs", "text", "source"});
   if (column.empty() && row.size() == 1 && Has(row, "1")) column = "1";
-  return column.empty() ? std::nullopt : std::optional(TemplateLayout("text", Braced(column), ""));
+  return column.empty() ? std::nullopt : std::optional(TemplateSchema("text", Braced(column), ""));
 }
 
-std::optional<Layout> DocumentLayout(const Json& row, const TextTemplate& text) {
+std::optional<Schema> DocumentSchema(const Json& row, const TextTemplate& text) {
   if (!HasColumnsOf(row, text)) return std::nullopt;
-  return Layout{
+  return Schema{
       "documents", [text](const Json& each) {
         std::string document = Render(text, each);
         if (Trim(document).empty()) return Dialogues{};
@@ -197,16 +197,16 @@ std::optional<Layout> DocumentLayout(const Json& row, const TextTemplate& text) 
 }
 
 // A job's files may be of several kinds, such as documents to train on and questions to test on.
-std::optional<Layout> DocumentsOrChoices(const Json& row, const v1::JobSpec::Data& data,
+std::optional<Schema> DocumentsOrChoices(const Json& row, const v1::JobSpec::Data& data,
                                          RowUse use) {
   if (!use.needs_targets) return std::nullopt;
-  if (std::optional<Layout> choices = ChoicesLayout(row, data)) return choices;
-  if (data.has_text()) return DocumentLayout(row, TextTemplate(data.text()));
+  if (std::optional<Schema> choices = ChoicesSchema(row, data)) return choices;
+  if (data.has_text()) return DocumentSchema(row, TextTemplate(data.text()));
   if (use.documents != RowUse::Documents::kFirst) return std::nullopt;
-  return DocumentLayout(row, TextTemplate("{text}"));
+  return DocumentSchema(row, TextTemplate("{text}"));
 }
 
-[[noreturn]] void FailUnknownLayout(const Json& row) {
+[[noreturn]] void FailUnknownSchema(const Json& row) {
   const std::vector<std::string> columns = ColumnNames(row);
   if (Has(row, "text") && columns.size() == (Has(row, "id") ? 2U : 1U)) {
     FailInvalid(
@@ -230,32 +230,32 @@ std::optional<Layout> DocumentsOrChoices(const Json& row, const v1::JobSpec::Dat
 
 }  // namespace
 
-Layout ChooseLayout(const Json& row, const DataSource& source, const v1::JobSpec::Data& data,
+Schema ChooseSchema(const Json& row, const DataSource& source, const v1::JobSpec::Data& data,
                     RowUse use) {
-  std::optional<Layout> layout = DocumentsOrChoices(row, data, use);
-  if (layout) return *layout;
+  std::optional<Schema> schema = DocumentsOrChoices(row, data, use);
+  if (schema) return *schema;
   if (data.has_source() || data.has_target()) {
-    layout = WithTemplates(row, data, use.needs_targets);
+    schema = WithTemplates(row, data, use.needs_targets);
   } else if (source.targets) {
-    layout = AlignedLayout(source.one_of_many);
-  } else if (std::optional<Layout> known = WithTargets(row)) {
-    layout = std::move(known);
+    schema = AlignedSchema(source.one_of_many);
+  } else if (std::optional<Schema> known = WithTargets(row)) {
+    schema = std::move(known);
   } else if (Has(row, "translation") &&
              (row.size() == 1 || FindColumn(row, "translation")->is_object())) {
-    layout = TranslationLayout(row);
+    schema = TranslationSchema(row);
   } else if (row.size() == 2 && Has(row, "1") && Has(row, "2")) {
-    layout = TemplateLayout("two columns", "{1}", "{2}");
+    schema = TemplateSchema("two columns", "{1}", "{2}");
   } else if (!use.needs_targets) {
-    layout = WithNoTargets(row);
+    schema = WithNoTargets(row);
   } else if (use.documents != RowUse::Documents::kNever) {
-    layout = DocumentLayout(row, TextTemplate("{text}"));
+    schema = DocumentSchema(row, TextTemplate("{text}"));
   }
-  if (!layout && data.has_text()) Render(TextTemplate(data.text()), row);  // For its error.
-  if (!layout) FailUnknownLayout(row);
-  return *layout;
+  if (!schema && data.has_text()) Render(TextTemplate(data.text()), row);  // For its error.
+  if (!schema) FailUnknownSchema(row);
+  return *schema;
 }
 
-bool NamesALayout(const std::vector<std::string>& cells, const v1::JobSpec::Data& data,
+bool NamesASchema(const std::vector<std::string>& cells, const v1::JobSpec::Data& data,
                   RowUse use) {
   Json row = Json::object();
   for (const std::string& cell : cells) {

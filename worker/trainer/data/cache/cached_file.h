@@ -1,7 +1,7 @@
-// A shard is a run of examples' bodies, then a record for each. A body is the source's tokens, the
-// target's, a Signature if the shard has them, both texts, and then any choices as JSON that
-// ends in a zero byte. Shards are only a cache: changing any of this means raising kShardVersion,
-// and needs no migration.
+// A cached file is a run of examples' bodies, then a record for each. A body is the source's
+// tokens, the target's, a Signature if the cached file has them, both texts, and then any choices
+// as JSON that ends in a zero byte. Cached files are only a cache: changing any of this means
+// raising kCacheVersion, and needs no migration.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@
 
 namespace muster {
 
-inline constexpr int kShardVersion = 2;
+inline constexpr int kCacheVersion = 2;
 
 struct ExampleRecord {
   enum Flag : uint16_t {
@@ -43,7 +43,7 @@ struct ExampleRecord {
   uint16_t target_tokens = 0;
   uint16_t unknown_tokens = 0;
   uint16_t flags = 0;
-  uint16_t language = 0;  // Places in ShardSet::labels.
+  uint16_t language = 0;  // Places in CachedSource::labels.
   uint16_t task = 0;
   int32_t largest_token = 0;
 
@@ -59,12 +59,12 @@ struct Question {
 };
 
 // All that one data source became.
-struct ShardSet {
-  struct Shard {
+struct CachedSource {
+  struct File {
     v1::Blob blob;
     int64_t examples = 0;
   };
-  std::vector<Shard> shards;
+  std::vector<File> files;
   std::vector<std::string> labels;
   ReadReport report;
 };

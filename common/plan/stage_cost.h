@@ -1,4 +1,4 @@
-// The cost of one segment of a layout, on the largest of its lanes. Sizes are in bytes.
+// The cost of one stage of a layout, on the largest of its tensor ranks. Sizes are in bytes.
 #pragma once
 
 #include <map>
@@ -9,13 +9,13 @@ namespace muster {
 
 // A step, as ShareOut divides it.
 struct StepLoad {
-  std::vector<TokenLoad> batches;  // Of all teams.
+  std::vector<TokenLoad> batches;  // Of all replicas.
   TokenLoad whole;
-  TokenLoad busiest;  // Of the team with the most tokens.
-  double rounds = 0;  // The most micro-batches that a team has.
+  TokenLoad busiest;  // Of the replica with the most tokens.
+  double rounds = 0;  // The most micro-batches that a replica has.
 };
 
-class SegmentCost {
+class StageCost {
  public:
   struct Traffic {
     double blocking = 0;    // The passes wait for it.
@@ -24,8 +24,8 @@ class SegmentCost {
   };
 
   // Its arguments must outlive it. `cuts` is from CutPipeline.
-  SegmentCost(const PlannedJob& job, const Hardware& hardware, const Seat& seat,
-              const std::vector<int64_t>& cuts);
+  StageCost(const PlannedJob& job, const Hardware& hardware, const MeshCoordinate& coordinate,
+            const std::vector<int64_t>& cuts);
 
   // Weights, gradients and the optimiser, on the device.
   double State(bool only_certain) const;
@@ -47,21 +47,23 @@ class SegmentCost {
     double all() const { return trained + fixed; }
   };
 
-  Weights WeightsOf(StageShape stage) const;
-  double TapeOf(StageShape stage, const TokenLoad& load) const;
-  double FlowInto(int64_t stage, const TokenLoad& load) const;
+  Weights WeightsOf(SublayerShape sublayer) const;
+  double TapeOf(SublayerShape sublayer, const TokenLoad& load) const;
+  double FlowInto(int64_t sublayer, const TokenLoad& load) const;
   // What is left to a rank of something that is sharded from this level on.
-  double ShareFrom(Sharding level) const { return seat_.shard() >= level ? 1 / teams_ : 1; }
+  double ShareFrom(Sharding level) const {
+    return coordinate_.shard() >= level ? 1 / replicas_ : 1;
+  }
   double Updated() const;
 
   const PlannedJob& job_;
   const Hardware& hardware_;
-  Seat seat_;
-  ModelShape lane_;
+  MeshCoordinate coordinate_;
+  ModelShape part_;
   int64_t first_;
   int64_t end_;
-  std::map<StageShape, double> stages_;  // How many of each.
-  double teams_;
+  std::map<SublayerShape, double> sublayers_;  // How many of each.
+  double replicas_;
   double width_;
   double element_ = 4;  // The size of a weight.
   double moments_ = 0;  // For each weight that trains.

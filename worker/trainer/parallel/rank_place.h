@@ -5,41 +5,42 @@
 
 #include "worker/trainer/parallel/mesh.h"
 #include "worker/trainer/parallel/pipeline.h"
-#include "worker/trainer/parallel/sharded_stages.h"
+#include "worker/trainer/parallel/sharded_sublayers.h"
 
 namespace muster {
 
 // One rank's part in a layout. A model is built with its operations, and then given to Divide.
-// With the default seat, that leaves the model as it would be without.
-class Division final : public Route, public std::enable_shared_from_this<Division> {
+// With the default coordinate, that leaves the model as it would be without.
+class RankPlace final : public Route, public std::enable_shared_from_this<RankPlace> {
  public:
-  explicit Division(const Seat& seat = {}) : mesh_(seat), links_(mesh_) {}
+  explicit RankPlace(const MeshCoordinate& coordinate = {}) : mesh_(coordinate), links_(mesh_) {}
 
   std::unique_ptr<Operations> MakeOperations(Precision precision) const;
   // Before the parameters are allocated. The model then keeps this alive. `cuts` is as in
-  // Partition, and may be empty for a single segment.
+  // Partition, and may be empty for a single stage.
   void Divide(Model& model, std::vector<int64_t> cuts = {});
 
-  // Begins a generation, in a seat that holds the same as the last. Returns the group of all ranks.
+  // Begins a generation, in a coordinate that holds the same as the last. Returns the group of all
+  // ranks.
   Group& Connect(const GroupOptions& options);
   // After a failure, and before any more work on the device.
   void Abandon();
   // To be called after each step of the optimiser.
   void NoteUpdate();
 
-  const Seat& seat() const { return mesh_.seat(); }
+  const MeshCoordinate& coordinate() const { return mesh_.coordinate(); }
   const Mesh& mesh() const { return mesh_; }
   const Partition& partition() const { return partition_; }
   // Null unless the layers' state is sharded.
-  ShardedStages* sharded_stages() { return sharded_ ? &*sharded_ : nullptr; }
+  ShardedSublayers* sharded_sublayers() { return sharded_ ? &*sharded_ : nullptr; }
   Box ShareOf(const ParameterInfo& info, int rank) const {
-    return partition_.Share(info, {seat().layout, rank, seat().ranks});
+    return partition_.Share(info, {coordinate().layout, rank, coordinate().ranks});
   }
 
-  Extent Stages() const override { return partition_.StagesOf(seat()); }
+  Extent Sublayers() const override { return partition_.SublayersOf(coordinate()); }
   int64_t Passes(int64_t own) override;
   void Receive(Direction direction, Flow& flow) override { links_.Receive(direction, flow); }
-  void Open(Direction direction, int64_t stage, int64_t next) override;
+  void Open(Direction direction, int64_t sublayer, int64_t next) override;
   void Send(Direction direction, const Flow& flow) override;
   void CrossNextSend() override { links_.CrossNextSend(); }
   at::Tensor FromHead(const at::Tensor& on_host) override;
@@ -50,7 +51,7 @@ class Division final : public Route, public std::enable_shared_from_this<Divisio
   Mesh mesh_;
   Partition partition_;
   PipelineLinks links_;
-  std::optional<ShardedStages> sharded_;
+  std::optional<ShardedSublayers> sharded_;
 };
 
 }  // namespace muster

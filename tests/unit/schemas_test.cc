@@ -48,7 +48,7 @@ TEST_F(Data, ALongConversationLosesItsOldestTurnsFirst) {
             "System: be kind\nUser: three\nTool: four");
 }
 
-TEST_F(Data, AnUnknownLayoutListsItsColumnsAndTakesTemplates) {
+TEST_F(Data, AnUnknownSchemaListsItsColumnsAndTakesTemplates) {
   const std::string row = R"({"id": 7, "frage": "wie spät", "antwort": "zehn uhr"})";
   EXPECT_THAT(ErrorOf([&] { Read("d.jsonl", row); }),
               testing::AllOf(HasSubstr("id, frage, antwort"),

@@ -1,4 +1,4 @@
-#include "worker/trainer/data/cache/shard_cache.h"
+#include "worker/trainer/data/cache/data_cache.h"
 
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
@@ -21,10 +21,10 @@
 namespace muster {
 namespace {
 
-// Holds one shard's records and no more, so memory doesn't grow with the data.
-class ShardWriter {
+// Holds one cached file's records and no more, so memory doesn't grow with the data.
+class CacheWriter {
  public:
-  ShardWriter(const BlobStore& store, ShardSet& set) : store_(store), set_(set) {}
+  CacheWriter(const BlobStore& store, CachedSource& set) : store_(store), set_(set) {}
 
   void Add(const Dialogue& dialogue, const EncodedExample& example) {
     ExampleRecord& record = records_.emplace_back(example.record);
@@ -33,15 +33,15 @@ class ShardWriter {
     record.task = LabelOf(dialogue.task, tasks_);
     buffer_ += example.body;
     if (buffer_.size() >= size_t{1} << 20) Flush();
-    if (records_.size() == size_t{1} << 16 || written_ >= uint64_t{64} << 20) EndShard();
+    if (records_.size() == size_t{1} << 16 || written_ >= uint64_t{64} << 20) EndFile();
   }
 
-  void EndShard() {
+  void EndFile() {
     if (records_.empty()) return;
     buffer_.append(reinterpret_cast<const char*>(records_.data()),
                    std::span(records_).size_bytes());
     Flush();
-    set_.shards.push_back({std::exchange(blob_, nullptr)->Commit(), std::ssize(records_)});
+    set_.files.push_back({std::exchange(blob_, nullptr)->Commit(), std::ssize(records_)});
     records_.clear();
     written_ = 0;
   }
@@ -65,7 +65,7 @@ class ShardWriter {
   }
 
   const BlobStore& store_;
-  ShardSet& set_;
+  CachedSource& set_;
   std::unique_ptr<BlobWriter> blob_;
   std::string buffer_;
   uint64_t written_ = 0;
@@ -74,13 +74,13 @@ class ShardWriter {
 };
 
 // This thread reads and writes, in order, while others tokenise.
-ShardSet BuildShards(const BlobStore& store, const DataSource& source,
-                     const v1::JobSpec::Data& data, RowUse use, const TokenizerOptions& options) {
+CachedSource Tokenize(const BlobStore& store, const DataSource& source,
+                      const v1::JobSpec::Data& data, RowUse use, const TokenizerOptions& options) {
   using Work = std::vector<std::pair<Dialogue, std::vector<EncodedExample>>>;
   const ExampleEncoder replies(data, options);
   const DocumentEncoder documents(data, options);
-  ShardSet set;
-  ShardWriter writer(store, set);
+  CachedSource set;
+  CacheWriter writer(store, set);
   std::deque<std::future<Work>> running;
   Work batch;
   size_t batch_bytes = 0;
@@ -108,15 +108,15 @@ ShardSet BuildShards(const BlobStore& store, const DataSource& source,
   });
   hand_over();
   write_until(0);
-  writer.EndShard();
+  writer.EndFile();
   set.report = report;
   return set;
 }
 
-// Only what shapes a shard counts, so jobs that differ in their split or filters share it.
+// Only what shapes a cached file counts, so jobs that differ in their split or filters share it.
 std::string KeyOf(const DataSource& source, const v1::JobSpec::Data& data, RowUse use,
                   const TokenizerOptions& options) {
-  const Json key = {kShardVersion,
+  const Json key = {kCacheVersion,
                     source.file.name,
                     Sha256OfFile(source.file.path),
                     source.targets ? Json{source.targets->name, Sha256OfFile(source.targets->path),
@@ -147,11 +147,11 @@ std::string KeyOf(const DataSource& source, const v1::JobSpec::Data& data, RowUs
   return hash.Finish();
 }
 
-Json SetToJson(const ShardSet& set) {
-  Json shards = Json::array();
-  for (const ShardSet::Shard& shard : set.shards)
-    shards.push_back({shard.blob.sha256(), shard.blob.size(), shard.examples});
-  return {shards, set.labels, set.report.layout, set.report.skipped_rows, set.report.first_skipped};
+Json SetToJson(const CachedSource& set) {
+  Json files = Json::array();
+  for (const CachedSource::File& file : set.files)
+    files.push_back({file.blob.sha256(), file.blob.size(), file.examples});
+  return {files, set.labels, set.report.schema, set.report.skipped_rows, set.report.first_skipped};
 }
 
 bool IsSound(const BlobStore& store, const v1::Blob& blob) {
@@ -159,21 +159,21 @@ bool IsSound(const BlobStore& store, const v1::Blob& blob) {
   return store.Verify(blob);
 }
 
-std::optional<ShardSet> LoadSet(const BlobStore& store, const std::string& text) {
+std::optional<CachedSource> LoadSet(const BlobStore& store, const std::string& text) {
   const Json json = Json::parse(text);
-  ShardSet set{.labels = json.at(1), .report = {json.at(2), json.at(3), json.at(4)}};
+  CachedSource set{.labels = json.at(1), .report = {json.at(2), json.at(3), json.at(4)}};
   for (const Json& entry : json.at(0)) {
-    ShardSet::Shard& shard = set.shards.emplace_back();
-    shard.blob.set_sha256(entry.at(0).get<std::string>());
-    shard.blob.set_size(entry.at(1));
-    shard.examples = entry.at(2);
-    if (!IsSound(store, shard.blob)) return std::nullopt;
+    CachedSource::File& file = set.files.emplace_back();
+    file.blob.set_sha256(entry.at(0).get<std::string>());
+    file.blob.set_size(entry.at(1));
+    file.examples = entry.at(2);
+    if (!IsSound(store, file.blob)) return std::nullopt;
   }
   return set;
 }
 
-// A key's file names a blob, so that what is kept is checked as shards are. `accept` may refuse it
-// too. Returns what was accepted or made.
+// A key's file names a blob, so that what is kept is checked as cached files are. `accept` may
+// refuse it too. Returns what was accepted or made.
 std::string FindOrMake(const BlobStore& store, const std::string& key,
                        const std::function<bool(const std::string&)>& accept,
                        const std::function<std::string()>& make) {
@@ -199,29 +199,29 @@ std::string FindOrMake(const BlobStore& store, const std::string& key,
 
 }  // namespace
 
-ShardSet ShardCache::Get(const DataSource& source, const v1::JobSpec::Data& data, RowUse use,
-                         const TokenizerOptions& options) const {
-  ShardSet set;
+CachedSource DataCache::Get(const DataSource& source, const v1::JobSpec::Data& data, RowUse use,
+                            const TokenizerOptions& options) const {
+  CachedSource set;
   const auto accept = [&](const std::string& text) {
-    const std::optional<ShardSet> loaded = LoadSet(store_, text);
+    const std::optional<CachedSource> loaded = LoadSet(store_, text);
     if (loaded) set = *loaded;
     return loaded.has_value();
   };
   FindOrMake(store_, KeyOf(source, data, use, options), accept, [&] {
     if (options.tokenizer != nullptr)
       spdlog::info("tokenising {}", source.targets.value_or(source.file).name);
-    set = BuildShards(store_, source, data, use, options);
+    set = Tokenize(store_, source, data, use, options);
     return PrettyJson(SetToJson(set));
   });
   return set;
 }
 
-std::string ShardCache::Remember(const std::string& key,
-                                 const std::function<std::string()>& make) const {
+std::string DataCache::Remember(const std::string& key,
+                                const std::function<std::string()>& make) const {
   return FindOrMake(store_, key, [](const std::string&) { return true; }, make);
 }
 
-BlobStore UserShardStore(const fs::path& fallback) {
+BlobStore UserCacheStore(const fs::path& fallback) {
   try {
     const auto given = GetEnv("MUSTER_DATA_CACHE");
     const BlobStore store(

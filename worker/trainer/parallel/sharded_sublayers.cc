@@ -1,4 +1,4 @@
-#include "worker/trainer/parallel/sharded_stages.h"
+#include "worker/trainer/parallel/sharded_sublayers.h"
 
 #include <ATen/ops/zeros_like.h>
 
@@ -6,28 +6,30 @@
 
 namespace muster {
 
-ShardedStages::ShardedStages(const Mesh& mesh, const Partition& partition, Parameters& parameters)
+ShardedSublayers::ShardedSublayers(const Mesh& mesh, const Partition& partition,
+                                   Parameters& parameters)
     : mesh_(mesh),
       partition_(partition),
       parameters_(parameters),
-      by_stage_(partition.StagesOf(mesh.seat()).end),
-      current_(by_stage_.size()) {
+      by_sublayer_(partition.SublayersOf(mesh.coordinate()).end),
+      current_(by_sublayer_.size()) {
   for (const auto* infos : {&parameters.infos(), &parameters.fixed_infos()}) {
     for (const ParameterInfo& info : *infos) {
-      if (partition.StagesOf(mesh.seat()).Has(info.stage) && (Lends() || !parameters.IsFixed(info)))
-        by_stage_[info.stage].push_back(&info);
+      if (partition.SublayersOf(mesh.coordinate()).Has(info.sublayer) &&
+          (Lends() || !parameters.IsFixed(info)))
+        by_sublayer_[info.sublayer].push_back(&info);
     }
   }
 }
 
-Group::Counts ShardedStages::RowsOf(const ParameterInfo& info) const {
-  return mesh_.peers().EvenCounts(partition_.Used(info, mesh_.seat()).rows.size());
+Group::Counts ShardedSublayers::RowsOf(const ParameterInfo& info) const {
+  return mesh_.peers().EvenCounts(partition_.Used(info, mesh_.coordinate()).rows.size());
 }
 
-ShardedStages::Transfers ShardedStages::StartGather(int64_t stage) {
+ShardedSublayers::Transfers ShardedSublayers::StartGather(int64_t sublayer) {
   Transfers transfers;
-  if (stage < 0 || current_[stage]) return transfers;
-  for (const ParameterInfo* info : by_stage_[stage]) {
+  if (sublayer < 0 || current_[sublayer]) return transfers;
+  for (const ParameterInfo* info : by_sublayer_[sublayer]) {
     const at::Tensor& flat =
         parameters_.IsFixed(*info) ? parameters_.fixed() : parameters_.weights();
     transfers.emplace_back(info,
@@ -36,9 +38,9 @@ ShardedStages::Transfers ShardedStages::StartGather(int64_t stage) {
   return transfers;
 }
 
-void ShardedStages::Open(Direction direction, int64_t stage, int64_t next) {
+void ShardedSublayers::Open(Direction direction, int64_t sublayer, int64_t next) {
   Close();
-  const Transfers own = ahead_ ? std::move(*ahead_) : StartGather(stage);
+  const Transfers own = ahead_ ? std::move(*ahead_) : StartGather(sublayer);
   ahead_ = next < 0 ? std::nullopt : std::optional(StartGather(next));
   for (const auto& [info, transfer] : own) {
     const at::Tensor weight = mesh_.peers().Finish(transfer);
@@ -50,23 +52,23 @@ void ShardedStages::Open(Direction direction, int64_t stage, int64_t next) {
                         parameters_.Trains(*info);
     parameters_.loans()[info] = {weight, trains ? at::zeros_like(weight) : at::Tensor()};
   }
-  current_[stage] = !Lends();
+  current_[sublayer] = !Lends();
 }
 
-void ShardedStages::NoteUpdate() {
+void ShardedSublayers::NoteUpdate() {
   if (!parameters_.only_vocabulary()) current_.assign(current_.size(), false);
 }
 
-void ShardedStages::Reset() {
+void ShardedSublayers::Reset() {
   Close();
   ahead_.reset();
   sums_.clear();
   current_.assign(current_.size(), false);
 }
 
-void ShardedStages::StartSum(int64_t stage, at::ScalarType type) {
+void ShardedSublayers::StartSum(int64_t sublayer, at::ScalarType type) {
   FinishSums();
-  for (const ParameterInfo* info : by_stage_[stage]) {
+  for (const ParameterInfo* info : by_sublayer_[sublayer]) {
     if (parameters_.IsFixed(*info) || !parameters_.Trains(*info)) continue;
     const at::Tensor gradient =
         Lends() ? parameters_.loans().at(info).gradient : info->In(parameters_.gradients());
@@ -74,7 +76,7 @@ void ShardedStages::StartSum(int64_t stage, at::ScalarType type) {
   }
 }
 
-void ShardedStages::FinishSums() {
+void ShardedSublayers::FinishSums() {
   for (const auto& [info, transfer] : std::exchange(sums_, {})) {
     const at::Tensor sum = mesh_.peers().Finish(transfer).sum(0, /*keepdim=*/false, at::kFloat);
     if (!Lends()) info->In(parameters_.gradients()).zero_();

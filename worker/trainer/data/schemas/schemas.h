@@ -9,17 +9,17 @@
 
 namespace muster {
 
-struct Layout {
+struct Schema {
   std::string name;
-  // Fills in the turns, and any prefix, language or group that the layout implies.
+  // Fills in the turns, and any prefix, language or group that the schema implies.
   std::function<std::vector<Dialogue>(const Json& row)> read;
 };
 
 // From a file's first row. Throws kInvalid, with the columns and a template to try, if none fits.
-Layout ChooseLayout(const Json& row, const DataSource& source, const v1::JobSpec::Data& data,
+Schema ChooseSchema(const Json& row, const DataSource& source, const v1::JobSpec::Data& data,
                     RowUse use);
 
 // True if a table's row of these cells must be its header.
-bool NamesALayout(const std::vector<std::string>& cells, const v1::JobSpec::Data& data, RowUse use);
+bool NamesASchema(const std::vector<std::string>& cells, const v1::JobSpec::Data& data, RowUse use);
 
 }  // namespace muster
