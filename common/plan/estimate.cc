@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/job/sources.h"
+#include "common/models/families.h"
 #include "common/plan/stage_cost.h"
 
 namespace muster {
@@ -26,7 +27,7 @@ StepLoad DivideStep(std::vector<Workload::Example> examples, const PlannedJob& j
       TokenLoad& batch = step.batches.emplace_back();
       for (const size_t place : places) {
         for (TokenLoad* load : {&batch, &replica, &step.whole})
-          load->Add(examples[place], job.shape);
+          load->Add(examples[place], job.model);
       }
     }
     step.rounds = std::max(step.rounds, static_cast<double>(share.size()));
@@ -54,11 +55,11 @@ double StepSeconds(const StageCost& stage, const StepLoad& step, const MeshCoord
 
 PlannedJob PlannedJob::Of(const v1::JobSpec& spec, const Json& config,
                           const std::optional<Workload>& workload) {
-  ModelShape shape = ModelShape::FromConfig(config);
-  if (SwapsTokenizer(spec)) shape.vocabulary = spec.model().swap_tokenizer().vocab_size();
+  TransformerSpec model = ReadTransformerSpec(config);
+  if (SwapsTokenizer(spec)) model.vocabulary.size = spec.model().swap_tokenizer().vocab_size();
   if (spec.model().trim_vocabulary() && workload)
-    shape.vocabulary = std::min(shape.vocabulary, workload->job_rows);
-  return {spec, shape, workload ? *workload : Workload::AtItsLimits(spec, shape)};
+    model.vocabulary.size = std::min(model.vocabulary.size, workload->job_rows);
+  return {spec, model, workload ? *workload : Workload::AtItsLimits(spec, model)};
 }
 
 bool Estimate::FitsIn(const Hardware& hardware) const {
@@ -69,11 +70,11 @@ bool Estimate::FitsIn(const Hardware& hardware) const {
 
 Estimate Predict(const PlannedJob& job, const Parallelism& layout, const Hardware& hardware) {
   MeshCoordinate coordinate{layout, 0, hardware.ranks};
-  const std::vector<int64_t> cuts = CutPipeline(job.shape, job.workload, layout.pipeline);
+  const std::vector<int64_t> cuts = CutPipeline(job.model, job.workload, layout.pipeline);
   const double runtime =
       hardware.gpu
           ? kGpuRuntimeBytes
-          : kHostRuntimeBytes + kTokenizerBytes * static_cast<double>(job.shape.vocabulary);
+          : kHostRuntimeBytes + kTokenizerBytes * static_cast<double>(job.model.vocabulary.size);
   const auto steps = static_cast<double>(job.workload.steps.size());
   Estimate estimate{.layout = layout,
                     .recovers_live = coordinate.replicas() > 1 && !coordinate.InLockstep()};

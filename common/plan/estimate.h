@@ -8,7 +8,7 @@ namespace muster {
 
 struct PlannedJob {
   v1::JobSpec spec;
-  ModelShape shape;
+  TransformerSpec model;
   Workload workload;
 
   // With no workload, at the job's limits. The vocabulary is the one that the job ends up with.

@@ -1,5 +1,4 @@
-// A model's sizes, for those who plan a job and don't link LibTorch. A test holds it to the
-// trainer's own models.
+// A TransformerSpec without its names, so that sublayers which cost the same compare equal.
 #pragma once
 
 #include <compare>
@@ -7,51 +6,39 @@
 #include <string>
 #include <vector>
 
-#include "common/base/json.h"
 #include "common/job/parallelism.h"
+#include "common/models/transformer_spec.h"
 
 namespace muster {
-
-struct SublayerShape {
-  enum class Kind : uint8_t { kInput, kAttention, kCrossAttention, kFeedForward, kOutput };
-
-  Kind kind = Kind::kInput;
-  bool in_encoder = false;
-
-  auto operator<=>(const SublayerShape&) const = default;
-};
 
 struct MatrixShape {
   std::string module;  // As model.lora.modules names it.
   int64_t outputs = 0;
   int64_t inputs = 0;
-  bool reads_memory = false;  // Its input is the encoder's output.
+  bool reads_memory = false;
 
   double size() const { return static_cast<double>(outputs * inputs); }
+  auto operator<=>(const MatrixShape&) const = default;
 };
 
-struct ModelShape {
-  int64_t vocabulary = 0;
-  int64_t width = 0;
-  int64_t heads = 0;
+struct SublayerShape {
+  using Kind = SublayerSpec::Kind;
+
+  Kind kind = Kind::kInput;
+  bool in_encoder = false;
+  int64_t heads = 0;  // These three are 0 unless it attends.
   int64_t key_heads = 0;
   int64_t head_width = 0;
-  int64_t inner_features = 0;
-  bool gated = true;
-  bool tied_head = false;
-  bool decoder_only = false;
-  std::vector<SublayerShape> sublayers;
+  std::vector<MatrixShape> matrices;
 
-  // Throws kInvalid.
-  static ModelShape FromConfig(const Json& config);
-
-  std::vector<MatrixShape> MatricesOf(SublayerShape sublayer) const;
-  // Of the vocabulary and the matrices, which is all but a ten-thousandth.
-  double Parameters() const;
-  // The layers as the largest of this many tensor ranks has them.
-  ModelShape OfTensorRank(int tensor_ranks) const;
-  // Why the model has too few heads or layers for a layout, with the way out; empty if it hasn't.
-  std::string WhyIndivisible(const Parallelism& layout) const;
+  auto operator<=>(const SublayerShape&) const = default;
 };
+
+// The sublayers as the largest of this many tensor ranks has them.
+std::vector<SublayerShape> ShapesOf(const TransformerSpec& model, int tensor_ranks = 1);
+// Of the vocabulary and the matrices, which is all but a ten-thousandth.
+double CountParameters(const TransformerSpec& model);
+// Why the model has too few heads or layers for a layout, with the way out; empty if it hasn't.
+std::string WhyIndivisible(const TransformerSpec& model, const Parallelism& layout);
 
 }  // namespace muster

@@ -31,7 +31,7 @@ std::vector<Parallelism> Candidates(const PlannedJob& job, int ranks) {
         const Parallelism layout{shard, replica / stages, stages};
         if (replica % stages == 0 && (replica < ranks || shard == Sharding::kNone) &&
             (Trains(job.spec) || shard != Sharding::kOptimizer) &&
-            job.shape.WhyIndivisible(layout).empty())
+            WhyIndivisible(job.model, layout).empty())
           layouts.push_back(layout);
       }
     }
@@ -153,7 +153,7 @@ LayoutPlan MakePlan(const PlannedJob& job, const Hardware& hardware) {
 
 std::string WhyItCannotFit(const PlannedJob& job, const Hardware& hardware) {
   const Parallelism layout = LayoutOf(job.spec);
-  if (const std::string why = job.shape.WhyIndivisible(layout); !why.empty())
+  if (const std::string why = WhyIndivisible(job.model, layout); !why.empty())
     FailInvalid("{}", why);
   const double least = Predict(job, layout, hardware).least_bytes;
   if (least <= hardware.memory) return "";
@@ -170,7 +170,7 @@ std::string WhyItCannotFit(const v1::JobSpec& spec, const fs::path& config,
     const Json json = ReadJsonObject({"config.json", config});
     job = PlannedJob::Of(spec, json);
     // Only the weights can tell whether this is true of an mT5, and a refusal must be sure.
-    job.shape.tied_head |=
+    job.model.vocabulary.tied |=
         spec.model().init() != "random" && ConfigReader(json).Flag("tie_word_embeddings", false);
   } catch (const Error&) {
     return "";

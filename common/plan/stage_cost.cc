@@ -17,7 +17,7 @@ constexpr double kBusRate = 6e9;  // Between the two, from memory that isn't pin
 // Of what it sums, the share that each rank of an all-reduce sends.
 double SumShare(double ranks) { return 2 * (ranks - 1) / ranks; }
 
-bool IsLayer(SublayerShape sublayer) {
+bool IsLayer(const SublayerShape& sublayer) {
   return sublayer.kind != SublayerShape::Kind::kInput &&
          sublayer.kind != SublayerShape::Kind::kOutput;
 }
@@ -29,37 +29,36 @@ StageCost::StageCost(const PlannedJob& job, const Hardware& hardware,
     : job_(job),
       hardware_(hardware),
       coordinate_(coordinate),
-      part_(job.shape.OfTensorRank(coordinate.layout.tensor)),
+      shapes_(ShapesOf(job.model, coordinate.layout.tensor)),
       first_(cuts[coordinate.stage()]),
       end_(cuts[coordinate.stage() + 1]),
       replicas_(coordinate.replicas()),
-      width_(static_cast<double>(job.shape.width)),
+      width_(static_cast<double>(job.model.width)),
       trains_(Trains(job.spec)),
       has_head_(end_ == cuts.back()),
-      vocabulary_rows_(
-          std::ceil(static_cast<double>(job.shape.vocabulary) / coordinate.vocabulary_parts())) {
+      vocabulary_rows_(std::ceil(static_cast<double>(job.model.vocabulary.size) /
+                                 coordinate.vocabulary_parts())) {
   const v1::JobSpec::Train& train = job.spec.train();
   if (train.precision() == "bf16") element_ = 2;
   if (trains_ && train.optimizer() == "adamw")
     moments_ = element_ == 2 && train.rounding() == "compensated" ? 3 : 2;
   trains_vocabulary_ = trains_ && (!job.spec.model().lora().has_rank() ||
                                    SwapsTokenizer(job.spec) || train.embeddings_only_steps() > 0);
-  for (int64_t sublayer = first_; sublayer < end_; ++sublayer)
-    ++sublayers_[part_.sublayers[sublayer]];
+  for (int64_t sublayer = first_; sublayer < end_; ++sublayer) ++sublayers_[shapes_[sublayer]];
   for (const auto& [sublayer, count] : sublayers_) {
     const Weights weights = WeightsOf(sublayer);
     layers_.trained += count * weights.trained;
     layers_.fixed += count * weights.fixed;
     if (sublayer.kind == SublayerShape::Kind::kInput) embedding_ = vocabulary_rows_ * width_;
   }
-  if (has_head_) (part_.tied_head ? embedding_ : head_) = vocabulary_rows_ * width_;
+  if (has_head_) (job_.model.vocabulary.tied ? embedding_ : head_) = vocabulary_rows_ * width_;
 }
 
-StageCost::Weights StageCost::WeightsOf(SublayerShape sublayer) const {
+StageCost::Weights StageCost::WeightsOf(const SublayerShape& sublayer) const {
   const v1::JobSpec::Lora& lora = job_.spec.model().lora();
   const std::vector<std::string> adapted = Split(lora.modules(), "\n");
   Weights weights;
-  for (const MatrixShape& matrix : part_.MatricesOf(sublayer)) {
+  for (const MatrixShape& matrix : sublayer.matrices) {
     (trains_ && !lora.has_rank() ? weights.trained : weights.fixed) += matrix.size();
     if (adapted.empty() || std::ranges::count(adapted, matrix.module) > 0)
       weights.trained += static_cast<double>(lora.rank() * (matrix.outputs + matrix.inputs));
@@ -76,7 +75,7 @@ double StageCost::State(bool only_certain) const {
   const double moments = coordinate_.layout.host_optimizer && hardware_.gpu ? 0 : moments_;
   double elements = (layers_.all() + layers_.trained) * ShareFrom(Sharding::kAll) + embedding_ +
                     head_ + (trains_vocabulary_ ? embedding_ + head_ : 0) + moments * Updated();
-  if (trains_vocabulary_ && !hardware_.gpu && !part_.tied_head) {
+  if (trains_vocabulary_ && !hardware_.gpu && !job_.model.vocabulary.tied) {
     // A CPU maps only the pages of the rows that are used, and a row takes a page or two.
     const double rows =
         static_cast<double>(job_.workload.job_rows) / coordinate_.vocabulary_parts();
@@ -99,11 +98,12 @@ double StageCost::HostMemory() const {
 }
 
 // The input and its norm, each product's wide side, and attention's weights.
-double StageCost::TapeOf(SublayerShape sublayer, const TokenLoad& load) const {
+double StageCost::SavedBy(const SublayerShape& sublayer, const TokenLoad& load) const {
   if (sublayer.kind == SublayerShape::Kind::kInput) return 0;
   const double tokens = load.TokensIn(sublayer);
-  double floats = 2 * tokens * width_ + load.PairsIn(sublayer) * static_cast<double>(part_.heads);
-  const std::vector<MatrixShape> matrices = part_.MatricesOf(sublayer);
+  double floats =
+      2 * tokens * width_ + load.PairsIn(sublayer) * static_cast<double>(sublayer.heads);
+  const std::vector<MatrixShape>& matrices = sublayer.matrices;
   for (const MatrixShape& matrix : matrices) {
     floats += static_cast<double>(&matrix == &matrices.back() ? matrix.inputs : matrix.outputs) *
               (matrix.reads_memory ? load.source : tokens);
@@ -120,7 +120,7 @@ double StageCost::Kept(const StepLoad& step) const {
     double kept = 0;
     for (const auto& [sublayer, count] : sublayers_)
       kept +=
-          count * (recompute ? kFloat * load.TokensIn(sublayer) * width_ : TapeOf(sublayer, load));
+          count * (recompute ? kFloat * load.TokensIn(sublayer) * width_ : SavedBy(sublayer, load));
     most = std::max(most, kept);
     sum += kept;
   }
@@ -130,7 +130,7 @@ double StageCost::Kept(const StepLoad& step) const {
 }
 
 double StageCost::Scratch(const StepLoad& step) const {
-  double tape = 0;
+  double saved = 0;
   double flow = 0;
   double targets = 0;
   double caches = 0;
@@ -138,7 +138,7 @@ double StageCost::Scratch(const StepLoad& step) const {
   for (const auto& [sublayer, count] : sublayers_) {
     sizes.push_back(WeightsOf(sublayer).all());
     for (const TokenLoad& load : step.batches) {
-      tape = std::max(tape, TapeOf(sublayer, load));
+      saved = std::max(saved, SavedBy(sublayer, load));
       flow = std::max(flow, kFloat * (load.source + load.decoder) * width_);
       targets = std::max(targets, load.target);
     }
@@ -147,10 +147,11 @@ double StageCost::Scratch(const StepLoad& step) const {
         sublayer.kind == SublayerShape::Kind::kCrossAttention
             ? step.whole.source
             : step.whole.decoder * static_cast<double>(job_.spec.generation().beams());
-    caches += count * 2 * kFloat * rows * static_cast<double>(part_.key_heads * part_.head_width);
+    caches +=
+        count * 2 * kFloat * rows * static_cast<double>(sublayer.key_heads * sublayer.head_width);
   }
   std::ranges::sort(sizes, std::greater());
-  double bytes = tape * (job_.spec.train().activation_checkpointing() ? 2 : 1) + 2 * flow + caches;
+  double bytes = saved * (job_.spec.train().activation_checkpointing() ? 2 : 1) + 2 * flow + caches;
 
   // A sublayer, its gradient and their sum in flight; the next sublayer, and the last one's sum.
   if (coordinate_.shard() == Sharding::kAll) bytes += element_ * 3 * (sizes[0] + sizes[1]);
@@ -171,8 +172,8 @@ double StageCost::Scratch(const StepLoad& step) const {
 
 // The hidden states, and from the encoder's end on, its output.
 double StageCost::FlowInto(int64_t sublayer, const TokenLoad& load) const {
-  if (sublayer == 0 || sublayer == std::ssize(part_.sublayers)) return 0;
-  const SublayerShape next = part_.sublayers[sublayer];
+  if (sublayer == 0 || sublayer == std::ssize(shapes_)) return 0;
+  const SublayerShape& next = shapes_[sublayer];
   const bool decoding = !next.in_encoder && next.kind != SublayerShape::Kind::kInput;
   return kFloat * width_ * (load.source + (decoding ? load.decoder : 0));
 }
@@ -221,10 +222,10 @@ StageCost::Traffic StageCost::Sent(const StepLoad& step) const {
   }
   if (!trains_vocabulary_) return sent;
   const double used = static_cast<double>(job_.workload.step_rows) / parts * width_;
-  const double embedding = part_.tied_head ? embedding_ : std::min(embedding_, used);
+  const double embedding = job_.model.vocabulary.tied ? embedding_ : std::min(embedding_, used);
   if (!coordinate_.InLockstep())
     sent.background += SumShare(replicas_) * gradient * (embedding + head_);
-  if (coordinate_.layout.pipeline > 1 && (part_.tied_head || !part_.decoder_only))
+  if (coordinate_.layout.pipeline > 1 && (job_.model.vocabulary.tied || job_.model.encoder))
     sent.blocking += kFloat * embedding;
   return sent;
 }
@@ -233,11 +234,11 @@ double StageCost::PassSeconds(const StepLoad& step) const {
   const auto passes = [&](bool trained) { return trains_ ? (trained ? 3 : 2) : 1; };
   double products = 0;
   for (const auto& [sublayer, count] : sublayers_)
-    products += count * step.busiest.ProductsIn(sublayer, part_);
+    products += count * step.busiest.ProductsIn(sublayer);
   products *= passes(layers_.fixed == 0) + (job_.spec.train().activation_checkpointing() ? 1 : 0);
   if (has_head_)
-    products +=
-        passes(trains_vocabulary_) * step.busiest.ProductsInHead(part_) / coordinate_.layout.tensor;
+    products += passes(trains_vocabulary_) * step.busiest.ProductsInHead(job_.model) /
+                coordinate_.layout.tensor;
   return 2 * products / hardware_.speed;
 }
 

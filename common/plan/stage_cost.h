@@ -47,8 +47,8 @@ class StageCost {
     double all() const { return trained + fixed; }
   };
 
-  Weights WeightsOf(SublayerShape sublayer) const;
-  double TapeOf(SublayerShape sublayer, const TokenLoad& load) const;
+  Weights WeightsOf(const SublayerShape& sublayer) const;
+  double SavedBy(const SublayerShape& sublayer, const TokenLoad& load) const;
   double FlowInto(int64_t sublayer, const TokenLoad& load) const;
   // What is left to a rank of something that is sharded from this level on.
   double ShareFrom(Sharding level) const {
@@ -59,7 +59,7 @@ class StageCost {
   const PlannedJob& job_;
   const Hardware& hardware_;
   MeshCoordinate coordinate_;
-  ModelShape part_;
+  std::vector<SublayerShape> shapes_;  // Of the whole model.
   int64_t first_;
   int64_t end_;
   std::map<SublayerShape, double> sublayers_;  // How many of each.

@@ -7,19 +7,20 @@
 
 namespace muster {
 
-Workload Workload::AtItsLimits(const v1::JobSpec& spec, const ModelShape& shape) {
+Workload Workload::AtItsLimits(const v1::JobSpec& spec, const TransformerSpec& model) {
   const v1::JobSpec::Train& train = spec.train();
   const bool documents = train.objective() == "text" || spec.data().has_text();
-  const Example longest{shape.decoder_only && documents ? 1 : spec.data().max_source_tokens(),
-                        spec.data().max_target_tokens()};
+  const Example longest{
+      model.text.PredictsDocuments() && documents ? 1 : spec.data().max_source_tokens(),
+      spec.data().max_target_tokens()};
   const int64_t tokens = longest.source + longest.target;
   int64_t examples =
       train.has_batch_tokens() ? (train.batch_tokens() + tokens - 1) / tokens : train.batch_size();
   if (!Trains(spec)) examples = spec.generation().batch_size();
   examples = std::clamp<int64_t>(examples, 1, 1'000'000);
   return {.steps = {std::vector(examples, longest)},
-          .step_rows = std::min(examples * tokens / 2, shape.vocabulary),
-          .job_rows = shape.vocabulary};
+          .step_rows = std::min(examples * tokens / 2, model.vocabulary.size),
+          .job_rows = model.vocabulary.size};
 }
 
 Workload Workload::FromJson(const Json& json) {
@@ -41,10 +42,10 @@ Json Workload::ToJson() const {
   return json;
 }
 
-void TokenLoad::Add(Workload::Example example, const ModelShape& shape) {
-  const auto encoded = static_cast<double>(shape.decoder_only ? 0 : example.source);
+void TokenLoad::Add(Workload::Example example, const TransformerSpec& model) {
+  const auto encoded = static_cast<double>(model.encoder ? example.source : 0);
   const auto decoded =
-      static_cast<double>(example.target + (shape.decoder_only ? example.source - 1 : 0));
+      static_cast<double>(example.target + (model.encoder ? 0 : example.source - 1));
   source += encoded;
   decoder += decoded;
   target += static_cast<double>(example.target);
@@ -53,21 +54,22 @@ void TokenLoad::Add(Workload::Example example, const ModelShape& shape) {
   cross_pairs += encoded * decoded;
 }
 
-double TokenLoad::PairsIn(SublayerShape sublayer) const {
+double TokenLoad::PairsIn(const SublayerShape& sublayer) const {
   if (sublayer.kind == SublayerShape::Kind::kCrossAttention) return cross_pairs;
   if (sublayer.kind != SublayerShape::Kind::kAttention) return 0;
   return sublayer.in_encoder ? source_pairs : decoder_pairs;
 }
 
-double TokenLoad::ProductsIn(SublayerShape sublayer, const ModelShape& shape) const {
-  double products = 2 * PairsIn(sublayer) * static_cast<double>(shape.heads * shape.head_width);
-  for (const MatrixShape& matrix : shape.MatricesOf(sublayer))
+double TokenLoad::ProductsIn(const SublayerShape& sublayer) const {
+  double products =
+      2 * PairsIn(sublayer) * static_cast<double>(sublayer.heads * sublayer.head_width);
+  for (const MatrixShape& matrix : sublayer.matrices)
     products += matrix.size() * (matrix.reads_memory ? source : TokensIn(sublayer));
   return products;
 }
 
-double TokenLoad::ProductsInHead(const ModelShape& shape) const {
-  return target * static_cast<double>(shape.vocabulary * shape.width);
+double TokenLoad::ProductsInHead(const TransformerSpec& model) const {
+  return target * static_cast<double>(model.vocabulary.size * model.width);
 }
 
 Shares ShareOut(std::span<const int64_t> tokens, const MeshCoordinate& coordinate,
@@ -96,16 +98,15 @@ Shares ShareOut(std::span<const int64_t> tokens, const MeshCoordinate& coordinat
   return shares;
 }
 
-std::vector<int64_t> CutPipeline(const ModelShape& shape, const Workload& workload, int stages) {
+std::vector<int64_t> CutPipeline(const TransformerSpec& model, const Workload& workload,
+                                 int stages) {
   TokenLoad load;
   for (const auto& step : workload.steps) {
-    for (const Workload::Example example : step) load.Add(example, shape);
+    for (const Workload::Example example : step) load.Add(example, model);
   }
   std::vector<double> costs;
-  costs.reserve(shape.sublayers.size());
-  for (const SublayerShape sublayer : shape.sublayers)
-    costs.push_back(load.ProductsIn(sublayer, shape));
-  costs.back() += load.ProductsInHead(shape);
+  for (const SublayerShape& sublayer : ShapesOf(model)) costs.push_back(load.ProductsIn(sublayer));
+  costs.back() += load.ProductsInHead(model);
 
   // From the last, each takes its share of what is left. A head that is more than a share then
   // leaves the others even.

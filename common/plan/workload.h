@@ -24,7 +24,7 @@ struct Workload {
   bool measured = false;
 
   // With every example as long as the job allows.
-  static Workload AtItsLimits(const v1::JobSpec& spec, const ModelShape& shape);
+  static Workload AtItsLimits(const v1::JobSpec& spec, const TransformerSpec& model);
   static Workload FromJson(const Json& json);
   Json ToJson() const;
 };
@@ -38,12 +38,14 @@ struct TokenLoad {
   double decoder_pairs = 0;
   double cross_pairs = 0;
 
-  void Add(Workload::Example example, const ModelShape& shape);
-  double TokensIn(SublayerShape sublayer) const { return sublayer.in_encoder ? source : decoder; }
-  double PairsIn(SublayerShape sublayer) const;
+  void Add(Workload::Example example, const TransformerSpec& model);
+  double TokensIn(const SublayerShape& sublayer) const {
+    return sublayer.in_encoder ? source : decoder;
+  }
+  double PairsIn(const SublayerShape& sublayer) const;
   // Multiplications of the forward pass.
-  double ProductsIn(SublayerShape sublayer, const ModelShape& shape) const;
-  double ProductsInHead(const ModelShape& shape) const;
+  double ProductsIn(const SublayerShape& sublayer) const;
+  double ProductsInHead(const TransformerSpec& model) const;
 };
 
 // Each replica's micro-batches, as places in `tokens`, which has the longest example first.
@@ -54,6 +56,7 @@ Shares ShareOut(std::span<const int64_t> tokens, const MeshCoordinate& coordinat
 
 // Where each stage of a pipeline starts among the sublayers, then their number. Stages cost about
 // the same, with the head on the last.
-std::vector<int64_t> CutPipeline(const ModelShape& shape, const Workload& workload, int stages);
+std::vector<int64_t> CutPipeline(const TransformerSpec& model, const Workload& workload,
+                                 int stages);
 
 }  // namespace muster

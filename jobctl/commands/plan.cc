@@ -68,7 +68,7 @@ Json EstimateToJson(const Estimate& estimate, const Hardware& hardware) {
 Json PlanToJson(const PlannedJob& job, const Hardware& hardware, const LayoutPlan& plan) {
   Json layouts = Json::array();
   for (const Estimate& each : plan.layouts) layouts.push_back(EstimateToJson(each, hardware));
-  return {{"parameters", std::llround(job.shape.Parameters())},
+  return {{"parameters", std::llround(CountParameters(job.model))},
           {"lengths", job.workload.measured ? "measured" : "limits"},
           {"hardware",
            {{"ranks", hardware.ranks},
@@ -85,7 +85,7 @@ std::string FormatPlan(const PlannedJob& job, const Hardware& hardware, const La
                        bool all) {
   const auto size = [](double bytes) { return FormatBytes(std::llround(bytes)); };
   const std::string facts = FormatTable(
-      {{"model", std::format("{:.1f}M parameters", job.shape.Parameters() / 1e6)},
+      {{"model", std::format("{:.1f}M parameters", CountParameters(job.model) / 1e6)},
        {"examples", job.workload.measured ? "as long as those of the first steps"
                                           : "not read, so taken to be as long as the job allows"},
        {"ranks",

@@ -13,6 +13,8 @@ PROGRAMS = ("coordinator", "jobctl", "worker")
 UNLINKED = {
     "common/base/error.h",
     "common/job/parallelism.h",
+    "common/models/activation.h",
+    "common/models/transformer_spec.h",
     "worker/trainer/kernels/hash.h",
     "worker/trainer/kernels/vectorize.h",
     "worker/trainer/parallel/rendezvous.h",

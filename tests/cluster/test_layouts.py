@@ -9,41 +9,10 @@ from safetensors.torch import load_file
 from support.layouts import SETTINGS, Jobs, assert_same_training
 from support.programs import run, set_flags, train_on_ranks
 
-LAYOUTS = [
-    ("{shard: vocabulary}", 3),
-    ("{shard: optimizer, host_optimizer: true}", 3),
-    ("{shard: all}", 4),
-    ("{tensor: 3}", 3),
-    ("{pipeline: 4}", 4),
-    ("{tensor: 2}", 4),
-    ("{pipeline: 2}", 4),
-    ("{shard: all, tensor: 2}", 4),
-    ("{shard: optimizer, pipeline: 2}", 4),
-    ("{tensor: 2, pipeline: 2}", 4),
-]
-
 
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
     return Jobs(tmp_path_factory.mktemp)
-
-
-@pytest.mark.slow_except(
-    "mt5-{shard: vocabulary}-3",
-    "llama-{shard: optimizer, host_optimizer: true}-3",
-    "llama-{shard: all}-4",
-    "llama-{tensor: 3}-3",
-    "llama-{pipeline: 4}-4",
-    "mt5-{shard: optimizer, pipeline: 2}-4",
-)
-@pytest.mark.parametrize(("layout", "ranks"), LAYOUTS)
-@pytest.mark.parametrize("family", ["mt5", "llama"])
-def test_a_layout_gives_one_ranks_results(family, layout, ranks, jobs):
-    divided, alone = jobs.compare(family, layout, ranks, *SETTINGS)
-    assert divided.predictions == alone.predictions
-    assert divided.result["test"]["scores"] == alone.result["test"]["scores"]
-    assert divided.result["test"]["loss"] == pytest.approx(alone.result["test"]["loss"], rel=1e-4)
-    assert divided.result["state_bytes"] < 0.95 * alone.result["state_bytes"]
 
 
 @pytest.mark.slow

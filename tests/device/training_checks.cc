@@ -14,8 +14,6 @@
 #include "tests/device/checks.h"
 #include "worker/trainer/kernels/dispatch.h"
 #include "worker/trainer/layers/decoder.h"
-#include "worker/trainer/layers/llama/llama.h"
-#include "worker/trainer/layers/t5/t5.h"
 #include "worker/trainer/optim/optimizer.h"
 #include "worker/trainer/parallel/device.h"
 #include "worker/trainer/parallel/gradient_sum.h"
@@ -37,16 +35,48 @@ auto WithNoWaiting([[maybe_unused]] bool applies, const auto& work) {
   return work();
 }
 
-auto Build(const T5Config& config, const Operations& dense) { return BuildT5(config, dense); }
-auto Build(const LlamaConfig& config, const Operations& dense) { return BuildLlama(config, dense); }
+// Shaped like mT5 or Llama. It is made by hand, since the families need more than PyTorch to build.
+TransformerSpec SpecOf(bool llama, const std::array<int64_t, 7>& sizes, double llama_deviation) {
+  const auto [vocabulary, width, heads, key_heads, head_width, features, layers] = sizes;
+  const auto weight = [&](int64_t fan_in, bool in_feed_forward = false) {
+    return WeightSpec{"", llama ? llama_deviation : 1 / std::sqrt(fan_in),
+                      in_feed_forward && !llama};
+  };
+  const AttentionSpec attention{.heads = heads,
+                                .key_heads = llama ? key_heads : heads,
+                                .head_width = head_width,
+                                .query_scale = llama ? 1 / std::sqrt(head_width) : 1,
+                                .query = weight(width * head_width),
+                                .key = weight(width),
+                                .value = weight(width),
+                                .output = weight(heads * head_width)};
+  const FeedForwardSpec feed_forward{
+      .features = features,
+      .activation = llama ? Activation::kSilu : Activation::kGeluTanh,
+      .in = weight(width, true),
+      .gate = weight(width, true),
+      .out = weight(features, true)};
+  TransformerSpec spec{
+      .width = width,
+      .vocabulary = {.size = vocabulary, .embedding = weight(1), .head = weight(width)},
+      .dropout = {0, !llama, !llama, !llama}};
+  spec.decoder.layers.assign(layers, {.attention = attention, .feed_forward = feed_forward});
+  if (llama) {
+    spec.decoder.rotary = RotarySpec{};
+    return spec;
+  }
+  spec.decoder.position_bias = PositionBiasSpec{weight(width)};
+  spec.encoder = spec.decoder;
+  for (LayerSpec& layer : spec.decoder.layers) layer.cross_attention = attention;
+  return spec;
+}
 
 // The trainer's step, with no job around it.
 class Trainee {
  public:
-  template <typename Config>
-  Trainee(const Config& config, const GroupOptions& world, Setup setup)
+  Trainee(const TransformerSpec& spec, const GroupOptions& world, Setup setup)
       : place_(std::make_shared<RankPlace>(MeshCoordinate{setup.layout, world.rank, world.size})),
-        model_(Build(config, *place_->MakeOperations(setup.precision))),
+        model_(std::make_unique<Model>(spec, *place_->MakeOperations(setup.precision))),
         loss_scale_(setup.precision == Precision::kFp16 ? 256 : 1) {
     std::vector<int64_t> cuts(setup.layout.pipeline + 1);
     for (int i = 0; i < setup.layout.pipeline; ++i)
@@ -133,23 +163,9 @@ struct Outcome {
 
 Outcome TrainAndGenerate(const GroupOptions& world, Setup setup) {
   const Texts texts = {{5, 9, 5, 3, 20, 31, 8, 1}, {7, 1}, {1}, {4, 4, 8, 30, 1}};
-  const T5Config t5{.vocabulary = 40,
-                    .width = 24,
-                    .heads = 2,
-                    .head_width = 8,
-                    .feed_forward_width = 40,
-                    .encoder_layers = 1,
-                    .decoder_layers = 1};
-  const LlamaConfig llama{.vocabulary = 40,
-                          .width = 24,
-                          .heads = 4,
-                          .key_heads = 2,
-                          .head_width = 8,
-                          .feed_forward_width = 40,
-                          .layers = 1,
-                          .window = 5,
-                          .initial_deviation = 0.2};
-  Trainee trainee = setup.llama ? Trainee(llama, world, setup) : Trainee(t5, world, setup);
+  TransformerSpec spec = SpecOf(setup.llama, {40, 24, setup.llama ? 4 : 2, 2, 8, 40, 1}, 0.2);
+  if (setup.llama) spec.decoder.window = 5;
+  Trainee trainee(spec, world, setup);
   std::vector<at::Tensor> metrics(3);
   for (at::Tensor& row : metrics) row = at::tensor(at::ArrayRef(trainee.Step(texts, 1e-3)));
   Decoder decoder(trainee.model(), Texts{texts[0], texts[2]});
@@ -213,24 +229,9 @@ void CheckLayouts(const GroupOptions& world) {
 void TimeSteps(at::Device device, const std::string& file, Setup setup,
                const std::array<int64_t, 7>& sizes) {
   const c10::InferenceMode no_autograd;
-  const auto [vocabulary, width, heads, key_heads, head_width, feed_forward_width, layers] = sizes;
-  const T5Config t5{.vocabulary = vocabulary,
-                    .width = width,
-                    .heads = heads,
-                    .head_width = head_width,
-                    .feed_forward_width = feed_forward_width,
-                    .encoder_layers = layers,
-                    .decoder_layers = layers};
-  const LlamaConfig llama{.vocabulary = vocabulary,
-                          .width = width,
-                          .heads = heads,
-                          .key_heads = key_heads,
-                          .head_width = head_width,
-                          .feed_forward_width = feed_forward_width,
-                          .layers = layers,
-                          .tied_head = true};
-  Trainee trainee = setup.llama ? Trainee(llama, {.device = device}, setup)
-                                : Trainee(t5, {.device = device}, setup);
+  TransformerSpec spec = SpecOf(setup.llama, sizes, 0.02);
+  spec.vocabulary.tied = setup.llama;
+  Trainee trainee(spec, {.device = device}, setup);
   // A line for each text, and an empty one after each step.
   std::ifstream lines(file);
   Texts texts;

@@ -3,6 +3,8 @@
 //   muster-probe plan JOB           each step's examples, and the validation examples
 //   muster-probe batches JOB        each step's examples as ids, for the benchmark's peer
 //   muster-probe logits JOB FILE    the first step's logits, as safetensors
+//   muster-probe gradients JOB FILE with the gradients of their summed loss
+//   muster-probe families           the model types that are registered
 
 #include <CLI/CLI.hpp>
 #include <iostream>
@@ -10,6 +12,7 @@
 #include "common/cli/program.h"
 #include "common/hub/hub.h"
 #include "common/job/local_inputs.h"
+#include "common/models/families.h"
 #include "worker/trainer/loop/replica.h"
 #include "worker/trainer/text/tokenizer.h"
 #include "worker/trainer/weights/safetensors.h"
@@ -22,19 +25,25 @@ Json Probe(const std::string& command, const JobFile& file, const fs::path& outp
   FetchMissingInputs(file.spec, inputs);
   const TemporaryFolder folder;
   const BlobStore cache(folder.path() / "blobs");
-  if (command == "logits") {
+  if (command == "logits" || command == "gradients") {
     Replica replica({file.spec, inputs.model, inputs.data, cache}, at::kCPU);
-    const at::Tensor logits =
-        replica.model->Logits(replica.Pack(replica.plan.ExamplesOf(1), /*step=*/0));
+    const Model& model = *replica.model;
+    const Batch batch = replica.Pack(replica.plan.ExamplesOf(1), /*step=*/0);
+    TensorMap tensors = {{"logits", model.Logits(batch)}};
+    if (command == "gradients") {
+      model.LossAndGradients(batch, {});
+      for (const ParameterInfo& info : model.parameters.infos())
+        tensors[info.name] = info.In(model.parameters.gradients());
+    }
     std::string bytes;
-    WriteSafetensors({{"logits", logits}}, [&](std::string_view piece) { bytes += piece; });
+    WriteSafetensors(tensors, [&](std::string_view piece) { bytes += piece; });
     WriteFileAtomically(output, bytes);
     return nullptr;
   }
   const Tokenizer tokenizer(LoadVocabulary(ReadTokenizerFiles(inputs.model)));
-  const bool decoder_only = Pretrained(inputs.model).architecture().decoder_only;
+  const TextSpec text = Pretrained(inputs.model).spec().text;
   const Dataset dataset =
-      LoadDataset(file.spec, inputs.data, DataCache(cache), {&tokenizer, 1, decoder_only});
+      LoadDataset(file.spec, inputs.data, DataCache(cache), {&tokenizer, 1, text});
   Json rows = Json::array();
   if (command == "tokens") {
     for (const ExampleId id : dataset.parts.train) {
@@ -69,11 +78,14 @@ int main(int argc, char** argv) {
   muster::RunProgram("muster-probe", "For tests.", argc, argv, [&](CLI::App& app) {
     app.add_option("command", command)
         ->required()
-        ->check(CLI::IsMember({"tokens", "plan", "batches", "logits"}));
-    app.add_option("job", job)->required();
+        ->check(CLI::IsMember({"tokens", "plan", "batches", "logits", "gradients", "families"}));
+    app.add_option("job", job);
     app.add_option("output", output);
     app.add_option("--set", overrides)->allow_extra_args(false);
-    app.callback(
-        [&] { std::cout << muster::Probe(command, muster::LoadJobFile(job, overrides), output); });
+    app.callback([&] {
+      std::cout << (command == "families"
+                        ? muster::Json(muster::ModelTypes())
+                        : muster::Probe(command, muster::LoadJobFile(job, overrides), output));
+    });
   });
 }

@@ -4,24 +4,14 @@ import functools
 import json
 
 import pytest
+import transformers
 from safetensors.torch import load_file
 
 from support import llama
+from support.families import FAMILIES
 from support.programs import BIN, train, train_on_ranks
-from support.tiny import CONFIG, TinyJob
+from support.tiny import TinyJob
 
-# Two, three and four divide none of the heads, the inner features or the vocabulary.
-T5 = {**CONFIG, "vocab_size": 67, "d_model": 29, "num_heads": 5, "d_ff": 47}
-LLAMA = {
-    "vocab_size": 401,
-    "hidden_size": 70,
-    "intermediate_size": 71,
-    "num_attention_heads": 10,
-    "num_key_value_heads": 5,
-    "head_dim": 6,
-    "num_hidden_layers": 3,
-    "attention_dropout": 0.1,
-}
 # Replicas get different numbers of micro-batches, and of test batches, and sometimes none.
 SETTINGS = (
     "train.micro_batch_tokens=70",
@@ -44,14 +34,12 @@ class Jobs:
 
     def write(self, family):
         folder = self.make_folder(family)
-        if family in ("mt5", "t5"):
+        config = {**FAMILIES[family], "model_type": family}
+        if transformers.AutoConfig.for_model(family).is_encoder_decoder:
             tiny = TinyJob(folder)
-            (tiny.model / "config.json").write_text(json.dumps({**T5, "model_type": family}))
+            (tiny.model / "config.json").write_text(json.dumps(config))
             return tiny.file
-        changes = {"tie_word_embeddings": True}
-        if family == "mistral":
-            changes = {"model_type": "mistral", "sliding_window": 9}
-        model = llama.write_model(folder / "model", **LLAMA, **changes)
+        model = llama.write_model(folder / "model", **config)
         return llama.write_job(folder, model, llama.pairs(), batch_size=5)
 
     def train_alone(self, family, *settings):

@@ -29,7 +29,7 @@ class Data : public testing::Test {
                int threads = 1) {
     spec = ParseJob("{model: {from: m}, data: {train: t, validation: 0}}", "job", overrides).spec;
     return LoadDataset(spec, {.train = {{name, scratch.Write(name, bytes)}}}, cache,
-                       {&tokenizer, threads, decoder_only});
+                       {&tokenizer, threads, text_spec});
   }
 
   Pairs Read(const std::string& name, std::string_view bytes, const Overrides& overrides = {}) {
@@ -43,7 +43,7 @@ class Data : public testing::Test {
   Scratch scratch;
   DataCache cache{BlobStore(scratch / "blobs")};
   Tokenizer tokenizer{Letters()};
-  bool decoder_only = false;
+  TextSpec text_spec;
   v1::JobSpec spec;
 };
 

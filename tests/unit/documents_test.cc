@@ -16,7 +16,7 @@ using testing::ElementsAre;
 
 class Documents : public Data {
  protected:
-  Documents() { decoder_only = true; }
+  Documents() { text_spec = {TextSpec::Framing::kPrompt, TextSpec::Documents::kNextToken}; }
 
   static std::vector<std::string> RandomTexts(int count) {
     std::mt19937 random(1);
@@ -110,7 +110,7 @@ TEST_F(Documents, AreNeverTakenForPairsInSilence) {
     EXPECT_THAT(ErrorOf([&] { Read("d.csv", "question,answer\na,b\n", {key + "={typo}"}); }),
                 HasSubstr(key + " names columns that no file has"));
   }
-  decoder_only = false;
+  text_spec = {};
   EXPECT_THAT(ErrorOf([&] { Read("d.csv", "id,text\n1,ab\n"); }), HasSubstr("train.objective"));
 }
 

@@ -1,10 +1,12 @@
 // Transformers is the reference with dropout off. These cover what it can't: the backward pass with
 // dropout on, and the promise that packing and chunking change nothing.
 
+#include "worker/trainer/layers/model.h"
+
 #include <ATen/ops/randn_like.h>
 #include <gtest/gtest.h>
 
-#include "worker/trainer/layers/t5/t5.h"
+#include "common/models/families.h"
 
 namespace muster {
 namespace {
@@ -19,18 +21,16 @@ class T5 : public testing::TestWithParam<bool> {
  protected:
   static std::unique_ptr<Model> Build(int64_t logits_at_once = 1000) {
     const bool original = GetParam();
-    auto model = BuildT5({.vocabulary = 10,
-                          .width = 12,
-                          .heads = 2,
-                          .head_width = 5,
-                          .feed_forward_width = 9,
-                          .encoder_layers = 2,
-                          .decoder_layers = 2,
-                          .activation = Activation::kGeluTanh,
-                          .gated = !original,
-                          .tied_head = original,
-                          .scale_output = original},
-                         DenseOperations(Precision::kFp32, logits_at_once));
+    const Json config = {{"model_type", original ? "t5" : "mt5"},
+                         {"vocab_size", 10},
+                         {"d_model", 12},
+                         {"num_heads", 2},
+                         {"d_kv", 5},
+                         {"d_ff", 9},
+                         {"num_layers", 2},
+                         {"dense_act_fn", "gelu_new"}};
+    auto model = std::make_unique<Model>(ReadTransformerSpec(config),
+                                         DenseOperations(Precision::kFp32, logits_at_once));
     model->parameters.Allocate(at::kCPU);
     model->parameters.InitializeRandomly(1);
     return model;

@@ -1,15 +1,13 @@
-// The plan has a description of models of its own. These hold it to the trainer's.
-
 #include <numeric>
 #include <random>
 
 #include "common/job/job_file.h"
 #include "common/job/layout_keys.h"
+#include "common/models/families.h"
 #include "common/plan/planner.h"
 #include "tests/unit/testing.h"
 #include "worker/trainer/layers/lora.h"
 #include "worker/trainer/parallel/rank_place.h"
-#include "worker/trainer/weights/architecture.h"
 
 namespace muster {
 namespace {
@@ -31,15 +29,14 @@ v1::JobSpec JobWith(const std::vector<std::string>& overrides) {
 TEST(ModelShape, HasTheSublayersAndMatricesOfTheModel) {
   for (const char* text : kConfigs) {
     SCOPED_TRACE(text);
-    const ModelShape shape = ModelShape::FromConfig(Json::parse(text));
-    const Architecture architecture = ReadArchitecture(Json::parse(text), std::nullopt);
-    const auto model = architecture.build(DenseOperations());
-    ASSERT_EQ(shape.sublayers.size(), model->sublayers.size());
+    const TransformerSpec spec = ReadTransformerSpec(Json::parse(text));
+    const std::vector<SublayerShape> shapes = ShapesOf(spec);
+    const auto model = std::make_unique<Model>(spec, DenseOperations());
+    ASSERT_EQ(shapes.size(), model->sublayers.size());
     std::vector<std::string> described;
-    for (size_t sublayer = 0; sublayer < shape.sublayers.size(); ++sublayer) {
-      EXPECT_EQ(shape.sublayers[sublayer].in_encoder,
-                std::cmp_less(sublayer, model->encoder_sublayers));
-      for (const MatrixShape& matrix : shape.MatricesOf(shape.sublayers[sublayer]))
+    for (size_t sublayer = 0; sublayer < shapes.size(); ++sublayer) {
+      EXPECT_EQ(shapes[sublayer].in_encoder, std::cmp_less(sublayer, model->encoder_sublayers));
+      for (const MatrixShape& matrix : shapes[sublayer].matrices)
         described.push_back(std::format("{} {}.weight {} {}", sublayer, matrix.module,
                                         matrix.outputs, matrix.inputs));
     }
@@ -54,7 +51,7 @@ TEST(ModelShape, HasTheSublayersAndMatricesOfTheModel) {
                                     info.shape[0], info.shape[1]));
     }
     EXPECT_EQ(described, built);
-    EXPECT_EQ(shape.Parameters(), parameters);
+    EXPECT_EQ(CountParameters(spec), parameters);
   }
 }
 
@@ -65,11 +62,11 @@ TEST(Partition, SharesCoverEveryParameterOnceAndAreOwned) {
     const Json config = Json::parse(kConfigs[round % kConfigs.size()]);
     const Parallelism layout{static_cast<Sharding>(up_to(4) - 1), up_to(3), up_to(3)};
     const int ranks = layout.replica_size() * up_to(3);
-    const auto model = ReadArchitecture(config, std::nullopt)
-                           .build(LoraOperations(DenseOperations(), {.rank = up_to(3)}));
-    const ModelShape shape = ModelShape::FromConfig(config);
+    const TransformerSpec spec = ReadTransformerSpec(config);
+    const auto model =
+        std::make_unique<Model>(spec, LoraOperations(DenseOperations(), {.rank = up_to(3)}));
     const Partition partition(
-        *model, CutPipeline(shape, Workload::AtItsLimits(JobWith({}), shape), layout.pipeline));
+        *model, CutPipeline(spec, Workload::AtItsLimits(JobWith({}), spec), layout.pipeline));
     for (const auto* infos : {&model->parameters.infos(), &model->parameters.fixed_infos()}) {
       for (const ParameterInfo& info : *infos) {
         std::vector<Box> shares;
@@ -93,20 +90,20 @@ TEST(Partition, SharesCoverEveryParameterOnceAndAreOwned) {
 
 TEST(CutPipeline, NoStageCostsMuchMoreThanItMust) {
   for (const char* text : kConfigs) {
-    const ModelShape shape = ModelShape::FromConfig(Json::parse(text));
+    const TransformerSpec spec = ReadTransformerSpec(Json::parse(text));
     for (const Workload::Example example : {Workload::Example{500, 10}, {10, 500}}) {
       TokenLoad load;
-      load.Add(example, shape);
+      load.Add(example, spec);
       std::vector<double> costs;
-      costs.reserve(shape.sublayers.size());
-      for (const SublayerShape sublayer : shape.sublayers)
-        costs.push_back(load.ProductsIn(sublayer, shape));
-      costs.back() += load.ProductsInHead(shape);
+
+      for (const SublayerShape& sublayer : ShapesOf(spec))
+        costs.push_back(load.ProductsIn(sublayer));
+      costs.back() += load.ProductsInHead(spec);
       const auto sum = [&](int64_t from, int64_t to) {
         return std::accumulate(&costs[0] + from, &costs[0] + to, 0.0);
       };
       for (int stages = 1; stages <= 6; ++stages) {
-        const auto cuts = CutPipeline(shape, {.steps = {{example}}}, stages);
+        const auto cuts = CutPipeline(spec, {.steps = {{example}}}, stages);
         for (int i = 0; i < stages; ++i) {
           ASSERT_LT(cuts[i], cuts[i + 1]);
           EXPECT_LE(sum(cuts[i], cuts[i + 1]),

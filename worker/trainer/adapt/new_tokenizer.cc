@@ -54,7 +54,7 @@ json PostProcessor(const std::string& token, const json& id, bool before) {
 }
 
 json TokenizerJson(std::span<const std::string> texts, int64_t size, const Tokenizer& old,
-                   bool decoder_only) {
+                   TextSpec text_spec) {
   json file = json::parse(R"({
     "version": "1.0", "truncation": null, "padding": null, "normalizer": null,
     "pre_tokenizer":
@@ -82,8 +82,9 @@ json TokenizerJson(std::span<const std::string> texts, int64_t size, const Token
   for (const auto& [left, right] : learned.merges)
     file["model"]["merges"].push_back(json::array({left, right}));
   const std::string token =
-      TextOfAdded(old, decoder_only ? old.vocabulary().begin_id.value_or(-1) : old.end_id());
-  if (!token.empty()) file["post_processor"] = PostProcessor(token, pieces[token], decoder_only);
+      TextOfAdded(old, text_spec.Prompts() ? old.vocabulary().begin_id.value_or(-1) : old.end_id());
+  if (!token.empty())
+    file["post_processor"] = PostProcessor(token, pieces[token], text_spec.Prompts());
   return file;
 }
 
@@ -120,8 +121,8 @@ std::map<std::string, PieceVocabulary::Added> KeptTokens(const Tokenizer& old) {
 
 FileContents LearnTokenizerFiles(std::span<const std::string> texts, int64_t size,
                                  const Tokenizer& old, const FileContents& old_files,
-                                 bool decoder_only) {
-  return {{"tokenizer.json", TokenizerJson(texts, size, old, decoder_only).dump() + "\n"},
+                                 TextSpec text_spec) {
+  return {{"tokenizer.json", TokenizerJson(texts, size, old, text_spec).dump() + "\n"},
           {"tokenizer_config.json", PrettyJson(TokenizerConfig(old, old_files))},
           {"special_tokens_map.json", ""},
           {"added_tokens.json", ""},

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "common/base/json.h"
+#include "common/models/text_spec.h"
 #include "worker/trainer/text/tokenizer.h"
 
 namespace muster {
@@ -13,7 +14,7 @@ namespace muster {
 // the 256 bytes, then the learned pieces. Throws kInvalid if `size` leaves no room for those.
 FileContents LearnTokenizerFiles(std::span<const std::string> texts, int64_t size,
                                  const Tokenizer& old, const FileContents& old_files,
-                                 bool decoder_only);
+                                 TextSpec text_spec);
 
 // The keys of a config that name tokens, with the ids that those have in the new tokenizer.
 Json MovedTokenIds(const Json& config, const Tokenizer& old, const Tokenizer& now);

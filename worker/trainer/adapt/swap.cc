@@ -36,14 +36,14 @@ std::vector<std::string> TextsOf(const v1::JobSpec& spec, const Dataset& dataset
 }
 
 FileContents LearnOnce(const SwapInputs& inputs, std::span<const std::string> texts,
-                       const Tokenizer& old, const FileContents& old_files, bool decoder_only) {
+                       const Tokenizer& old, const FileContents& old_files, TextSpec text_spec) {
   const int64_t size = inputs.spec.model().swap_tokenizer().vocab_size();
   Sha256 key;
   key.Update(std::format("tokenizer {} {} {} ", kCacheVersion, size, old.identity()));
   for (const std::string& text : texts) key.Update(std::format("{} {}", text.size(), text));
   return Json::parse(inputs.cache.Remember(key.Finish(), [&] {
     spdlog::info("learning a tokenizer of {} pieces", size);
-    return Json(LearnTokenizerFiles(texts, size, old, old_files, decoder_only)).dump();
+    return Json(LearnTokenizerFiles(texts, size, old, old_files, text_spec)).dump();
   }));
 }
 
@@ -92,7 +92,7 @@ v1::TokenizerSwap Measure(std::span<const std::string> texts, const Tokenizer& o
 
 v1::TokenizerSwap SwapTokenizer(const SwapInputs& inputs, Pretrained& pretrained) {
   const v1::JobSpec& spec = inputs.spec;
-  const bool decoder_only = pretrained.architecture().decoder_only;
+  const TextSpec text_spec = pretrained.spec().text;
   const FileContents old_files = ReadTokenizerFiles(pretrained.files());
   const Tokenizer old(LoadVocabulary(old_files));
   // The split doesn't depend on a tokenizer, so the new one sees no held-out text. The filters on
@@ -102,7 +102,7 @@ v1::TokenizerSwap SwapTokenizer(const SwapInputs& inputs, Pretrained& pretrained
   unfiltered.mutable_data()->set_min_target_tokens(0);
   unfiltered.mutable_data()->clear_max_length_ratio();
   const Dataset dataset =
-      LoadDataset(unfiltered, inputs.data, inputs.cache, {nullptr, inputs.threads, decoder_only});
+      LoadDataset(unfiltered, inputs.data, inputs.cache, {nullptr, inputs.threads, text_spec});
   std::vector<std::string> texts;
   if (!inputs.saved || inputs.needs_rows) {
     texts = TextsOf(spec, dataset, Part::kTrain, kMostLearnedBytes);
@@ -110,8 +110,7 @@ v1::TokenizerSwap SwapTokenizer(const SwapInputs& inputs, Pretrained& pretrained
   }
 
   Pretrained::NewVocabulary vocabulary{
-      .files =
-          inputs.saved ? *inputs.saved : LearnOnce(inputs, texts, old, old_files, decoder_only)};
+      .files = inputs.saved ? *inputs.saved : LearnOnce(inputs, texts, old, old_files, text_spec)};
   const Tokenizer now(LoadVocabulary(WithChanges(old_files, vocabulary.files)));
   vocabulary.size = now.size();
   vocabulary.config = MovedTokenIds(pretrained.Config(), old, now);

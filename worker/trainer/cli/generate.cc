@@ -54,14 +54,14 @@ void Generate(const GenerateOptions& options) {
   LocalInputs inputs = FindLocalInputs(job);
   FetchMissingInputs(job.spec, inputs);
   const Pretrained pretrained(inputs.model);
-  const Architecture& architecture = pretrained.architecture();
+
   const Tokenizer tokenizer(LoadVocabulary(ReadTokenizerFiles(inputs.model)));
-  const auto prompting = architecture.decoder_only
+  const auto prompting = pretrained.spec().text.Prompts()
                              ? std::make_unique<Prompting>(tokenizer, job.spec.data().chat_format())
                              : nullptr;
-  const std::unique_ptr<Model> model =
-      AllocateModel(PlannedJob::Of(job.spec, pretrained.Config()), architecture,
-                    *std::make_shared<RankPlace>(), device);
+  const std::unique_ptr<Model> model = AllocateModel(
+      PlannedJob{job.spec, pretrained.spec(), Workload::AtItsLimits(job.spec, pretrained.spec())},
+      *std::make_shared<RankPlace>(), device);
   LoadWeights(job.spec, pretrained, /*only_fixed=*/false, model->parameters);
   const SearchOptions search =
       SearchOptionsOf(job.spec, prompting ? prompting->end_token() : tokenizer.end_id());
@@ -69,7 +69,7 @@ void Generate(const GenerateOptions& options) {
   int64_t place = 0;
   const auto answer = [&](const std::string& text) {
     const Tokens source = EncodeInput(text, tokenizer, prompting.get(), job.spec);
-    if (std::ranges::max(source) >= architecture.vocabulary)
+    if (std::ranges::max(source) >= model->vocabulary.size)
       FailInvalid("the tokenizer has more tokens than the model; use the one that came with it");
     const uint64_t key = RandomKey(job.spec.train().seed(), RandomUse::kSampling, place++);
     const std::string output =

@@ -155,11 +155,11 @@ void Inspect(const InspectOptions& options) {
       inputs.model.empty()
           ? nullptr
           : std::make_unique<Tokenizer>(LoadVocabulary(ReadTokenizerFiles(inputs.model)));
-  const bool decoder_only = tokenizer && Pretrained(inputs.model).architecture().decoder_only;
+  const TextSpec text = tokenizer ? Pretrained(inputs.model).spec().text : TextSpec();
   const DataCache cache(
       UserCacheStore(fs::temp_directory_path() / std::format("muster-{}", getuid())));
   const Dataset dataset =
-      LoadDataset(job.spec, inputs.data, cache, {tokenizer.get(), UsableCores(), decoder_only});
+      LoadDataset(job.spec, inputs.data, cache, {tokenizer.get(), UsableCores(), text});
   Json json = DescribeData(job.spec, dataset, tokenizer.get(), options.rows);
   if (SwapsTokenizer(job.spec))
     json["warnings"].push_back(

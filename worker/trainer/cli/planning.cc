@@ -10,6 +10,7 @@
 #include "common/base/error.h"
 #include "common/hub/hub.h"
 #include "common/job/layout_keys.h"
+#include "common/models/families.h"
 #include "common/os/contents.h"
 #include "common/os/process.h"
 #include "common/plan/planner.h"
@@ -26,7 +27,7 @@ PlannedJob StudyLocalJob(const LocalJob& job) {
   const Tokenizer tokenizer(LoadVocabulary(ReadTokenizerFiles(job.model)));
   const Dataset dataset =
       LoadDataset(job.spec, job.data, DataCache(job.cache),
-                  {&tokenizer, at::get_num_threads(), ModelShape::FromConfig(config).decoder_only});
+                  {&tokenizer, at::get_num_threads(), ReadTransformerSpec(config).text});
   StepPlan plan(dataset, job.spec);
   return PlannedJob::Of(job.spec, config,
                         MeasureWorkload(job.spec, dataset, plan, /*count_job_rows=*/true));

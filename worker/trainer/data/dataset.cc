@@ -12,14 +12,14 @@ namespace {
 RowUse RowUseOf(const v1::JobSpec& spec, const TokenizerOptions& options) {
   using enum RowUse::Documents;
   const std::string& objective = spec.train().objective();
-  if (options.tokenizer != nullptr && objective == (options.decoder_only ? "spans" : "text")) {
+  const bool predicts = options.text.PredictsDocuments();
+  if (options.tokenizer != nullptr && objective == (predicts ? "spans" : "text")) {
     FailInvalid("train.objective is {}, which is for {} models; use {}", objective,
-                options.decoder_only ? "encoder-decoder" : "decoder-only",
-                options.decoder_only ? "text" : "spans");
+                predicts ? "encoder-decoder" : "decoder-only", predicts ? "text" : "spans");
   }
   RowUse use{spec.kind() != "generate", objective == "replies" ? kNever : kFirst};
   // Plain text given to mT5 is likelier to be half of a translation job than meant for pretraining.
-  if (objective == "auto") use.documents = options.decoder_only ? kIfNothingElse : kNever;
+  if (objective == "auto") use.documents = predicts ? kIfNothingElse : kNever;
   return use;
 }
 

@@ -9,11 +9,10 @@
 
 #include <cstdint>
 
+#include "common/models/activation.h"
 #include "worker/trainer/kernels/hash.h"
 
 namespace muster {
-
-enum class Activation : uint8_t { kRelu, kGelu, kGeluTanh, kSilu };
 
 // GELU's tanh approximation is x × sigmoid(kGeluLinear x + kGeluCubic x³).
 inline constexpr float kGeluLinear = 1.5957691216F;

@@ -1,5 +1,4 @@
 muster_library(muster_layers PCH torch
-  SOURCES batch.cc decoder.cc feed_forward.cc lora.cc model.cc operations.cc parameters.cc
-          rms_norm.cc
-          llama/llama.cc llama/rotary.cc t5/position_bias.cc t5/t5.cc
+  SOURCES attention.cc batch.cc decoder.cc feed_forward.cc lora.cc model.cc operations.cc
+          parameters.cc position_bias.cc rms_norm.cc rotary.cc stack_ends.cc
   LINKS muster_kernels)

@@ -7,15 +7,19 @@ namespace {
 
 struct SequenceList {
   std::vector<int64_t> ids;
+  std::vector<int64_t> positions;
   std::vector<int64_t> offsets = {0};
 
   void Extend(std::span<const int32_t> tokens) {
     ids.insert(ids.end(), tokens.begin(), tokens.end());
   }
-  void End() { offsets.push_back(std::ssize(ids)); }
+  void End() {
+    for (int64_t i = 0; positions.size() < ids.size(); ++i) positions.push_back(i);
+    offsets.push_back(std::ssize(ids));
+  }
   Sequences To(at::Device device) const {
     const Packing packing(offsets, device);
-    return {Upload(ids, device), packing, {packing, packing}};
+    return {Upload(ids, device), Upload(positions, device), packing, {packing, packing}};
   }
 };
 
@@ -27,7 +31,6 @@ Batch Batch::Pack(std::span<const TokenizedExample> examples, std::optional<int3
   SequenceList targets;
   std::vector<int64_t> labels;
   std::vector<int64_t> keys;
-  std::vector<int64_t> positions;
   std::vector<int64_t> labelled;
   Batch batch{.dropout_rate = dropout_rate};
   for (const TokenizedExample& example : examples) {
@@ -41,7 +44,6 @@ Batch Batch::Pack(std::span<const TokenizedExample> examples, std::optional<int3
     for (int64_t i = 0; i < std::ssize(example.target); ++i)
       labelled.push_back(std::ssize(targets.ids) - 1 + i);
     targets.Extend(example.target.first(example.target.size() - 1));
-    for (int64_t i = 0; positions.size() < targets.ids.size(); ++i) positions.push_back(i);
     targets.End();
     labels.insert(labels.end(), example.target.begin(), example.target.end());
     keys.push_back(static_cast<int64_t>(example.dropout_key));
@@ -54,7 +56,6 @@ Batch Batch::Pack(std::span<const TokenizedExample> examples, std::optional<int3
     batch.source = sources.To(device);
     batch.across = {batch.target.packing, batch.source.packing};
   } else {
-    batch.positions_t = Upload(positions, device);
     batch.labelled = Upload(labelled, device);
   }
   return batch;

@@ -13,6 +13,7 @@ namespace muster {
 
 struct Sequences {
   at::Tensor ids_t;
+  at::Tensor positions_t;  // Each token's place in its sequence.
   Packing packing;
   Pairing with_itself;
 };
@@ -32,11 +33,8 @@ struct Batch {
   at::Tensor labels_t;
   double dropout_rate = 0;
   at::Tensor dropout_keys_s;
-  int64_t tokens = 0;  // Of all sources and targets.
-  // These two are for a model with no encoder: the place of each of the decoder's tokens in its
-  // sequence, and which of them have a label.
-  at::Tensor positions_t;
-  at::Tensor labelled;
+  int64_t tokens = 0;   // Of all sources and targets.
+  at::Tensor labelled;  // With no encoder: which of the decoder's tokens have a label.
 
   // With no `decoder_start` there is no encoder, and a source and its target are one sequence.
   static Batch Pack(std::span<const TokenizedExample> examples,

@@ -3,16 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/models/transformer_spec.h"
+
 namespace muster {
 namespace {
 
 std::string WithoutLastName(const std::string& name) { return name.substr(0, name.rfind('.')); }
-
-// "q_proj" for "model.layers.0.self_attn.q_proj.weight".
-std::string ModuleOf(const std::string& name) {
-  const std::string path = WithoutLastName(name);
-  return path.substr(path.rfind('.') + 1);
-}
 
 class LoraLinear final : public Linear {
  public:

@@ -3,39 +3,58 @@
 #include <ATen/ops/zeros_like.h>
 
 #include "worker/trainer/kernels/trace.h"
+#include "worker/trainer/layers/attention.h"
+#include "worker/trainer/layers/feed_forward.h"
+#include "worker/trainer/layers/residual.h"
+#include "worker/trainer/layers/stack_ends.h"
 
 namespace muster {
 namespace {
 
-// A placeholder has none.
+// An idle rank's placeholder batch has no labels.
 at::Tensor LabelledRows(const Flow& flow, const Batch& batch) {
   return flow.hidden_td.narrow(0, 0, batch.labels_t.numel());
 }
 
 Flow ForwardWithoutGradients(const Model& model, const Batch& batch) {
   Flow flow;
-  model.Walk(Direction::kForward, model.AllSublayers(), flow, [&](int64_t sublayer) {
-    Tape discarded;
-    model.sublayers[sublayer]->Forward(batch, flow, discarded);
-  });
+  model.Walk(Direction::kForward, model.AllSublayers(), flow,
+             [&](int64_t sublayer) { model.sublayers[sublayer]->Forward(batch, flow); });
   return flow;
 }
 
-void AppendRows(at::Tensor& cache, int64_t held, const at::Tensor& rows_re) {
-  const int64_t needed = held + rows_re.size(0);
-  if (!cache.defined() || cache.size(0) < needed) {
-    const at::Tensor old = std::exchange(cache, rows_re.new_empty({2 * needed, rows_re.size(1)}));
-    if (held > 0) cache.narrow(0, 0, held).copy_(old.narrow(0, 0, held));
-  }
-  cache.slice(0, held, needed).copy_(rows_re);
+std::unique_ptr<Sublayer> MakeSublayer(const Blueprint& from, const Embedding& embedding) {
+  const SublayerSpec& spec = from.sublayer;
+  if (spec.attention != nullptr)
+    return std::make_unique<Residual<Attention>>(from, spec.attention->norm);
+  if (spec.feed_forward != nullptr)
+    return std::make_unique<Residual<FeedForward>>(from, spec.feed_forward->norm);
+  return spec.kind == SublayerSpec::Kind::kInput ? MakeStackInput(from, embedding)
+                                                 : MakeStackOutput(from);
 }
 
 }  // namespace
 
-void SublayerCache::Append(const DecodingStep& step, const at::Tensor& key_re,
-                           const at::Tensor& value_re) {
-  AppendRows(keys, step.rows_before, key_re);
-  AppendRows(values, step.rows_before, value_re);
+Model::Model(const TransformerSpec& spec, const Operations& operations)
+    : parameters(operations.Fixed()), window(spec.decoder.window) {
+  const auto declare = [&](const WeightSpec& weight, ParameterGroup group) {
+    return ParameterInfo{.name = weight.name,
+                         .shape = {spec.vocabulary.size, spec.width},
+                         .initial_deviation = weight.initial_deviation,
+                         .group = group};
+  };
+  vocabulary = operations.MakeVocabulary(
+      parameters, declare(spec.vocabulary.embedding, ParameterGroup::kEmbedding),
+      spec.vocabulary.tied ? std::nullopt
+                           : std::optional(declare(spec.vocabulary.head, ParameterGroup::kHead)));
+  if (spec.encoder) decoder_start = spec.vocabulary.decoder_start;
+  for (const SublayerSpec& each : SublayersOf(spec)) {
+    parameters.BeginSublayer(std::ssize(sublayers));
+    sublayers.push_back(
+        MakeSublayer({spec, each, {sublayers.size(), each.in_encoder}, operations, parameters},
+                     *vocabulary.embedding));
+    if (each.in_encoder) ++encoder_sublayers;
+  }
 }
 
 void Model::Walk(Direction direction, Extent range, Flow& flow,
@@ -73,12 +92,12 @@ at::Tensor Model::Logits(const Batch& batch) const {
 
 Model::Pass Model::Forward(const Batch& batch, const Training& training) const {
   Pass pass{.inputs = std::vector<Flow>(sublayers.size()),
-            .tapes = std::vector<Tape>(sublayers.size())};
+            .saved = std::vector<std::any>(sublayers.size())};
   Walk(Direction::kForward, AllSublayers(), pass.flow, [&](int64_t sublayer) {
     const TraceSpan span("forward");
     if (training.recompute) pass.inputs[sublayer] = pass.flow;
-    sublayers[sublayer]->Forward(batch, pass.flow, pass.tapes[sublayer]);
-    if (training.recompute) pass.tapes[sublayer] = {};
+    pass.saved[sublayer] = sublayers[sublayer]->Forward(batch, pass.flow);
+    if (training.recompute) pass.saved[sublayer].reset();
   });
   if (!HasHead()) pass.flow = {};
   return pass;
@@ -97,9 +116,9 @@ at::Tensor Model::Backward(const Batch& batch, Pass pass, const Training& traini
     const TraceSpan span("backward");
     if (training.recompute) {
       Flow input = std::move(pass.inputs[sublayer]);
-      sublayers[sublayer]->Forward(batch, input, pass.tapes[sublayer]);
+      pass.saved[sublayer] = sublayers[sublayer]->Forward(batch, input);
     }
-    sublayers[sublayer]->Backward(batch, gradient, pass.tapes[sublayer]);
+    sublayers[sublayer]->Backward(batch, std::move(pass.saved[sublayer]), gradient);
     training.on_gradients(sublayer);
   });
   return out.loss;

@@ -1,4 +1,4 @@
-// The operations through which a model reaches its matrices. A model's file never sees how they
+// The operations through which a model reaches its matrices. A layer never sees how they
 // are stored, so another Operations can adapt or shard them. Backward calls add to the gradients.
 #pragma once
 
@@ -15,12 +15,6 @@
 
 namespace muster {
 
-// One side of a matrix.
-struct Axis {
-  int64_t size = 0;
-  int64_t units = 0;  // As in ParameterInfo.
-};
-
 // A layer's heads, or its inner features. They don't interact, and the layer's output is the sum of
 // theirs, so the layer computes only the `count` from `first` on.
 struct Units {
@@ -29,7 +23,6 @@ struct Units {
   int64_t count = 0;
   std::function<void(const at::Tensor&)> add_others;  // Null if there are none.
 
-  Axis Of(int64_t width) const { return {total * width, total}; }
   // Turns a sum over these units into the sum over all.
   at::Tensor Sum(at::Tensor x) const {
     if (add_others) add_others(x);

@@ -4,26 +4,24 @@
 
 namespace muster {
 
-RmsNorm::RmsNorm(Parameters& parameters, const std::string& name, int64_t width, double epsilon,
-                 double initial_weight)
-    : weight_d_(parameters.Declare({.name = name,
+RmsNorm::RmsNorm(Parameters& parameters, const NormSpec& spec, int64_t width)
+    : weight_d_(parameters.Declare({.name = spec.name,
                                     .shape = {width},
-                                    .initial_mean = initial_weight,
+                                    .initial_mean = spec.initial_weight,
                                     .group = ParameterGroup::kNorms,
                                     .decays = false})),
-      epsilon_(epsilon) {}
+      epsilon_(spec.epsilon) {}
 
-at::Tensor RmsNorm::Forward(const at::Tensor& x_td, Tape& tape) const {
-  Normalization norm{tape.Push(x_td), weight_d_.Weight().to(at::kFloat)};
+at::Tensor RmsNorm::Forward(const at::Tensor& x_td, Saved* saved) const {
+  Normalization norm{x_td, weight_d_.Weight().to(at::kFloat)};
   at::Tensor out_td = norm.Forward(epsilon_);
-  tape.Push(norm.scale_t);
+  if (saved != nullptr) *saved = {x_td, norm.scale_t};
   return out_td;
 }
 
-void RmsNorm::Backward(const at::Tensor& out_gradient_td, const at::Tensor& x_gradient_td,
-                       Tape& tape) const {
-  const at::Tensor scale_t = tape.Pop();
-  Normalization{tape.Pop(), weight_d_.Weight().to(at::kFloat), scale_t}.Backward(
+void RmsNorm::Backward(const Saved& saved, const at::Tensor& out_gradient_td,
+                       const at::Tensor& x_gradient_td) const {
+  Normalization{saved.x_td, weight_d_.Weight().to(at::kFloat), saved.scale_t}.Backward(
       out_gradient_td, x_gradient_td, weight_d_.Gradient());
 }
 

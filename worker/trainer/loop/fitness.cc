@@ -28,25 +28,24 @@ int64_t CheckTestSet(const v1::JobSpec& spec, const Dataset& dataset) {
 }  // namespace
 
 std::vector<std::string> CheckFitness(const v1::JobSpec& spec, const Dataset& dataset,
-                                      const Architecture& architecture,
-                                      const Tokenizer& tokenizer) {
+                                      const TransformerSpec& model, const Tokenizer& tokenizer) {
   DataSummary summary = Summarize(spec, dataset);
-  if (summary.largest_token >= architecture.vocabulary) {
+  if (summary.largest_token >= model.vocabulary.size) {
     FailInvalid(
         "the tokenizer gives id {}, but the model's vocab_size is {}; use the tokenizer that came "
         "with the model",
-        summary.largest_token, architecture.vocabulary);
+        summary.largest_token, model.vocabulary.size);
   }
   // The last token is only predicted.
   const int64_t longest = std::max(summary.longest_example, CheckTestSet(spec, dataset)) - 1;
-  if (longest > architecture.trained_length) {
+  if (longest > model.trained_length) {
     summary.warnings.push_back(std::format(
         "sequences reach {} tokens, and the model was made for {}; lower data.max_source_tokens or "
         "data.max_target_tokens",
-        longest, architecture.trained_length));
-    if (architecture.refuses_longer) FailInvalid("{}", summary.warnings.back());
+        longest, model.trained_length));
+    if (model.refuses_longer) FailInvalid("{}", summary.warnings.back());
   }
-  if (architecture.decoder_only && summary.flagged[ExampleRecord::kDocument] < summary.examples &&
+  if (model.text.Prompts() && summary.flagged[ExampleRecord::kDocument] < summary.examples &&
       Prompting(tokenizer, spec.data().chat_format()).ignores_template()) {
     summary.warnings.emplace_back(
         "this model's chat template is neither ChatML nor Llama 3's, so its prompts have plain "

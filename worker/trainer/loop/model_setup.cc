@@ -17,16 +17,16 @@
 namespace muster {
 namespace {
 
-std::unique_ptr<Model> BuildWithLora(const Architecture& architecture, const Operations& dense,
+std::unique_ptr<Model> BuildWithLora(const TransformerSpec& model, const Operations& dense,
                                      const LoraOptions& options) {
   const std::set<std::string> known =
-      AdaptedModules(architecture.build(LoraOperations(dense, {.rank = 1}))->parameters);
+      AdaptedModules(Model(model, LoraOperations(dense, {.rank = 1})).parameters);
   for (const std::string& name : options.modules) {
     if (known.contains(name)) continue;
     FailInvalid("model.lora.modules has {}, and this model doesn't; it has {}", Quoted(name),
                 Join(std::vector(known.begin(), known.end())));
   }
-  return architecture.build(LoraOperations(dense, options));
+  return std::make_unique<Model>(model, LoraOperations(dense, options));
 }
 
 double MemoryOf(at::Device device) {
@@ -53,13 +53,6 @@ Precision PrecisionOf(const v1::JobSpec& spec, at::Device device) {
   return Precision::kBf16;
 }
 
-PlannedJob DescribeForPlan(const v1::JobSpec& spec, const Pretrained& pretrained,
-                           const Workload& workload) {
-  PlannedJob job{spec, ModelShape::FromConfig(pretrained.Config()), workload};
-  job.shape.tied_head = pretrained.architecture().tied_head;
-  return job;
-}
-
 Hardware OwnHardware(at::Device device, int ranks) {
   return {
       .ranks = ranks,
@@ -68,20 +61,19 @@ Hardware OwnHardware(at::Device device, int ranks) {
       .speed = device.is_cpu() ? kAssumedThreadSpeed * at::get_num_threads() : kAssumedGpuSpeed};
 }
 
-std::unique_ptr<Model> AllocateModel(const PlannedJob& job, const Architecture& architecture,
-                                     RankPlace& place, at::Device device) {
+std::unique_ptr<Model> AllocateModel(const PlannedJob& job, RankPlace& place, at::Device device) {
   const v1::JobSpec& spec = job.spec;
   // Linux would grant the memory, and kill the process later with no word of why.
   const std::string why = WhyItCannotFit(job, OwnHardware(device, place.coordinate().ranks));
   if (!why.empty()) throw UnfitMachine(why);
-  if (place.coordinate().vocabulary_parts() > architecture.vocabulary)
+  if (place.coordinate().vocabulary_parts() > job.model.vocabulary.size)
     FailInvalid(
         "the vocabulary has fewer tokens than there are ranks to shard it; use fewer ranks");
   const auto operations = place.MakeOperations(PrecisionOf(spec, device));
   const std::optional<LoraOptions> lora = LoraOptionsOf(spec);
-  auto model =
-      lora ? BuildWithLora(architecture, *operations, *lora) : architecture.build(*operations);
-  place.Divide(*model, CutPipeline(job.shape, job.workload, place.coordinate().layout.pipeline));
+  auto model = lora ? BuildWithLora(job.model, *operations, *lora)
+                    : std::make_unique<Model>(job.model, *operations);
+  place.Divide(*model, CutPipeline(job.model, job.workload, place.coordinate().layout.pipeline));
   model->parameters.Allocate(device, /*with_gradients=*/Trains(spec),
                              spec.train().precision() == "bf16" ? at::kBFloat16 : at::kFloat);
   return model;

@@ -14,15 +14,11 @@ namespace muster {
 // Of matrix products.
 Precision PrecisionOf(const v1::JobSpec& spec, at::Device device);
 
-// Of the model as it now is, whatever was done to its vocabulary.
-PlannedJob DescribeForPlan(const v1::JobSpec& spec, const Pretrained& pretrained,
-                           const Workload& workload);
 // Of a rank that knows only its own device.
 Hardware OwnHardware(at::Device device, int ranks);
 
 // What the place's coordinate holds, with all its weights zero. Refuses what can't fit.
-std::unique_ptr<Model> AllocateModel(const PlannedJob& job, const Architecture& architecture,
-                                     RankPlace& place, at::Device device);
+std::unique_ptr<Model> AllocateModel(const PlannedJob& job, RankPlace& place, at::Device device);
 // Gives the fixed weights their values, and the others too if training starts here.
 void LoadWeights(const v1::JobSpec& spec, const Pretrained& pretrained, bool only_fixed,
                  const Parameters& parameters);

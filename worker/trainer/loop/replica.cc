@@ -40,7 +40,7 @@ std::vector<int64_t> TrimIfAsked(const LocalJob& job, const Dataset& dataset,
                                  const Tokenizer& tokenizer, Pretrained& pretrained) {
   if (!job.spec.model().trim_vocabulary()) return {};
   const ExampleStore& examples = dataset.examples;
-  std::vector<bool> used(pretrained.architecture().vocabulary);
+  std::vector<bool> used(pretrained.spec().vocabulary.size);
   const auto use = [&](std::span<const int32_t> tokens) {
     for (const int32_t token : tokens) used[token] = true;
   };
@@ -102,14 +102,13 @@ Replica::Replica(const LocalJob& job, at::Device device)
       swap(SwapIfAsked(job, pretrained)),
       tokenizer(
           LoadVocabulary(WithChanges(ReadTokenizerFiles(job.model), pretrained.changed_files()))),
-      dataset(
-          LoadDataset(spec, job.data, DataCache(job.cache),
-                      {&tokenizer, at::get_num_threads(), pretrained.architecture().decoder_only})),
-      warnings(CheckFitness(spec, dataset, pretrained.architecture(), tokenizer)),
+      dataset(LoadDataset(spec, job.data, DataCache(job.cache),
+                          {&tokenizer, at::get_num_threads(), pretrained.spec().text})),
+      warnings(CheckFitness(spec, dataset, pretrained.spec(), tokenizer)),
       plan(dataset, spec),
       kept_ids(TrimIfAsked(job, dataset, tokenizer, pretrained)),
       has_state(job.from_storage) {
-  if (pretrained.architecture().decoder_only) {
+  if (pretrained.spec().text.Prompts()) {
     prompting.emplace(tokenizer, spec.data().chat_format());
   } else if (!tokenizer.Sentinels().empty()) {
     corruption.emplace(tokenizer);
@@ -127,9 +126,9 @@ void Replica::TakeSeat(const LocalJob& job, const MeshCoordinate& coordinate) {
   optimizer.reset();
   model.reset();
   place = std::make_shared<RankPlace>(coordinate);
-  const PlannedJob planned = DescribeForPlan(
-      spec, pretrained, MeasureWorkload(spec, dataset, plan, /*count_job_rows=*/false));
-  model = AllocateModel(planned, pretrained.architecture(), *place, device);
+  const PlannedJob planned{spec, pretrained.spec(),
+                           MeasureWorkload(spec, dataset, plan, /*count_job_rows=*/false)};
+  model = AllocateModel(planned, *place, device);
   LogSizes(*this);
   const Parameters& parameters = model->parameters;
   if (Trains(spec)) optimizer = MakeOptimizer(spec, parameters);
@@ -179,7 +178,7 @@ Batch Replica::Pack(const MicroBatch& examples, int64_t step) const {
                          HashWords({key, static_cast<uint64_t>(id)})});
   }
   const double rate =
-      spec.model().has_dropout() ? spec.model().dropout() : pretrained.architecture().dropout;
+      spec.model().has_dropout() ? spec.model().dropout() : pretrained.spec().dropout.rate;
   return model->Pack(tokenized, step == 0 ? 0 : rate);
 }
 

@@ -1,4 +1,3 @@
 muster_library(muster_weights PCH torch
-  SOURCES architecture.cc export.cc llama_family.cc pickle.cc pretrained.cc pytorch_file.cc
-          safetensors.cc stored_tensor.cc t5_family.cc
+  SOURCES export.cc pickle.cc pretrained.cc pytorch_file.cc safetensors.cc stored_tensor.cc
   LINKS muster_parallel muster_records)

@@ -57,7 +57,7 @@ void ModelExporter::WriteWeights(const at::Tensor& weights,
 
 Json ModelExporter::AdapterConfig() const {
   return {{"peft_type", "LORA"},
-          {"task_type", pretrained_.architecture().decoder_only ? "CAUSAL_LM" : "SEQ_2_SEQ_LM"},
+          {"task_type", pretrained_.spec().encoder ? "SEQ_2_SEQ_LM" : "CAUSAL_LM"},
           {"base_model_name_or_path", spec_.model().from()},
           {"r", spec_.model().lora().rank()},
           {"lora_alpha", spec_.model().lora().alpha()},

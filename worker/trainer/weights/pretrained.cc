@@ -1,6 +1,7 @@
 #include "worker/trainer/weights/pretrained.h"
 
 #include "common/base/error.h"
+#include "common/models/families.h"
 #include "common/models/model_files.h"
 #include "common/os/contents.h"
 #include "worker/trainer/weights/pytorch_file.h"
@@ -8,8 +9,6 @@
 
 namespace muster {
 namespace {
-
-constexpr const char* kHead = "lm_head.weight";
 
 TensorMap ReadWeights(std::span<const NamedPath> files) {
   TensorMap weights;
@@ -30,14 +29,15 @@ TensorMap ReadWeights(std::span<const NamedPath> files) {
 }
 
 // Also gives the embedding its own name: of several for one tensor, a safetensors file keeps any.
-bool HoldsOneMatrix(TensorMap& weights, std::vector<std::string> embedding_names) {
-  embedding_names.emplace_back(kHead);
-  for (const std::string& alias : embedding_names) {
-    if (weights.contains(alias)) weights.emplace(embedding_names[0], weights[alias]);
+bool HoldsOneMatrix(TensorMap& weights, const VocabularySpec& vocabulary) {
+  std::vector<std::string> aliases = vocabulary.embedding_aliases;
+  aliases.push_back(vocabulary.head.name);
+  for (const std::string& alias : aliases) {
+    if (weights.contains(alias)) weights.emplace(vocabulary.embedding.name, weights[alias]);
   }
-  if (!weights.contains(kHead)) return true;
-  const at::Tensor& head = weights.at(kHead);
-  const at::Tensor& embedding = weights.at(embedding_names[0]);
+  if (!weights.contains(vocabulary.head.name)) return true;
+  const at::Tensor& head = weights.at(vocabulary.head.name);
+  const at::Tensor& embedding = weights.at(vocabulary.embedding.name);
   if (head.scalar_type() != embedding.scalar_type() || head.sizes() != embedding.sizes() ||
       head.dim() == 0)
     return false;
@@ -74,19 +74,19 @@ Pretrained::Pretrained(std::vector<NamedPath> files) : files_(std::move(files)) 
   const auto config_path = FindNamed(files_, "config.json");
   if (!config_path) FailInvalid("the model has no config.json");
   config_ = ReadJsonObject({"config.json", *config_path});
-  architecture_ = ReadArchitecture(config_, std::nullopt);
+  spec_ = ReadTransformerSpec(config_);
   if (config_.contains("quantization_config"))
     FailInvalid("config.json: the model is quantised; use its floating-point weights");
   weights_ = ReadWeights(files_);
   if (weights_.empty()) return;
-  one_matrix_ = HoldsOneMatrix(weights_, architecture_.embedding_names);
-  architecture_ = ReadArchitecture(config_, one_matrix_);
+  VocabularySpec& vocabulary = spec_.vocabulary;
+  vocabulary.tied = HoldsOneMatrix(weights_, vocabulary) && vocabulary.tied_if_stored_so;
 }
 
 Json Pretrained::Config(at::ScalarType type) const {
   Json config = config_;
-  config["tie_word_embeddings"] = architecture_.tied_head;
-  config.update(architecture_.exported);
+  config["tie_word_embeddings"] = spec_.vocabulary.tied;
+  for (const auto& [key, value] : spec_.exported_config) config[key] = Json::parse(value);
   // Transformers 5 loads weights in the type that the config names; older ones use the second key.
   const char* type_name = type == at::kBFloat16 ? "bfloat16" : "float32";
   config["dtype"] = type_name;
@@ -107,16 +107,18 @@ int64_t Pretrained::LastSpecialId() const {
 
 void Pretrained::ChangeVocabulary(const NewVocabulary& vocabulary) {
   const auto change = [&](const std::string& name, bool is_head) {
-    weights_[name] = vocabulary.rows(
-        Stored(weights_, name, {architecture_.vocabulary, architecture_.width}), is_head);
+    weights_[name] =
+        vocabulary.rows(Stored(weights_, name, {spec_.vocabulary.size, spec_.width}), is_head);
   };
   if (!weights_.empty() && vocabulary.rows) {
-    change(architecture_.embedding_names[0], /*is_head=*/false);
-    if (!architecture_.tied_head) change(kHead, /*is_head=*/true);
+    change(spec_.vocabulary.embedding.name, /*is_head=*/false);
+    if (!spec_.vocabulary.tied) change(spec_.vocabulary.head.name, /*is_head=*/true);
   }
   config_.update(vocabulary.config);
   config_["vocab_size"] = vocabulary.size;
-  architecture_ = ReadArchitecture(config_, one_matrix_);
+  const bool tied = spec_.vocabulary.tied;
+  spec_ = ReadTransformerSpec(config_);
+  spec_.vocabulary.tied = tied;
   changed_files_ = vocabulary.files;
 }
 

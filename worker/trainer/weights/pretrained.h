@@ -6,8 +6,9 @@
 #include <vector>
 
 #include "common/base/json.h"
+#include "common/models/transformer_spec.h"
 #include "common/os/files.h"
-#include "worker/trainer/weights/architecture.h"
+#include "worker/trainer/layers/parameters.h"
 #include "worker/trainer/weights/stored_tensor.h"
 
 namespace muster {
@@ -25,7 +26,7 @@ class Pretrained {
 
   explicit Pretrained(std::vector<NamedPath> files);
 
-  const Architecture& architecture() const { return architecture_; }
+  const TransformerSpec& spec() const { return spec_; }
   const std::vector<NamedPath>& files() const { return files_; }
   const FileContents& changed_files() const { return changed_files_; }
   // The config.json that describes the weights as Muster writes them, in this type.
@@ -43,8 +44,8 @@ class Pretrained {
   std::vector<NamedPath> files_;
   FileContents changed_files_;
   Json config_;
-  Architecture architecture_;
-  std::optional<bool> one_matrix_;
+  TransformerSpec spec_;
+
   TensorMap weights_;
 };
 

@@ -123,7 +123,8 @@ std::string KeyOf(const DataSource& source, const v1::JobSpec::Data& data, RowUs
                                           source.one_of_many}
                                    : Json(),
                     options.tokenizer == nullptr ? "" : options.tokenizer->identity(),
-                    options.decoder_only,
+                    options.text.framing,
+                    options.text.documents,
                     use.needs_targets,
                     use.documents,
                     data.text(),

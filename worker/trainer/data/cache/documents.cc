@@ -31,7 +31,8 @@ std::vector<std::string_view> TextsOfRuns(std::string_view text, std::span<const
 
 DocumentEncoder::DocumentEncoder(const v1::JobSpec::Data& data, const TokenizerOptions& options)
     : options_(options),
-      piece_tokens_(options.decoder_only ? data.max_target_tokens() : data.max_source_tokens() - 1),
+      piece_tokens_(options.text.PredictsDocuments() ? data.max_target_tokens()
+                                                     : data.max_source_tokens() - 1),
       sign_(data.deduplicate() == "near") {}
 
 const SpanCorruption& DocumentEncoder::Corruption() const {
@@ -42,7 +43,7 @@ const SpanCorruption& DocumentEncoder::Corruption() const {
 std::vector<EncodedExample> DocumentEncoder::Pieces(Passage& passage) const {
   const Tokenizer& tokenizer = *options_.tokenizer;
   std::vector<int32_t>& tokens = passage.tokens;
-  const SpanCorruption* corruption = options_.decoder_only ? nullptr : &Corruption();
+  const SpanCorruption* corruption = options_.text.PredictsDocuments() ? nullptr : &Corruption();
   if (corruption != nullptr)
     std::erase_if(tokens, [&](int32_t token) { return corruption->IsSentinel(token); });
   const size_t own = tokens.size();

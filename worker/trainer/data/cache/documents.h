@@ -9,8 +9,9 @@
 
 namespace muster {
 
-// Cuts documents into examples, and loses none of their tokens. A decoder-only model predicts each
-// piece from the token before it; any other fills in hidden spans. Safe to share between threads.
+// Cuts documents into examples, and loses none of their tokens. A model predicts each
+// piece from the token before it, or fills in hidden spans, as its TextSpec says. Safe to share
+// between threads.
 class DocumentEncoder {
  public:
   DocumentEncoder(const v1::JobSpec::Data& data, const TokenizerOptions& options);

@@ -56,10 +56,10 @@ ExampleEncoder::ExampleEncoder(const v1::JobSpec::Data& data, const TokenizerOpt
     : tokenizer_(options.tokenizer),
       max_source_(tokenizer_ == nullptr
                       ? SIZE_MAX
-                      : data.max_source_tokens() - (options.decoder_only ? 0 : 1)),
+                      : data.max_source_tokens() - (options.text.Prompts() ? 0 : 1)),
       max_target_(tokenizer_ == nullptr ? SIZE_MAX : data.max_target_tokens() - 1),
       sign_(data.deduplicate() == "near") {
-  if (tokenizer_ != nullptr && options.decoder_only)
+  if (tokenizer_ != nullptr && options.text.Prompts())
     prompting_.emplace(*tokenizer_, data.chat_format());
 }
 

@@ -38,7 +38,7 @@ class ExampleEncoder {
   EncodedExample EncodeReply(const History& history) const;
 
   const Tokenizer* tokenizer_;
-  std::optional<Prompting> prompting_;  // For a decoder-only model.
+  std::optional<Prompting> prompting_;  // If the model is prompted.
   size_t max_source_;                   // Both leave room for any end token.
   size_t max_target_;
   bool sign_;

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/models/text_spec.h"
 #include "worker/trainer/data/cache/cached_file.h"
 
 namespace muster {
@@ -15,7 +16,7 @@ class Tokenizer;
 struct TokenizerOptions {
   const Tokenizer* tokenizer = nullptr;  // With none, examples have their text and no tokens.
   int threads = 1;
-  bool decoder_only = false;
+  TextSpec text;
 };
 
 struct EncodedExample {

@@ -1,4 +1,4 @@
-#include "worker/trainer/layers/t5/position_bias.h"
+#include "worker/trainer/layers/position_bias.h"
 
 #include <ATen/ops/arange.h>
 
@@ -9,18 +9,17 @@
 
 namespace muster {
 
-PositionBias::PositionBias(Parameters& parameters, const std::string& name, const T5Config& config,
-                           bool causal)
-    : table_(parameters.Declare(
-          {.name = name,
-           .shape = {config.position_buckets, config.heads},
-           .initial_deviation = config.initializer_factor / std::sqrt(config.width),
-           .group = causal ? ParameterGroup::kDecoder : ParameterGroup::kEncoder,
-           .decays = false,
-           .units = {0, config.heads}})),
-      buckets_(config.position_buckets),
-      max_distance_(config.max_distance),
-      causal_(causal) {}
+PositionBias::PositionBias(const Blueprint& from, const PositionBiasSpec& spec,
+                           const AttentionSpec& attention)
+    : table_(from.parameters.Declare({.name = spec.table.name,
+                                      .shape = {spec.buckets, attention.heads},
+                                      .initial_deviation = spec.table.initial_deviation,
+                                      .group = from.site.group(),
+                                      .decays = false,
+                                      .units = {0, attention.key_heads}})),
+      buckets_(spec.buckets),
+      max_distance_(spec.max_distance),
+      causal_(!from.site.in_encoder) {}
 
 at::Tensor PositionBias::Buckets(int64_t length) const {
   const at::Tensor offset = at::arange(1 - length, length, at::kLong);

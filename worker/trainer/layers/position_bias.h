@@ -1,16 +1,12 @@
 #pragma once
 
-#include <string>
-
-#include "worker/trainer/layers/t5/t5.h"
+#include "worker/trainer/layers/sublayer.h"
 
 namespace muster {
 
-// T5's learned bias on attention scores, by the bucket of the distance from query to key.
 class PositionBias {
  public:
-  PositionBias(Parameters& parameters, const std::string& name, const T5Config& config,
-               bool causal);
+  PositionBias(const Blueprint& from, const PositionBiasSpec& spec, const AttentionSpec& attention);
 
   // For each offset from 1 - length to length - 1.
   at::Tensor Forward(int64_t length) const;

@@ -1,4 +1,4 @@
-#include "worker/trainer/layers/llama/rotary.h"
+#include "worker/trainer/layers/rotary.h"
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/pow.h>
@@ -16,20 +16,20 @@ namespace {
 constexpr double kTurn = 2 * std::numbers::pi;
 
 // For each pair, from 0 if it keeps its frequency to 1 if it is slowed by the whole factor.
-at::Tensor ShareSlowed(const RotaryConfig& config, const at::Tensor& frequencies) {
-  if (config.scaling == RotaryConfig::Scaling::kLlama3) {
-    const at::Tensor turns = frequencies.mul(config.trained_length / kTurn);
-    return turns.sub(config.fast_turns).div(config.slow_turns - config.fast_turns).clamp(0, 1);
+at::Tensor ShareSlowed(const RotarySpec& spec, const at::Tensor& frequencies) {
+  if (spec.scaling == RotarySpec::Scaling::kLlama3) {
+    const at::Tensor turns = frequencies.mul(spec.trained_length / kTurn);
+    return turns.sub(spec.fast_turns).div(spec.slow_turns - spec.fast_turns).clamp(0, 1);
   }
-  if (config.scaling != RotaryConfig::Scaling::kYarn) return frequencies.new_ones({1});
+  if (spec.scaling != RotarySpec::Scaling::kYarn) return frequencies.new_ones({1});
   const auto pairs = static_cast<double>(frequencies.numel());
   const auto pair_with = [&](double turns) {
-    return pairs * std::log(config.trained_length / (turns * kTurn)) / std::log(config.base);
+    return pairs * std::log(spec.trained_length / (turns * kTurn)) / std::log(spec.base);
   };
-  double first = pair_with(config.fast_turns);
-  double last = pair_with(config.slow_turns);
-  first = std::max(config.whole_borders ? std::floor(first) : first, 0.0);
-  last = std::min(config.whole_borders ? std::ceil(last) : last, 2 * pairs - 1);
+  double first = pair_with(spec.fast_turns);
+  double last = pair_with(spec.slow_turns);
+  first = std::max(spec.whole_borders ? std::floor(first) : first, 0.0);
+  last = std::min(spec.whole_borders ? std::ceil(last) : last, 2 * pairs - 1);
   return at::arange(pairs, at::kFloat)
       .sub(first)
       .div(last == first ? 1e-3 : last - first)
@@ -39,10 +39,10 @@ at::Tensor ShareSlowed(const RotaryConfig& config, const at::Tensor& frequencies
 }  // namespace
 
 // In fp32 throughout, because published weights were trained with its rounding of far positions.
-Rotary::Rotary(const RotaryConfig& config, int64_t head_width) : amplitude_(config.amplitude) {
+Rotary::Rotary(const RotarySpec& spec, int64_t head_width) : amplitude_(spec.amplitude) {
   const at::Tensor plain =
-      at::pow(config.base, at::arange(0, head_width, 2, at::kFloat).div(head_width)).reciprocal();
-  frequencies_ = plain.lerp(plain.div(config.factor), ShareSlowed(config, plain));
+      at::pow(spec.base, at::arange(0, head_width, 2, at::kFloat).div(head_width)).reciprocal();
+  frequencies_ = plain.lerp(plain.div(spec.factor), ShareSlowed(spec, plain));
 }
 
 at::Tensor Rotary::At(const at::Tensor& positions_t) const {
@@ -53,6 +53,7 @@ at::Tensor Rotary::At(const at::Tensor& positions_t) const {
 
 at::Tensor Rotate(const at::Tensor& x_te, const at::Tensor& rotation, double scale,
                   bool backwards) {
+  if (!rotation.defined()) return scale == 1 ? x_te : x_te.mul_(scale);
   const at::Tensor halves = x_te.view({x_te.size(0), -1, 2, rotation.size(3)});
   const at::Tensor turned = halves.mul(rotation[0].mul(scale).unsqueeze(2));
   const at::Tensor sines = rotation[1].mul(backwards ? -scale : scale);

@@ -1,4 +1,4 @@
-#include "worker/trainer/weights/architecture.h"
+#include "common/models/families.h"
 
 #include <map>
 
@@ -7,14 +7,30 @@
 
 namespace muster {
 
-Family LlamaFamily, T5Family;
+using Family = TransformerSpec(const ConfigReader&);
+Family Llama, Mistral, Mt5, T5;
 
 namespace {
 
 const std::map<std::string, Family*> kFamilies = {
-    {"llama", LlamaFamily}, {"mistral", LlamaFamily}, {"mt5", T5Family}, {"t5", T5Family}};
+    {"llama", Llama}, {"mistral", Mistral}, {"mt5", Mt5}, {"t5", T5}};
 
 }  // namespace
+
+std::vector<std::string> ModelTypes() {
+  std::vector<std::string> types;
+  types.reserve(kFamilies.size());
+  for (const auto& [type, family] : kFamilies) types.push_back(type);
+  return types;
+}
+
+TransformerSpec ReadTransformerSpec(const Json& config) {
+  const ConfigReader reader(config);
+  const std::string type = reader.Text("model_type", "");
+  if (kFamilies.contains(type)) return kFamilies.at(type)(reader);
+  FailInvalid("config.json: model_type is {}; this version trains {}", Quoted(type),
+              Join(ModelTypes()));
+}
 
 Activation ActivationNamed(const std::string& name) {
   const std::map<std::string, Activation> activations = {
@@ -27,16 +43,6 @@ Activation ActivationNamed(const std::string& name) {
         Quoted(name));
   }
   return activations.at(name);
-}
-
-Architecture ReadArchitecture(const Json& config, std::optional<bool> one_matrix) {
-  const ConfigReader reader(config);
-  const std::string type = reader.Text("model_type", "");
-  if (kFamilies.contains(type)) return kFamilies.at(type)(reader, one_matrix);
-  std::vector<std::string> types;
-  types.reserve(kFamilies.size());
-  for (const auto& [name, family] : kFamilies) types.push_back(name);
-  FailInvalid("config.json: model_type is {}; this version trains {}", Quoted(type), Join(types));
 }
 
 }  // namespace muster

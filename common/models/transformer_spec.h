@@ -1,0 +1,188 @@
+// The one description of a model, which the trainer builds and the planner prices. families.h makes
+// it from a config.json. It needs only the standard library, as the trainer's layers do.
+//
+// A checkpoint depends on the order of sublayers and of their weights: dropout is keyed by the
+// first, and random weights by the second.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "common/models/activation.h"
+#include "common/models/text_spec.h"
+
+namespace muster {
+
+struct WeightSpec {
+  std::string name;  // As in Transformers' state dict.
+  double initial_deviation = 0;
+  bool overflows_fp16 = false;  // Its products then stay in fp32 under fp16-mixed.
+};
+
+// One side of a matrix.
+struct Axis {
+  int64_t size = 0;
+  int64_t units = 0;  // The heads or inner features that it runs over; 0 if it doesn't.
+};
+
+struct MatrixSpec {
+  WeightSpec weight;
+  Axis outputs;
+  Axis inputs;
+  bool reads_memory = false;  // Its input is the encoder's output.
+};
+
+// An RMSNorm.
+struct NormSpec {
+  std::string name;
+  double epsilon = 1e-6;
+  double initial_weight = 1;
+};
+
+struct AttentionSpec {
+  NormSpec norm;
+  int64_t heads = 0;
+  int64_t key_heads = 0;  // Each serves a run of heads / key_heads.
+  int64_t head_width = 0;
+  double query_scale = 1;
+  WeightSpec query, key, value, output;
+
+  std::vector<MatrixSpec> Matrices(int64_t width, bool cross) const {
+    const Axis all{heads * head_width, key_heads};
+    const Axis shared{key_heads * head_width, key_heads};
+    return {{query, all, {width}},
+            {key, shared, {width}, cross},
+            {value, shared, {width}, cross},
+            {output, {width}, all}};
+  }
+};
+
+// out(activation(in(x)) × gate(x)).
+struct FeedForwardSpec {
+  NormSpec norm;
+  int64_t features = 0;
+  Activation activation = Activation::kRelu;
+  WeightSpec in;
+  std::optional<WeightSpec> gate;
+  WeightSpec out;
+
+  std::vector<MatrixSpec> Matrices(int64_t width) const {
+    const Axis inner{features, features};
+    std::vector<MatrixSpec> matrices = {{in, inner, {width}}};
+    if (gate) matrices.push_back({*gate, inner, {width}});
+    matrices.push_back({out, {width}, inner});
+    return matrices;
+  }
+};
+
+struct LayerSpec {
+  AttentionSpec attention;
+  std::optional<AttentionSpec> cross_attention;
+  FeedForwardSpec feed_forward;
+};
+
+// Transformers' rope_parameters.
+struct RotarySpec {
+  enum class Scaling : uint8_t { kNone, kLinear, kLlama3, kYarn };
+
+  double base = 10'000;
+  Scaling scaling = Scaling::kNone;
+  double factor = 1;
+  double trained_length = 0;
+  // A pair that makes more turns than `fast_turns` over the trained length keeps its frequency, and
+  // one that makes fewer than `slow_turns` is slowed by the whole factor.
+  double slow_turns = 0;
+  double fast_turns = 0;
+  bool whole_borders = true;  // YaRN's "truncate".
+  double amplitude = 1;       // YaRN's "attention_factor".
+};
+
+// T5's learned bias on attention scores, by the bucket of the distance from query to key.
+struct PositionBiasSpec {
+  WeightSpec table;
+  int64_t buckets = 32;
+  int64_t max_distance = 128;
+};
+
+// An encoder or a decoder. Its layers share their positions, so they have equal heads.
+struct StackSpec {
+  std::vector<LayerSpec> layers;
+  std::optional<RotarySpec> rotary;
+  std::optional<PositionBiasSpec> position_bias;  // Only in a model with an encoder.
+  // The most tokens that one attends to, itself among them. Only in a decoder with no bias.
+  int64_t window = INT64_MAX;
+  NormSpec final_norm;
+  double output_scale = 1;
+};
+
+struct VocabularySpec {
+  int64_t size = 0;
+  WeightSpec embedding;
+  std::vector<std::string> embedding_aliases;  // Other names that a file may have it under.
+  WeightSpec head;                             // Unused if it is tied.
+  bool tied = false;
+  bool tied_if_stored_so = false;  // With weights at hand, their files decide.
+  int64_t padding_token = -1;      // If there is one, reading it gives its row no gradient.
+  int32_t decoder_start = 0;       // In a model with an encoder.
+};
+
+// Attention's weights always get dropout.
+struct DropoutSpec {
+  double rate = 0;             // Unless the job sets its own.
+  bool on_hidden = false;      // The embeddings, and what each sublayer adds.
+  bool on_activation = false;  // Inside the feed-forward.
+  bool on_output = false;      // After a stack's final norm. Only in a model with an encoder.
+};
+
+struct TransformerSpec {
+  int64_t width = 0;
+  VocabularySpec vocabulary;
+  std::optional<StackSpec> encoder;  // With none, an input and its output are one sequence.
+  StackSpec decoder;
+  DropoutSpec dropout;
+  TextSpec text;
+  int64_t trained_length = INT64_MAX;  // The longest sequence that it was made for.
+  bool refuses_longer = false;
+  // Keys that an export's config.json must have, with their values in JSON.
+  std::vector<std::pair<std::string, std::string>> exported_config;
+};
+
+// What a pipeline is cut between. It points into its TransformerSpec.
+struct SublayerSpec {
+  enum class Kind : uint8_t { kInput, kAttention, kCrossAttention, kFeedForward, kOutput };
+
+  Kind kind = Kind::kInput;
+  bool in_encoder = false;
+  const StackSpec* stack = nullptr;
+  const AttentionSpec* attention = nullptr;  // Each of these is set only for its own kind.
+  const FeedForwardSpec* feed_forward = nullptr;
+};
+
+inline std::vector<SublayerSpec> SublayersOf(const TransformerSpec& spec) {
+  using enum SublayerSpec::Kind;
+  std::vector<SublayerSpec> all;
+  const auto add = [&](const StackSpec& stack, bool in_encoder) {
+    all.push_back({kInput, in_encoder, &stack});
+    for (const LayerSpec& layer : stack.layers) {
+      all.push_back({kAttention, in_encoder, &stack, &layer.attention});
+      if (layer.cross_attention)
+        all.push_back({kCrossAttention, in_encoder, &stack, &*layer.cross_attention});
+      all.push_back({kFeedForward, in_encoder, &stack, nullptr, &layer.feed_forward});
+    }
+    all.push_back({kOutput, in_encoder, &stack});
+  };
+  if (spec.encoder) add(*spec.encoder, /*in_encoder=*/true);
+  add(spec.decoder, /*in_encoder=*/false);
+  return all;
+}
+
+// "q_proj" for "model.layers.0.self_attn.q_proj.weight", as model.lora.modules names it.
+inline std::string ModuleOf(const std::string& weight) {
+  const std::string path = weight.substr(0, weight.rfind('.'));
+  return path.substr(path.rfind('.') + 1);
+}
+
+}  // namespace muster

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+
+#include "worker/trainer/kernels/attention.h"
+#include "worker/trainer/layers/sublayer.h"
+
+namespace muster {
+
+// A stack attends to itself, with the positions that the flow brings, or across to the encoder's
+// output, with none. It is a branch of a Residual.
+class Attention {
+ public:
+  struct Saved {
+    at::Tensor attended_td;
+    at::Tensor rotation;
+    QueryKeyValue in;
+    at::Tensor weights;
+    at::Tensor mixed_te;
+  };
+
+  explicit Attention(const Blueprint& from);
+
+  at::Tensor Forward(const Batch& batch, const at::Tensor& x_td, const Flow& flow,
+                     Saved& saved) const;
+  // Returns the gradient of x, and adds to those of the position bias and the encoder's output.
+  at::Tensor Backward(const Batch& batch, const at::Tensor& x_td, const at::Tensor& out_gradient_td,
+                      Saved saved, Flow& gradient) const;
+  at::Tensor Decode(const DecodingStep& step, const at::Tensor& x_rd, const Flow& flow,
+                    SublayerCache& cache) const;
+  // What generation keeps of a prompt.
+  static SublayerCache CacheOf(const Saved& saved) { return {saved.in.key_te, saved.in.value_te}; }
+
+ private:
+  int64_t Heads() const { return groups_.count * heads_in_group_; }
+  PackedAttention Kernel(const Batch& batch, const QueryKeyValue& in) const;
+  at::Tensor Copies(const at::Tensor& shared_te) const;
+  at::Tensor SumOfCopies(const at::Tensor& x_te) const;
+
+  SublayerSite site_;
+  bool cross_;
+  bool learns_bias_;
+  Units groups_;  // Each is a head of keys and values, with the heads of queries that it serves.
+  int64_t heads_in_group_;
+  double query_scale_;
+  std::unique_ptr<Linear> query_, key_, value_, output_;
+};
+
+}  // namespace muster
