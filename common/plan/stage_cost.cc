@@ -56,7 +56,7 @@ StageCost::StageCost(const PlannedJob& job, const Hardware& hardware,
 
 StageCost::Weights StageCost::WeightsOf(const SublayerShape& sublayer) const {
   const v1::JobSpec::Lora& lora = job_.spec.model().lora();
-  const std::vector<std::string> adapted = Split(lora.modules(), "\n");
+  const std::vector<std::string> adapted = Split(Join(Split(lora.modules(), "\n"), ","), ",");
   Weights weights;
   for (const MatrixShape& matrix : sublayer.matrices) {
     (trains_ && !lora.has_rank() ? weights.trained : weights.fixed) += matrix.size();

@@ -140,6 +140,16 @@ TEST(Planner, AHeadThatMayBeTiedIsNoReasonToRefuse) {
   EXPECT_EQ(verdict(true), "");
 }
 
+TEST(Planner, LoraModulesMayBeWrittenWithCommas) {
+  const auto sent = [](const std::string& modules) {
+    const auto job = JobWith({"model.lora.rank=8", "model.lora.modules=" + modules});
+    return Predict(PlannedJob::Of(job, Json::parse(kConfigs[3])), {}, {.ranks = 2}).wire_bytes;
+  };
+  // Two matrices in each of three layers, with two halves of 8 × 4,096 floats.
+  EXPECT_EQ(sent("q_proj,v_proj"), 2 * 3 * 2 * 8 * 4096 * 4);
+  EXPECT_EQ(sent("[q_proj, v_proj]"), sent("q_proj,v_proj"));
+}
+
 TEST(Planner, ASlowNetworkGetsALayoutThatSendsLess) {
   const PlannedJob job = PlannedJob::Of(JobWith({"train.batch_size=8"}), Json::parse(kConfigs[0]));
   const auto pick_over = [&](double network) {
