@@ -19,8 +19,8 @@ Json ConfigAmong(std::span<const NamedPath> files) {
   return ReadJsonObject({"config.json", FindNamed(files, "config.json").value_or("config.json")});
 }
 
-Json ConfigOnHub(v1::JobSpec::Model model) {
-  model.set_init("random");  // So that no weights are fetched.
+Json ConfigOnHub(ModelSettings model) {
+  model.random_init = true;  // So that no weights are fetched.
   return ConfigAmong(FetchHubModel(model, HubOptions::FromEnvironment()).files);
 }
 
@@ -34,14 +34,14 @@ Json ConfigOnCluster(const Client& client, const v1::Job& job, bool at_end) {
     client.Download(file->blob(), store, [](uint64_t) {});
     return ReadJsonObject({"config.json", store.PathOf(file->blob())});
   }
-  const auto source = ParseJobSource(job.spec().model().from());
-  return source ? ConfigOnCluster(client, client.Job(source->job), /*at_end=*/true)
-                : ConfigOnHub(job.spec().model());
+  const ModelSettings model = SettingsOf(job.spec()).model;
+  return model.from_job ? ConfigOnCluster(client, client.Job(model.from_job->job), /*at_end=*/true)
+                        : ConfigOnHub(model);
 }
 
 std::optional<Workload> ReadLengths(const JobFile& job) {
   const fs::path trainer = SiblingProgram("muster-trainer");
-  const auto is_on_hub = [&](Part part) { return IsOnHub(PathsOf(job.spec, part)); };
+  const auto is_on_hub = [&](Part part) { return job.settings.data.parts[part].OnHub(); };
   if (!fs::exists(trainer) || std::ranges::any_of(kParts, is_on_hub)) return std::nullopt;
   const TemporaryFolder scratch;
   WriteFileAtomically(scratch.path() / "job", SpecToJson(job.spec).dump());
@@ -63,30 +63,30 @@ void RefuseIfSo(const std::string& why) {
   if (!why.empty()) Fail(ErrorKind::kRefused, "{}", why);
 }
 
-std::string TakePick(const Client& client, const PlannedJob& job, v1::JobSpec& spec) {
-  const LayoutPlan plan = MakePlan(job, StudyCluster(client, spec));
+std::string TakePick(const Client& client, const PlannedJob& job, JobFile& file) {
+  const LayoutPlan plan = MakePlan(job, StudyCluster(client, job.settings.resources));
   if (!plan.pick) Fail(ErrorKind::kRefused, "{}", plan.reason);
-  SetLayout(spec, plan.pick->layout);
+  file.Change([&](v1::JobSpec& spec) { SetLayout(spec, plan.pick->layout); });
   return plan.reason;
 }
 
 }  // namespace
 
 PlannedJob StudyJob(const JobFile& job, const std::function<Client()>& connect) {
-  if (const auto source = ParseJobSource(job.spec.model().from())) {
+  if (const auto source = job.settings.model.from_job) {
     const Client client = connect();
-    return PlannedJob::Of(job.spec,
+    return PlannedJob::Of(job.settings,
                           ConfigOnCluster(client, client.Job(source->job), /*at_end=*/true));
   }
   JobFile without_weights = job;
-  without_weights.spec.mutable_model()->set_init("random");
+  without_weights.settings.model.random_init = true;
   const std::vector<NamedPath> files = FindLocalInputs(without_weights).model;
-  const Json config = files.empty() ? ConfigOnHub(job.spec.model()) : ConfigAmong(files);
-  return PlannedJob::Of(job.spec, config, ReadLengths(job));
+  const Json config = files.empty() ? ConfigOnHub(job.settings.model) : ConfigAmong(files);
+  return PlannedJob::Of(job.settings, config, ReadLengths(job));
 }
 
-Hardware StudyCluster(const Client& client, const v1::JobSpec& spec) {
-  std::optional<Hardware> hardware = HardwareFor(spec, NodesOf(client));
+Hardware StudyCluster(const Client& client, const ResourceSettings& resources) {
+  std::optional<Hardware> hardware = HardwareFor(resources, NodesOf(client));
   if (!hardware) {
     Fail(ErrorKind::kRefused,
          "no worker suits this job, so there is nothing to plan for; start one, or describe them, "
@@ -106,9 +106,9 @@ Hardware StudyCluster(const Client& client, const v1::JobSpec& spec) {
 
 std::string SettleLayout(const std::function<Client()>& connect, JobFile& job,
                          const LocalInputs& inputs) {
-  if (job.spec.parallel().auto_()) return TakePick(connect(), StudyJob(job, connect), job.spec);
+  if (job.settings.picks_layout) return TakePick(connect(), StudyJob(job, connect), job);
   if (const auto config = FindNamed(inputs.model, "config.json"))
-    RefuseIfSo(WhyItCannotFit(job.spec, *config, NodesOf(connect())));
+    RefuseIfSo(WhyItCannotFit(job.settings, *config, NodesOf(connect())));
   return "";
 }
 
@@ -116,17 +116,18 @@ void SettleLayout(const Client& client, v1::ResumeRequest& request) {
   const std::vector<std::string> overrides(request.overrides().begin(), request.overrides().end());
   if (overrides.empty() || !std::ranges::all_of(overrides, IsRevisable)) return;
   const v1::Job job = client.Job(request.job());
-  v1::JobSpec spec = ParseJob(SpecToJson(job.spec()).dump(), "job", overrides).spec;
-  RequireWholeReplicas(spec);
-  if (spec.parallel().auto_()) {
+  JobFile revised = ReviseJob(job.spec(), overrides);
+  RequireWholeReplicas(revised.settings);
+  if (revised.settings.picks_layout) {
     request.set_plan(TakePick(
-        client, PlannedJob::Of(spec, ConfigOnCluster(client, job, /*at_end=*/false)), spec));
-    request.add_overrides("parallel=" + DescribeLayout(LayoutOf(spec)));
+        client, PlannedJob::Of(revised.settings, ConfigOnCluster(client, job, /*at_end=*/false)),
+        revised));
+    request.add_overrides("parallel=" + DescribeLayout(revised.settings.layout));
   } else if (const auto config = FindFile(job.inputs().model(), "config.json")) {
     const TemporaryFolder scratch;
     const BlobStore store(scratch.path() / "blobs");
     client.Download(config->blob(), store, [](uint64_t) {});
-    RefuseIfSo(WhyItCannotFit(spec, store.PathOf(config->blob()), NodesOf(client)));
+    RefuseIfSo(WhyItCannotFit(revised.settings, store.PathOf(config->blob()), NodesOf(client)));
   }
 }
 

@@ -16,7 +16,7 @@ namespace muster {
 PlannedJob StudyJob(const JobFile& job, const std::function<Client()>& connect);
 
 // With the speed of a link, if the ranks span machines. Throws kRefused if no worker suits the job.
-Hardware StudyCluster(const Client& client, const v1::JobSpec& spec);
+Hardware StudyCluster(const Client& client, const ResourceSettings& resources);
 
 // Before a submit. Throws kRefused if the job can't fit. If its layout is `auto`, gives it the
 // plan's pick, and returns the reason.

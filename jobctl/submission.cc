@@ -35,7 +35,7 @@ int64_t SubmitJob(const Client& client, const v1::JobSpec& spec, const LocalInpu
   }
   // Always with an id, so that a retry after a lost reply can't queue the job twice.
   request.set_submission_id(submission_id.empty() ? RandomHex(16) : Printable(submission_id));
-  if (AwaitsHub(spec, request.inputs())) request.set_hub_token(HubToken());
+  if (AwaitsHub(SettingsOf(spec), request.inputs())) request.set_hub_token(HubToken());
   return client.Submit(request).id();
 }
 

@@ -56,11 +56,13 @@ std::vector<JobFile> ExpandSweeps(const fs::path& file, const std::vector<std::s
   }
   std::vector<JobFile> jobs;
   for (const Variant& variant : variants) {
-    v1::JobSpec& spec = jobs.emplace_back(LoadJobFile(file, variant.overrides)).spec;
+    jobs.push_back(LoadJobFile(file, variant.overrides));
     if (sweeps.empty()) break;
-    spec.set_name(Shortened(spec.name() + variant.suffix));
-    if (!spec.data().has_split_seed())
-      spec.mutable_data()->set_split_seed(jobs[0].spec.train().seed());
+    jobs.back().Change([&](v1::JobSpec& spec) {
+      spec.set_name(Shortened(spec.name() + variant.suffix));
+      if (!spec.data().has_split_seed())
+        spec.mutable_data()->set_split_seed(jobs[0].settings.train.seed);
+    });
   }
   return jobs;
 }

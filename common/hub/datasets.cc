@@ -105,8 +105,9 @@ std::vector<NamedPath> FetchPattern(const std::string& address, const std::strin
 
 }  // namespace
 
-std::vector<NamedPath> FetchHubData(const v1::JobSpec& spec, Part part, const HubOptions& options) {
-  return ExpandPaths(PathsOf(spec, part), [&](const std::string& address) {
+std::vector<NamedPath> FetchHubData(const DataSettings& data, Part part,
+                                    const HubOptions& options) {
+  return ExpandPaths(data.parts[part].paths, [&](const std::string& address) {
     return FetchPattern(address, NameOf(part), options);
   });
 }

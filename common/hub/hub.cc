@@ -39,10 +39,10 @@ std::string HubToken() {
   }
 }
 
-HubModel FetchHubModel(const v1::JobSpec::Model& model, const HubOptions& options) {
-  HubRepository repository(HubRepository::Kind::kModel, model.from(), model.revision(), options);
+HubModel FetchHubModel(const ModelSettings& model, const HubOptions& options) {
+  HubRepository repository(HubRepository::Kind::kModel, model.from, model.revision, options);
   const auto select = [&](const ModelFileLookup& lookup) {
-    return SelectModelFiles(model.from(), model.init() != "random", lookup);
+    return SelectModelFiles(model.from, !model.random_init, lookup);
   };
   HubModel fetched;
   fetched.files = repository.PreferHub(
@@ -58,18 +58,19 @@ HubModel FetchHubModel(const v1::JobSpec::Model& model, const HubOptions& option
   return fetched;
 }
 
-std::string FetchMissingInputs(const v1::JobSpec& spec, LocalInputs& inputs) {
-  if (ParseJobSource(spec.model().from()))
+std::string FetchMissingInputs(const JobSettings& settings, LocalInputs& inputs) {
+  if (settings.model.from_job)
     FailInvalid("{} needs a cluster; `jobctl export` that job and name the folder",
-                spec.model().from());
+                settings.model.from);
   ProgressLine line;
   HubOptions options = HubOptions::FromEnvironment();
   options.progress = [&](const std::string& text) { line.Show("fetching " + text); };
   for (const Part part : kParts) {
-    if (IsOnHub(PathsOf(spec, part))) inputs.data[part] = FetchHubData(spec, part, options);
+    if (settings.data.parts[part].OnHub())
+      inputs.data[part] = FetchHubData(settings.data, part, options);
   }
-  if (!inputs.model.empty() || spec.model().from().empty()) return "";
-  const HubModel model = FetchHubModel(spec.model(), options);
+  if (!inputs.model.empty() || settings.model.from.empty()) return "";
+  const HubModel model = FetchHubModel(settings.model, options);
   inputs.model = model.files;
   return model.commit;
 }

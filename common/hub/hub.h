@@ -41,10 +41,10 @@ struct HubModel {
 // Downloads what the cache lacks, all from one commit. Uses the cache alone if the Hub is out of
 // reach or the model is gated. Waits out a rate limit. Throws kInvalid if the Hub refuses, and
 // kUnreachable if it can't be had.
-HubModel FetchHubModel(const v1::JobSpec::Model& model, const HubOptions& options);
+HubModel FetchHubModel(const ModelSettings& model, const HubOptions& options);
 
 // For a program with no cluster: fills in what is on the Hub, with progress on stderr. Returns the
 // model's commit, if it came from there.
-std::string FetchMissingInputs(const v1::JobSpec& spec, LocalInputs& inputs);
+std::string FetchMissingInputs(const JobSettings& settings, LocalInputs& inputs);
 
 }  // namespace muster

@@ -71,10 +71,10 @@ std::vector<std::string> ChooseDataFiles(std::vector<std::string> names, std::st
 }
 
 std::vector<NamedPath> ExpandPaths(
-    const std::string& paths,
+    std::span<const std::string> paths,
     const std::function<std::vector<NamedPath>(const std::string&)>& match) {
   std::vector<NamedPath> files;
-  for (const std::string& line : Split(paths, "\n")) {
+  for (const std::string& line : paths) {
     const std::vector<std::string> sides = Split(line, kPairArrow);
     if (sides.empty() || sides.size() > 2)
       FailInvalid("{} must be a path, or SOURCE -> TARGET", Quoted(line));

@@ -18,9 +18,9 @@ std::string FormatExtension(std::string_view name);
 std::vector<std::string> ChooseDataFiles(std::vector<std::string> names, std::string_view split,
                                          const std::string& folder);
 
-// `paths` has a pattern or "SOURCES -> TARGETS" on each line. `match` gives one pattern's files.
+// Each path is a pattern, or "SOURCES -> TARGETS". `match` gives one pattern's files.
 std::vector<NamedPath> ExpandPaths(
-    const std::string& paths,
+    std::span<const std::string> paths,
     const std::function<std::vector<NamedPath>(const std::string&)>& match);
 
 }  // namespace muster

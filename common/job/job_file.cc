@@ -12,8 +12,8 @@
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/job/combinations.h"
+#include "common/job/job_key.h"
 #include "common/job/layout_keys.h"
-#include "common/job/settings.h"
 #include "common/job/sources.h"
 #include "common/job/trainer_arguments.h"
 #include "common/job/yaml_documents.h"
@@ -43,7 +43,7 @@ std::string Child(const std::string& section, const std::string& name) {
 // Every setting's key, and every section above one.
 std::vector<std::string> ListKeys() {
   std::vector<std::string> keys;
-  for (const Setting& setting : Settings()) {
+  for (const JobKey& setting : JobKeys()) {
     for (size_t dot = 0; dot != std::string::npos;) {
       dot = setting.key.find('.', dot + 1);
       const std::string key = setting.key.substr(0, dot);
@@ -123,6 +123,14 @@ std::string WordsText(const YAML::Node& value) {
   return words.dump();
 }
 
+// Undoes WordsText. Anything else gives a node that WordsText refuses.
+YAML::Node WordsOf(const std::string& stored) {
+  YAML::Node words(YAML::NodeType::Sequence);
+  for (const Json& word : ParseJson(stored, "command"))
+    words.push_back(word.is_string() ? YAML::Node(word.get<std::string>()) : YAML::Node());
+  return words;
+}
+
 // These sections have defaults only once they are in use.
 void CompleteAdaptation(v1::JobSpec::Model& model) {
   if (model.lora().has_rank()) {
@@ -168,6 +176,16 @@ class Parser {
     RequireOneAlternative();
   }
 
+  void ReadStored(const v1::JobSpec& spec) {
+    for (const JobKey& setting : JobKeys()) {
+      const Json value = setting.Get(spec);
+      if (value.is_null() || !setting.AppliesTo(spec)) continue;
+      const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
+      Assign(setting, setting.key, setting.words ? WordsOf(text) : YAML::Node(text), "job");
+    }
+    RequireOneAlternative();
+  }
+
   void ReadOverride(const std::string& override) {
     const std::string where = "--set " + Printable(override);
     const size_t equals = override.find('=');
@@ -180,9 +198,7 @@ class Parser {
       if (std::ranges::count(alternatives.keys, key) == 0) continue;
       for (const std::string& other : alternatives.keys) {
         job_.origins.erase(other);
-        v1::JobSpec::Train& train = *job_.spec.mutable_train();
-        train.GetReflection()->ClearField(&train,
-                                          train.GetDescriptor()->FindFieldByName(LastName(other)));
+        FindJobKey(other)->Clear(job_.spec);
       }
     }
     // A layout replaces `auto`, and the other way round.
@@ -194,7 +210,7 @@ class Parser {
     }
     try {
       // A setting's text is taken as it is, so that a template needs no YAML quoting.
-      const Setting* setting = FindSetting(key);
+      const JobKey* setting = FindJobKey(key);
       const bool is_yaml = setting == nullptr || ((setting->list || setting->words) &&
                                                   text.starts_with('[') && text.ends_with(']'));
       ReadValue(key, is_yaml ? LoadFirstYamlDocument(text) : YAML::Node(text), where, where);
@@ -205,7 +221,7 @@ class Parser {
 
   JobFile Finish() {
     v1::JobSpec& spec = job_.spec;
-    for (const Setting& setting : Settings()) {
+    for (const JobKey& setting : JobKeys()) {
       const bool planned = spec.parallel().auto_() && setting.key.starts_with("parallel.");
       if (!Given(setting.key) && !setting.default_value.empty() && !planned)
         setting.Set(spec, setting.default_value);
@@ -213,7 +229,7 @@ class Parser {
     if (!Given("name")) spec.set_name(Printable(job_.path.stem().string().substr(0, 60)));
     for (const auto& [keys, fallback, what] : kAlternatives) {
       if (std::ranges::none_of(keys, [&](const std::string& key) { return Given(key); }))
-        FindSetting(keys[0])->Set(spec, fallback);
+        FindJobKey(keys[0])->Set(spec, fallback);
     }
     if (!Given("resources.ranks.min"))
       spec.mutable_resources()->mutable_ranks()->set_min(LayoutOf(spec).replica_size());
@@ -231,6 +247,12 @@ class Parser {
       if (!Given("folder")) spec.set_folder(".");
       if (!Given("checkpoint.folder")) spec.mutable_checkpoint()->set_folder("checkpoints");
       if (!Given("recovery.mode")) spec.mutable_recovery()->set_mode("checkpoint");
+    }
+    try {
+      job_.settings = SettingsOf(spec);
+    } catch (const Error& error) {
+      // Every other key was checked as it was set.
+      FailInvalid("{}: model.from: {}", job_.Where("model.from"), error.what());
     }
     CheckCombinations(job_);
     return job_;
@@ -280,16 +302,16 @@ class Parser {
   void ReadValue(const std::string& key, const YAML::Node& value, const std::string& where,
                  const std::string& override) {
     job_.origins[key] = where;
-    if (const Setting* setting = FindSetting(key)) {
+    if (const JobKey* setting = FindJobKey(key)) {
       Assign(*setting, key, value, where);
     } else if (key == "resources.ranks" && value.IsScalar()) {
-      for (const char* end : {".min", ".max"}) Assign(*FindSetting(key + end), key, value, where);
+      for (const char* end : {".min", ".max"}) Assign(*FindJobKey(key + end), key, value, where);
     } else if (key == "parallel" && value.IsScalar()) {
       if (Lower(value.Scalar()) != "auto") {
         FailInvalid("{}: parallel must be auto, or keys such as {{shard: all}}; got {}", where,
                     Quoted(value.Scalar()));
       }
-      Assign(*FindSetting("parallel.auto"), key, YAML::Node("true"), where);
+      Assign(*FindJobKey("parallel.auto"), key, YAML::Node("true"), where);
     } else if (value.IsMap()) {
       ReadSection(key, value, override);
     } else if (!value.IsNull()) {
@@ -298,7 +320,7 @@ class Parser {
     }
   }
 
-  void Assign(const Setting& setting, const std::string& shown_key, const YAML::Node& value,
+  void Assign(const JobKey& setting, const std::string& shown_key, const YAML::Node& value,
               const std::string& where) {
     job_.origins[setting.key] = where;
     try {
@@ -352,20 +374,26 @@ JobFile LoadJobFile(const fs::path& path, std::span<const std::string> overrides
   return ParseJob(text, path, overrides);
 }
 
-Interval ValidationInterval(const v1::JobSpec& spec) {
-  const auto every = ParseInterval(spec.validation().has_every() ? spec.validation().every()
-                                                                 : spec.checkpoint().every());
-  return every && every->unit != Interval::Unit::kSeconds ? *every
-                                                          : Interval{Interval::Unit::kEpochs, 1};
+JobFile ReviseJob(const v1::JobSpec& spec, std::span<const std::string> overrides) {
+  Parser parser("job");
+  parser.ReadStored(spec);
+  for (const std::string& override : overrides) parser.ReadOverride(override);
+  return parser.Finish();
+}
+
+bool IsRevisable(std::string_view override) {
+  // By its section, so that a misspelt key goes on to the parser and its advice.
+  return AnyKeyAt(override.substr(0, override.find_first_of(".=")),
+                  [](const JobKey& key) { return key.effect == JobKey::Effect::kPlacement; });
 }
 
 Json SpecToJson(const v1::JobSpec& spec) {
   Json json;
-  for (const Setting& setting : Settings()) {
+  for (const JobKey& setting : JobKeys()) {
     std::string pointer = "/" + setting.key;
     std::ranges::replace(pointer, '.', '/');
     Json value = setting.Get(spec);
-    if (value.is_null() || !Applies(setting.key, spec)) continue;
+    if (value.is_null() || !setting.AppliesTo(spec)) continue;
     if (setting.words) value = ParseJson(value.get<std::string>(), setting.key);
     if (setting.list) {
       const std::vector<std::string> items = Split(value.get<std::string>(), "\n");
@@ -382,6 +410,17 @@ Json SpecToJson(const v1::JobSpec& spec) {
   if (spec.parallel().auto_()) json["parallel"] = "auto";
   const auto& ranks = spec.resources().ranks();
   if (ranks.min() == ranks.max()) json["resources"]["ranks"] = ranks.min();
+  return json;
+}
+
+Json DecisiveKeysToJson(const v1::JobSpec& spec) {
+  Json json = SpecToJson(spec);
+  for (const JobKey& key : JobKeys()) {
+    if (key.effect != JobKey::Effect::kNothing && key.effect != JobKey::Effect::kPlacement)
+      continue;
+    // No section has keys of both sorts, which a test checks.
+    json.erase(key.key.substr(0, key.key.find('.')));
+  }
   return json;
 }
 

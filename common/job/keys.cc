@@ -1,9 +1,10 @@
-// The declarations behind settings.h.
+// The declarations behind job_key.h.
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
+#include "common/job/choices.h"
+#include "common/job/job_key.h"
 #include "common/job/parallelism.h"
-#include "common/job/settings.h"
 #include "common/job/text_template.h"
 
 namespace muster {
@@ -66,23 +67,32 @@ void CheckInnerPath(std::string_view text) {
     FailInvalid("must be a path inside the working folder, with no `..`; got {}", Quoted(text));
 }
 
-std::vector<Setting> Declare() {
+std::vector<std::string> Words(const auto& names) { return {names.begin(), names.end()}; }
+
+std::vector<JobKey> Declare() {
+  using enum JobKey::Effect;
+  using enum JobKey::Scope;
   return {
       {.key = "name",
        .help = "The job's name in lists and reports. It defaults to the job file's name.",
-       .check = CheckName},
+       .check = CheckName,
+       .effect = kNothing,
+       .scope = kAll},
       {.key = "kind",
        .default_value = "train",
        .help = "What the job does: `train` trains a model, `evaluate` writes predictions and "
                "scores them, `generate` only writes them, and `command` runs any program.",
-       .choices = {"train", "evaluate", "generate", "command"}},
+       .choices = Words(kKindNames),
+       .scope = kAll},
       {.key = "command",
        .help = "The program that a job of `kind: command` runs, as a list with its arguments or as "
                "one line for `sh`.",
-       .words = true},
+       .words = true,
+       .scope = kCommands},
       {.key = "folder",
        .help = "The folder that is sent along with a command, as its working folder. It defaults "
-               "to the job file's folder."},
+               "to the job file's folder.",
+       .scope = kCommands},
       {.key = "model.from",
        .help = "The model to start from, which is required: a Hub name, a folder relative to the "
                "job file, or `job:ID` for an earlier job's result."},
@@ -118,7 +128,7 @@ std::vector<Setting> Declare() {
       {.key = "model.swap_tokenizer.init",
        .help = "How the embeddings of a new tokenizer's tokens are first set. The default, "
                "`focus`, mixes those of similar old tokens.",
-       .choices = {"focus", "mean", "random"}},
+       .choices = Words(kNewRowInitNames)},
       {.key = "data.train",
        .help = "The training data: a file, a glob, a folder, `a.en -> a.de` for aligned files, or "
                "`hf://datasets/…`. Several can be listed.",
@@ -137,72 +147,92 @@ std::vector<Setting> Declare() {
       {.key = "data.source",
        .help = "A template over a row's columns that gives the model's input, such as `{title}: "
                "{text}`. Well-known column names need none.",
-       .check = CheckTemplate},
+       .check = CheckTemplate,
+       .effect = kExamples},
       {.key = "data.target",
        .help =
            "A template over a row's columns that gives the output to learn, such as `{summary}`.",
-       .check = CheckTemplate},
+       .check = CheckTemplate,
+       .effect = kExamples},
       {.key = "data.text",
        .help = "A template over a row's columns that gives a document, for training on plain text. "
                "It defaults to a `text` column, or to each line of a text file.",
-       .check = CheckTemplate},
+       .check = CheckTemplate,
+       .effect = kExamples},
       {.key = "data.choices",
        .help = "The choices of a multiple-choice question: a template for each choice, or one for "
                "a column that holds them as a list.",
        .check = CheckTemplate,
-       .list = true},
+       .list = true,
+       .effect = kExamples},
       {.key = "data.chat_format",
        .default_value = "auto",
        .help = "How a decoder-only model is prompted: `auto` follows its chat template, `plain` "
                "uses labels such as `Assistant:`, and `none` adds nothing.",
-       .choices = {"auto", "plain", "none"}},
+       .choices = Words(kChatFormatNames),
+       .effect = kExamples},
       {.key = "data.prefix",
        .help = "A template for text to put before every input, such as `translate to {language}: "
                "`. The prefix stays when a long conversation is shortened.",
-       .check = CheckTemplate},
+       .check = CheckTemplate,
+       .effect = kExamples},
       {.key = "data.language",
        .help = "A template that gives each row's language, for scores and sampling by language. It "
                "defaults to a `language`, `lang` or `language_code` column.",
-       .check = CheckTemplate},
+       .check = CheckTemplate,
+       .effect = kExamples},
       {.key = "data.task",
        .help = "A template that gives each row's task, for scores by task. It defaults to a `task` "
                "column.",
-       .check = CheckTemplate},
+       .check = CheckTemplate,
+       .effect = kExamples},
       {.key = "data.group",
        .help = "A template, such as `{document_id}`. Rows for which it gives the same text stay on "
                "the same side of the train and test split.",
-       .check = CheckTemplate},
+       .check = CheckTemplate,
+       .effect = kExamples},
       {"data.split_seed", "",
        "The seed that chooses the held-out rows and any samples. It defaults to `train.seed`.", 0,
        0x1p63},
       {.key = "data.replies",
        .default_value = "last",
        .help = "A conversation gives one example for its `last` reply, or one for `every` reply.",
-       .choices = {"last", "every"}},
+       .choices = {"last", "every"},
+       .effect = kExamples},
       {.key = "data.header",
        .default_value = "auto",
        .help = "This says whether the first row of a CSV or TSV file names its columns. With "
                "`auto`, that is told from the contents.",
-       .choices = {"auto", "true", "false"}},
+       .choices = {"auto", "true", "false"},
+       .effect = kExamples},
       {.key = "data.encoding",
        .help =
            "The encoding of data files that aren't in a Unicode encoding, such as `windows-1252`.",
-       .check = CheckEncoding},
+       .check = CheckEncoding,
+       .effect = kExamples},
       {.key = "data.bad_rows",
        .default_value = "fail",
        .help = "A row that can't be read makes the job `fail`, or with `skip` is counted in a "
                "warning and left out.",
-       .choices = {"fail", "skip"}},
+       .choices = {"fail", "skip"},
+       .effect = kExamples},
       {.key = "data.languages",
        .help = "The only languages to keep. Rows in any other language are left out.",
        .list = true},
-      {"data.max_source_tokens", "512",
-       "The most tokens in an input, counting the end token. A longer input is truncated.", 2,
-       16384},
-      {"data.max_target_tokens", "256",
-       "The most tokens in an output, counting the end token. A longer output is truncated, and a "
-       "longer document is cut into pieces.",
-       2, 16384},
+      {.key = "data.max_source_tokens",
+       .default_value = "512",
+       .help = "The most tokens in an input, counting the end token. A longer input is truncated.",
+       .min = 2,
+       .max = 16384,
+       .effect = kExamples},
+      {.key = "data.max_target_tokens",
+       .default_value = "256",
+       .help = "The most tokens in an output, counting the end token. A longer output is "
+               "truncated, and a "
+               "longer document is cut into pieces.",
+       .min = 2,
+       .max = 16384,
+       .effect = kExamples},
       {.key = "data.too_long",
        .default_value = "cut",
        .help = "A training example that is over a length limit is `cut` to fit, or with `drop` is "
@@ -223,7 +253,7 @@ std::vector<Setting> Declare() {
       {.key = "data.deduplicate",
        .default_value = "none",
        .help = "Repeated training examples are left out: `exact` repeats, or `near` ones too.",
-       .choices = {"none", "exact", "near"}},
+       .choices = Words(kDeduplicationNames)},
       {"data.similarity", "0.8",
        "Two examples count as near-duplicates if their Jaccard similarity reaches this number.",
        0.6, 1},
@@ -237,7 +267,7 @@ std::vector<Setting> Declare() {
        .default_value = "auto",
        .help = "What the loss is computed on: each row's output (`replies`), all of a document "
                "(`text`), or hidden `spans` of a document, as in T5's pretraining.",
-       .choices = {"auto", "replies", "text", "spans"}},
+       .choices = Words(kObjectiveNames)},
       {"train.epochs", "",
        "The number of passes over the training data. It is 3 unless `train.steps` or "
        "`train.tokens` is given.",
@@ -261,7 +291,7 @@ std::vector<Setting> Declare() {
        .default_value = "adamw",
        .help = "The optimiser: PyTorch's AdamW, or Transformers' Adafactor, with which training "
                "needs about half the memory.",
-       .choices = {"adamw", "adafactor"}},
+       .choices = Words(kOptimizerNames)},
       {"train.learning_rate", "3e-4",
        "The peak learning rate, which is reached at the end of the warm-up.", 0, 1e3},
       {"train.final_learning_rate", "0",
@@ -294,7 +324,7 @@ std::vector<Setting> Declare() {
        .default_value = "linear",
        .help = "How the learning rate falls after the warm-up. The schedules are those of "
                "Transformers.",
-       .choices = {"linear", "cosine", "constant", "inverse_sqrt"}},
+       .choices = Words(kScheduleNames)},
       {"train.warmup_steps", "",
        "The number of steps over which the learning rate rises from zero. It is 100 unless "
        "`train.warmup_ratio` is given.",
@@ -311,12 +341,12 @@ std::vector<Setting> Declare() {
        .default_value = "fp32",
        .help = "The `-mixed` precisions run matrix products in 16 bits and keep fp32 weights. Pure "
                "`bf16` also keeps the weights, gradients and optimiser state in 16 bits.",
-       .choices = {"fp32", "bf16", "bf16-mixed", "fp16-mixed"}},
+       .choices = Words(kPrecisionNames)},
       {.key = "train.rounding",
        .default_value = "compensated",
        .help = "How updates are rounded under `train.precision: bf16`. With `nearest`, small "
                "updates are lost.",
-       .choices = {"compensated", "stochastic", "nearest"}},
+       .choices = Words(kRoundingNames)},
       {"train.embeddings_only_steps", "0",
        "For this many steps at the start, only the embedding and the output head train.", 0, 1e9},
       {.key = "train.send_gradients",
@@ -367,81 +397,130 @@ std::vector<Setting> Declare() {
        .help = "With `nfc`, predictions and references are put in Unicode's composed form before "
                "they are scored.",
        .choices = {"none", "nfc"}},
-      {"resources.ranks.min", "",
-       "The fewest ranks that the job runs on, each with one GPU or CPU slot. `resources.ranks: N` "
-       "sets both ends. It defaults to `parallel.tensor` × `parallel.pipeline`, which is 1.",
-       1, 1024},
-      {"resources.ranks.max", "",
-       "The most ranks that an elastic job grows to when slots are free. It defaults to "
-       "`resources.ranks.min`.",
-       1, 1024},
-      {"resources.priority", "0",
-       "A job with a higher priority starts first, and can make lower ones save and wait.", -100,
-       100},
+      {.key = "resources.ranks.min",
+       .help =
+           "The fewest ranks that the job runs on, each with one GPU or CPU slot. "
+           "`resources.ranks: N` "
+           "sets both ends. It defaults to `parallel.tensor` × `parallel.pipeline`, which is 1.",
+       .min = 1,
+       .max = 1024,
+       .effect = kPlacement,
+       .scope = kAll},
+      {.key = "resources.ranks.max",
+       .help = "The most ranks that an elastic job grows to when slots are free. It defaults to "
+               "`resources.ranks.min`.",
+       .min = 1,
+       .max = 1024,
+       .effect = kPlacement,
+       .scope = kAll},
+      {.key = "resources.priority",
+       .default_value = "0",
+       .help = "A job with a higher priority starts first, and can make lower ones save and wait.",
+       .min = -100,
+       .max = 100,
+       .effect = kPlacement,
+       .scope = kAll},
       {.key = "resources.gpu_memory",
        .help = "Each rank gets a GPU with at least this much free memory, such as `10GB`.",
-       .check = CheckSize},
+       .check = CheckSize,
+       .effect = kPlacement,
+       .scope = kAll},
       {.key = "resources.labels",
        .help = "The job runs only on workers that were started with all of these `--label`s.",
-       .list = true},
+       .list = true,
+       .effect = kPlacement,
+       .scope = kAll},
       {.key = "parallel.shard",
        .default_value = "none",
        .help = "Which tensors are split across the data-parallel ranks to save memory: the "
                "`vocabulary`'s, also the `optimizer`'s state as in ZeRO-1, or `all` as in FSDP and "
                "ZeRO-3.",
-       .choices = {kShardingNames.begin(), kShardingNames.end()}},
-      {"parallel.tensor", "1",
-       "The degree of tensor parallelism: how many ranks split each layer's attention heads and "
-       "feed-forward features.",
-       1, 1024},
-      {"parallel.pipeline", "1",
-       "The degree of pipeline parallelism: how many ranks each take a run of the layers.", 1,
-       1024},
-      {"parallel.host_optimizer", "false",
-       "If true, AdamW's state is offloaded from the GPU to the machine's memory."},
-      {"parallel.auto", "",
-       "If true, the job takes the layout that `jobctl plan` picks. It can also be written "
-       "`parallel: auto`."},
+       .choices = Words(kShardingNames),
+       .effect = kPlacement},
+      {.key = "parallel.tensor",
+       .default_value = "1",
+       .help = "The degree of tensor parallelism: how many ranks split each layer's attention "
+               "heads and "
+               "feed-forward features.",
+       .min = 1,
+       .max = 1024,
+       .effect = kPlacement},
+      {.key = "parallel.pipeline",
+       .default_value = "1",
+       .help = "The degree of pipeline parallelism: how many ranks each take a run of the layers.",
+       .min = 1,
+       .max = 1024,
+       .effect = kPlacement},
+      {.key = "parallel.host_optimizer",
+       .default_value = "false",
+       .help = "If true, AdamW's state is offloaded from the GPU to the machine's memory.",
+       .effect = kPlacement},
+      {.key = "parallel.auto",
+       .help = "If true, the job takes the layout that `jobctl plan` picks. It can also be written "
+               "`parallel: auto`.",
+       .effect = kPlacement},
       {.key = "checkpoint.every",
        .default_value = "5m",
        .help =
            "How often to save a checkpoint, such as `5m`, `200 steps`, `10M tokens` or `1 epoch`.",
-       .check = CheckInterval},
-      {"checkpoint.keep", "2",
-       "The number of latest checkpoints to keep. The one with the lowest validation loss is kept "
-       "as well.",
-       1, 1000},
-      {"checkpoint.replicas", "2",
-       "The number of copies of each checkpoint and of the job's results, counting the "
-       "coordinator's. They go on different machines where there are several.",
-       1, 16},
+       .check = CheckInterval,
+       .effect = kNothing},
+      {.key = "checkpoint.keep",
+       .default_value = "2",
+       .help = "The number of latest checkpoints to keep. The one with the lowest validation loss "
+               "is kept "
+               "as well.",
+       .min = 1,
+       .max = 1000,
+       .effect = kNothing,
+       .scope = kAll},
+      {.key = "checkpoint.replicas",
+       .default_value = "2",
+       .help = "The number of copies of each checkpoint and of the job's results, counting the "
+               "coordinator's. They go on different machines where there are several.",
+       .min = 1,
+       .max = 16,
+       .effect = kNothing,
+       .scope = kAll},
       {.key = "checkpoint.mirror",
        .help = "A lasting folder on the coordinator's machine, in which a backup of the job is "
                "kept up to date.",
-       .check = CheckFullPath},
+       .check = CheckFullPath,
+       .effect = kNothing,
+       .scope = kAll},
       {.key = "checkpoint.folder",
        .help = "The folder, inside a command's working folder, in which the command saves. It "
                "defaults to `checkpoints`.",
-       .check = CheckInnerPath},
+       .check = CheckInnerPath,
+       .effect = kNothing,
+       .scope = kCommands},
       {.key = "recovery.mode",
        .default_value = "live",
        .help = "After a failure, `live` goes on from the surviving ranks' memory, and `checkpoint` "
                "restarts every rank from the last checkpoint.",
-       .choices = {"live", "checkpoint"}},
-      {"recovery.max_restarts", "10",
-       "The number of unplanned failures that the job survives before it fails.", 0, 1e6},
+       .choices = {"live", "checkpoint"},
+       .effect = kNothing,
+       .scope = kAll},
+      {.key = "recovery.max_restarts",
+       .default_value = "10",
+       .help = "The number of unplanned failures that the job survives before it fails.",
+       .min = 0,
+       .max = 1e6,
+       .effect = kNothing,
+       .scope = kAll},
       {.key = "profile.steps",
        .help = "The steps to trace, such as `10-12`. The job then writes `trace.json`, which "
                "Perfetto opens.",
-       .check = CheckProfiledSteps},
+       .check = CheckProfiledSteps,
+       .effect = kNothing},
   };
 }
 
 }  // namespace
 
-std::span<const Setting> Settings() {
-  static const std::vector<Setting> kSettings = Declare();
-  return kSettings;
+std::span<const JobKey> JobKeys() {
+  static const std::vector<JobKey> kKeys = Declare();
+  return kKeys;
 }
 
 }  // namespace muster

@@ -1,32 +1,14 @@
 #include "common/job/layout_keys.h"
 
-#include <algorithm>
-
 #include "common/base/error.h"
 #include "common/base/text.h"
 
 namespace muster {
-namespace {
-
-const char* ShardingName(Sharding shard) { return kShardingNames.at(static_cast<size_t>(shard)); }
-
-}  // namespace
-
-Parallelism LayoutOf(const v1::JobSpec& spec) {
-  const v1::JobSpec::Parallel& keys = spec.parallel();
-  Parallelism layout{.tensor = std::max(static_cast<int>(keys.tensor()), 1),
-                     .pipeline = std::max(static_cast<int>(keys.pipeline()), 1),
-                     .host_optimizer = keys.host_optimizer()};
-  for (size_t i = 0; i < kShardingNames.size(); ++i) {
-    if (keys.shard() == kShardingNames.at(i)) layout.shard = static_cast<Sharding>(i);
-  }
-  return layout;
-}
 
 void SetLayout(v1::JobSpec& spec, const Parallelism& layout) {
   v1::JobSpec::Parallel& keys = *spec.mutable_parallel();
   keys.clear_auto_();
-  keys.set_shard(ShardingName(layout.shard));
+  keys.set_shard(NameIn(kShardingNames, layout.shard));
   keys.set_tensor(layout.tensor);
   keys.set_pipeline(layout.pipeline);
   keys.set_host_optimizer(layout.host_optimizer);
@@ -35,7 +17,7 @@ void SetLayout(v1::JobSpec& spec, const Parallelism& layout) {
 std::string DescribeLayout(const Parallelism& layout) {
   std::vector<std::string> keys;
   if (layout.shard != Sharding::kNone || layout.replica_size() == 1)
-    keys.push_back(std::format("shard: {}", ShardingName(layout.shard)));
+    keys.push_back(std::format("shard: {}", NameIn(kShardingNames, layout.shard)));
   if (layout.tensor > 1) keys.push_back(std::format("tensor: {}", layout.tensor));
   if (layout.pipeline > 1) keys.push_back(std::format("pipeline: {}", layout.pipeline));
   if (layout.host_optimizer) keys.emplace_back("host_optimizer: true");
@@ -43,7 +25,7 @@ std::string DescribeLayout(const Parallelism& layout) {
 }
 
 Json LayoutToJson(const Parallelism& layout) {
-  return {{"shard", ShardingName(layout.shard)},
+  return {{"shard", NameIn(kShardingNames, layout.shard)},
           {"tensor", layout.tensor},
           {"pipeline", layout.pipeline},
           {"host_optimizer", layout.host_optimizer}};
@@ -57,9 +39,9 @@ void RequireWholeReplicas(const Parallelism& layout, int64_t ranks, std::string_
       layout.tensor, layout.pipeline, layout.replica_size(), source, ranks);
 }
 
-void RequireWholeReplicas(const v1::JobSpec& spec) {
-  for (const int64_t ranks : {spec.resources().ranks().min(), spec.resources().ranks().max()})
-    RequireWholeReplicas(LayoutOf(spec), ranks, "resources.ranks allows");
+void RequireWholeReplicas(const JobSettings& settings) {
+  for (const int64_t ranks : {settings.resources.min_ranks, settings.resources.max_ranks})
+    RequireWholeReplicas(settings.layout, ranks, "resources.ranks allows");
 }
 
 }  // namespace muster

@@ -1,15 +1,13 @@
-// Between a job's `parallel` section and the layout that it names.
+// From a layout to a job's `parallel` section.
 #pragma once
 
 #include <string>
 
 #include "common/base/json.h"
-#include "common/job/parallelism.h"
-#include "proto/job.pb.h"
+#include "common/job/settings.h"
 
 namespace muster {
 
-Parallelism LayoutOf(const v1::JobSpec& spec);
 // Replaces the whole section.
 void SetLayout(v1::JobSpec& spec, const Parallelism& layout);
 
@@ -20,6 +18,6 @@ Json LayoutToJson(const Parallelism& layout);
 // Throws kInvalid unless the ranks make whole replicas. `source` says where their number is from.
 void RequireWholeReplicas(const Parallelism& layout, int64_t ranks, std::string_view source);
 // Of a job that is to run on a cluster, at both ends of its range.
-void RequireWholeReplicas(const v1::JobSpec& spec);
+void RequireWholeReplicas(const JobSettings& settings);
 
 }  // namespace muster

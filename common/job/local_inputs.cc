@@ -25,18 +25,17 @@ std::vector<fs::path> Glob(const std::string& pattern, const fs::path& base, Fil
   return search.Glob(Resolve(pattern, std::regex_replace(base.string(), kSpecial, R"(\$&)")));
 }
 
-std::vector<NamedPath> FindModelFiles(const v1::JobSpec::Model& model, const fs::path& base) {
-  if (model.from().empty() || ParseJobSource(model.from())) return {};
-  const fs::path folder = Resolve(model.from(), base);
+std::vector<NamedPath> FindModelFiles(const ModelSettings& model, const fs::path& base) {
+  if (model.from.empty() || model.from_job) return {};
+  const fs::path folder = Resolve(model.from, base);
   if (std::error_code error; fs::is_directory(folder, error)) {
-    return SelectModelFiles(
-        folder.string(), model.init() != "random", [&](const std::string& name) {
-          return fs::is_regular_file(folder / name) ? std::optional(folder / name) : std::nullopt;
-        });
+    return SelectModelFiles(folder.string(), !model.random_init, [&](const std::string& name) {
+      return fs::is_regular_file(folder / name) ? std::optional(folder / name) : std::nullopt;
+    });
   }
-  if (IsHubName(model.from())) return {};
+  if (IsHubName(model.from)) return {};
   FailInvalid("{} is not a folder (looked at {}), nor a Hub name such as google/mt5-small",
-              Quoted(model.from()), folder.string());
+              Quoted(model.from), folder.string());
 }
 
 std::vector<fs::path> FilesInFolder(const fs::path& folder, std::string_view split,
@@ -78,11 +77,11 @@ std::vector<NamedPath> MatchingFiles(const std::string& pattern, const fs::path&
 }  // namespace
 
 std::vector<NamedPath> FindLocalData(const JobFile& job, Part part) {
-  const std::string paths = PathsOf(job.spec, part);
-  if (paths.empty() || IsOnHub(paths)) return {};
+  const PartSettings& own = job.settings.data.parts[part];
+  if (own.paths.empty() || own.OnHub()) return {};
   try {
     FileSearch search;
-    return ExpandPaths(paths, [&](const std::string& pattern) {
+    return ExpandPaths(own.paths, [&](const std::string& pattern) {
       return MatchingFiles(pattern, job.path.parent_path(), NameOf(part), search);
     });
   } catch (const std::runtime_error& error) {
@@ -93,17 +92,17 @@ std::vector<NamedPath> FindLocalData(const JobFile& job, Part part) {
 
 LocalInputs FindLocalInputs(const JobFile& job) {
   LocalInputs inputs;
-  if (IsCommand(job.spec)) {
+  if (job.settings.IsCommand()) {
     try {
       inputs.folder =
-          ListWorkingFolder(fs::absolute(Resolve(job.spec.folder(), job.path.parent_path())));
+          ListWorkingFolder(fs::absolute(Resolve(job.settings.folder, job.path.parent_path())));
     } catch (const std::runtime_error& error) {
       FailInvalid("{}: folder: {}", job.Where("folder"), error.what());
     }
     return inputs;
   }
   try {
-    inputs.model = FindModelFiles(job.spec.model(), job.path.parent_path());
+    inputs.model = FindModelFiles(job.settings.model, job.path.parent_path());
   } catch (const std::runtime_error& error) {
     FailInvalid("{}: model.from: {}", job.Where("model.from"), error.what());
   }

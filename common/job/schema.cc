@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "common/base/text.h"
-#include "common/job/settings.h"
+#include "common/job/job_key.h"
 
 namespace muster {
 namespace {
 
-Json SchemaOfValue(const Setting& setting, const Json& sample) {
+Json SchemaOfValue(const JobKey& setting, const Json& sample) {
   if (sample.is_boolean()) return {{"type", "boolean"}};
   if (sample.is_number()) {
     // Such as 10k, or 3e-4, which is text to a reader of YAML 1.1.
@@ -35,7 +35,7 @@ Json SchemaOfValue(const Setting& setting, const Json& sample) {
   return {{"anyOf", Json::array({text, pair, list})}};
 }
 
-Json SchemaOfSetting(const Setting& setting) {
+Json SchemaOfKey(const JobKey& setting) {
   v1::JobSpec spec;
   if (!setting.default_value.empty()) setting.Set(spec, setting.default_value);
   Json schema = SchemaOfValue(setting, setting.Get(spec, /*even_if_unset=*/true));
@@ -49,7 +49,7 @@ Json SchemaOfSetting(const Setting& setting) {
 Json JobFileSchema() {
   Json schema = {{"$schema", "http://json-schema.org/draft-07/schema#"},
                  {"title", "A Muster job file"}};
-  for (const Setting& setting : Settings()) {
+  for (const JobKey& setting : JobKeys()) {
     Json* node = &schema;
     for (const std::string& name : Split(setting.key, ".")) {
       (*node)["type"] = {"object", "null"};
@@ -57,10 +57,10 @@ Json JobFileSchema() {
       (*node)["patternProperties"]["[.]"] = true;  // train.epochs: 3 is a short way to nest.
       node = &(*node)["properties"][name];
     }
-    *node = SchemaOfSetting(setting);
+    *node = SchemaOfKey(setting);
   }
   Json& ranks = schema["properties"]["resources"]["properties"]["ranks"];
-  ranks = {{"anyOf", Json::array({SchemaOfSetting(*FindSetting("resources.ranks.min")), ranks})}};
+  ranks = {{"anyOf", Json::array({SchemaOfKey(*FindJobKey("resources.ranks.min")), ranks})}};
   Json& parallel = schema["properties"]["parallel"];
   parallel = {{"anyOf", Json::array({{{"const", "auto"}}, parallel})}};
   return schema;

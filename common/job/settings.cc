@@ -1,134 +1,216 @@
 #include "common/job/settings.h"
 
 #include <algorithm>
-#include <ranges>
 
-#include "common/base/error.h"
-#include "common/base/spelling.h"
 #include "common/base/text.h"
-#include "common/base/units.h"
+#include "common/base/unicode.h"
+#include "common/job/job_key.h"
 
 namespace muster {
 namespace {
 
-using google::protobuf::FieldDescriptor;
-using google::protobuf::Message;
+// A section that the job doesn't use has no word, and gets the first choice.
+template <typename Enum>
+Enum ChoiceOf(const auto& names, const std::string& word) {
+  return static_cast<Enum>((std::ranges::find(names, word) - names.begin()) % std::ssize(names));
+}
 
-// The fields from JobSpec down to the setting's own.
-std::vector<const FieldDescriptor*> PathOf(const std::string& key) {
-  std::vector<const FieldDescriptor*> path;
-  const google::protobuf::Descriptor* type = v1::JobSpec::descriptor();
-  for (const auto name : std::views::split(key, '.')) {
-    path.push_back(type->FindFieldByName(std::string_view(name.begin(), name.end())));
-    Check(path.back() != nullptr);
-    type = path.back()->message_type();
+template <typename Value>
+std::optional<Value> If(bool given, Value value) {
+  return given ? std::optional(value) : std::nullopt;
+}
+
+std::vector<std::string> WordsIn(std::string list) {
+  std::ranges::replace(list, '\n', ',');
+  return Split(list, ",");
+}
+
+ModelSettings ModelSettingsOf(const v1::JobSpec& spec) {
+  const v1::JobSpec::Model& keys = spec.model();
+  ModelSettings model{.from = keys.from(),
+                      .from_job = ParseJobSource(keys.from()),
+                      .revision = keys.revision(),
+                      .random_init = keys.init() == "random",
+                      .dropout = If(keys.has_dropout(), keys.dropout()),
+                      .trim_vocabulary = keys.trim_vocabulary()};
+  if (const auto& swap = keys.swap_tokenizer(); swap.has_vocab_size())
+    model.swap_tokenizer = {swap.vocab_size(), ChoiceOf<NewRowInit>(kNewRowInitNames, swap.init())};
+  if (const auto& lora = keys.lora(); lora.has_rank()) {
+    const bool vocabulary = model.swap_tokenizer || spec.train().embeddings_only_steps() > 0;
+    model.lora = {.rank = lora.rank(),
+                  .alpha = lora.alpha(),
+                  .modules = WordsIn(lora.modules()),
+                  .exports_adapter = lora.export_() == "adapter",
+                  .trains_vocabulary = vocabulary,
+                  .keeps_base = !model.random_init && !model.trim_vocabulary && !vocabulary};
   }
-  return path;
+  return model;
 }
 
-// Bounds that only keep out absurd values would distract, so they are told only to one who hits
-// them.
-bool IsRemote(double bound) { return bound >= 1e6 || (bound > 0 && bound < 1e-3); }
-
-std::string DescribeRange(double min, double max) {
-  const std::string low = IsRemote(min) ? "above 0" : std::format("from {}", min);
-  if (IsRemote(max)) return IsRemote(min) ? low : low + " up";
-  return std::format("{}{} to {}", low, IsRemote(min) ? ", up" : "", max);
+ReadingSettings ReadingSettingsOf(const v1::JobSpec& spec) {
+  const v1::JobSpec::Data& keys = spec.data();
+  const bool signs = keys.deduplicate() == "near";
+  Json identity = Json::array({signs});
+  for (const JobKey& key : JobKeys()) {
+    if (key.effect == JobKey::Effect::kExamples) identity.push_back(key.Get(spec));
+  }
+  return {.source = keys.source(),
+          .target = keys.target(),
+          .text = keys.text(),
+          .prefix = keys.prefix(),
+          .language = keys.language(),
+          .task = keys.task(),
+          .group = keys.group(),
+          .choices = Split(keys.choices(), "\n"),
+          .chat_format = ChoiceOf<ChatFormat>(kChatFormatNames, keys.chat_format()),
+          .every_reply = keys.replies() == "every",
+          .header = If(keys.header() != "auto", keys.header() == "true"),
+          .encoding = keys.encoding(),
+          .skip_bad_rows = keys.bad_rows() == "skip",
+          .max_source_tokens = keys.max_source_tokens(),
+          .max_target_tokens = keys.max_target_tokens(),
+          .signs = signs,
+          .identity = identity.dump()};
 }
 
-std::string HintAtBound(double value, double min, double max) {
-  if (value > max && IsRemote(max)) return std::format("; the most is {:.0f}", max);
-  return value > 0 && value < min && IsRemote(min) ? std::format("; the least is {}", min) : "";
+// Each part's key holds a fraction or paths. A job that doesn't train reads only what it tests on.
+void ReadParts(const v1::JobSpec::Data& keys, DataSettings& data) {
+  const ByPart<std::string> texts{keys.train(), keys.validation(), keys.test()};
+  const auto given = [&](Part part) {
+    return !texts[part].empty() && ParseNumber(texts[part]) != 0;
+  };
+  const bool tests_on_validation = texts.test == "validation";
+  data.validates = given(Part::kValidation);
+  if (given(Part::kTest)) {
+    data.tested = tests_on_validation ? Part::kValidation : Part::kTest;
+  } else if (!data.trains) {
+    data.tested = data.validates ? Part::kValidation : Part::kTrain;
+  }
+  for (const Part part : kParts) {
+    if (const auto fraction = ParseNumber(texts[part]); fraction && part != Part::kTrain) {
+      data.parts[part].fraction = *fraction;
+    } else if (part != Part::kTest || !tests_on_validation) {
+      data.parts[part].paths = Split(texts[part], "\n");
+    }
+  }
+  const Part tested = data.tested.value_or(Part::kTrain);
+  const Part read = data.parts[tested].fraction > 0 ? Part::kTrain : tested;
+  for (const Part part : kParts) {
+    if (!data.trains && part != read) data.parts[part].paths.clear();
+  }
+}
+
+DataSettings DataSettingsOf(const v1::JobSpec& spec) {
+  const v1::JobSpec::Data& keys = spec.data();
+  DataSettings data{
+      .trains = Trains(spec),
+      .needs_targets = KindOf(spec) != JobKind::kGenerate,
+      .objective = ChoiceOf<Objective>(kObjectiveNames, spec.train().objective()),
+      .most_tested = spec.generation().has_examples() ? spec.generation().examples() : INT32_MAX,
+      .reading = ReadingSettingsOf(spec),
+      .split_seed = keys.has_split_seed() ? keys.split_seed() : spec.train().seed(),
+      .languages = WordsIn(Normalized(keys.languages(), UnicodeForm::kFolded)),
+      .drop_too_long = keys.too_long() == "drop",
+      .min_source_tokens = keys.min_source_tokens(),
+      .min_target_tokens = keys.min_target_tokens(),
+      .max_length_ratio = If(keys.has_max_length_ratio(), keys.max_length_ratio()),
+      .deduplicate = ChoiceOf<Deduplication>(kDeduplicationNames, keys.deduplicate()),
+      .similarity = keys.similarity(),
+      .max_examples = If(keys.has_max_examples(), keys.max_examples()),
+      .temperature = keys.temperature()};
+  ReadParts(keys, data);
+  return data;
+}
+
+TrainSettings TrainSettingsOf(const v1::JobSpec::Train& keys) {
+  const v1::JobSpec::LearningRates& own = keys.learning_rates();
+  const auto rate = [&](bool given, double value) { return given ? value : keys.learning_rate(); };
+  return {
+      .epochs = If(keys.has_epochs(), keys.epochs()),
+      .steps = If(keys.has_steps(), keys.steps()),
+      .tokens = If(keys.has_tokens(), keys.tokens()),
+      .batch_size = If(keys.has_batch_size(), keys.batch_size()),
+      .batch_tokens = If(keys.has_batch_tokens(), keys.batch_tokens()),
+      .micro_batch_tokens = keys.micro_batch_tokens(),
+      .optimizer = ChoiceOf<OptimizerKind>(kOptimizerNames, keys.optimizer()),
+      .learning_rate = keys.learning_rate(),
+      .final_learning_rate = keys.final_learning_rate(),
+      .learning_rates = {rate(own.has_embedding(), own.embedding()),
+                         rate(own.has_head(), own.head()), rate(own.has_encoder(), own.encoder()),
+                         rate(own.has_decoder(), own.decoder()),
+                         rate(own.has_norms(), own.norms())},
+      .beta1 = keys.beta1(),
+      .beta2 = keys.beta2(),
+      .epsilon = keys.epsilon(),
+      .schedule = ChoiceOf<ScheduleKind>(kScheduleNames, keys.schedule()),
+      .warmup_steps = keys.warmup_steps(),
+      .warmup_ratio = If(keys.has_warmup_ratio(), keys.warmup_ratio()),
+      .weight_decay = keys.weight_decay(),
+      .clip_norm = keys.clip_norm(),
+      .precision = ChoiceOf<TrainingPrecision>(kPrecisionNames, keys.precision()),
+      .rounding = ChoiceOf<UpdateRounding>(kRoundingNames, keys.rounding()),
+      .embeddings_only_steps = keys.embeddings_only_steps(),
+      .sends_bf16 = keys.send_gradients() == "bf16",
+      .activation_checkpointing = keys.activation_checkpointing(),
+      .seed = keys.seed()};
+}
+
+ValidationSettings ValidationSettingsOf(const v1::JobSpec::Validation& keys, Interval saves) {
+  const Interval every = ParseInterval(keys.every()).value_or(saves);
+  return {every.unit == Interval::Unit::kSeconds ? Interval{Interval::Unit::kEpochs, 1} : every,
+          keys.examples(), If(keys.has_patience(), keys.patience()), keys.keep() == "best"};
 }
 
 }  // namespace
 
-void Setting::Set(v1::JobSpec& spec, const std::string& text) const {
-  const auto path = PathOf(key);
-  const FieldDescriptor* field = path.back();
-  Message* owner = &spec;
-  for (size_t i = 0; i + 1 < path.size(); ++i) {
-    owner = owner->GetReflection()->MutableMessage(owner, path[i]);
-  }
-  const auto require = [&](bool holds, const std::string& hint = "") {
-    if (!holds) FailInvalid("must be {}; got {}{}", Expected(), Quoted(text), hint);
-  };
-  const auto in_range = [&](double value) { return value >= min && value <= max; };
-  if (field->cpp_type() == FieldDescriptor::CPPTYPE_INT64) {
-    const auto count = ParseCount(text);
-    const auto value = static_cast<double>(count.value_or(0));
-    require(count && in_range(value), HintAtBound(value, min, max));
-    owner->GetReflection()->SetInt64(owner, field, count.value_or(0));
-  } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE) {
-    const auto number = ParseNumber(text);
-    require(number && in_range(*number), HintAtBound(number.value_or(0), min, max));
-    owner->GetReflection()->SetDouble(owner, field, number.value_or(0));
-  } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
-    const std::string word = Lower(text);
-    const bool yes = word == "true" || word == "yes" || word == "on";
-    require(yes || word == "false" || word == "no" || word == "off");
-    owner->GetReflection()->SetBool(owner, field, yes);
-  } else if (!choices.empty()) {
-    const std::string nearest = Nearest(text, choices);
-    require(std::ranges::count(choices, Lower(text)) == 1,
-            IsSlipFor(text, nearest) ? std::format("; did you mean {}?", nearest) : "");
-    owner->GetReflection()->SetString(owner, field, Lower(text));
-  } else {
-    if (text.empty()) FailInvalid("is empty; give it a value or remove it");
-    if (text != Printable(text)) FailInvalid("must be UTF-8 text with no control characters");
-    if (check != nullptr) check(text);
-    owner->GetReflection()->SetString(owner, field, text);
-  }
+JobSettings SettingsOf(const v1::JobSpec& spec) {
+  const v1::JobSpec::Generation& generation = spec.generation();
+  const v1::JobSpec::Resources& resources = spec.resources();
+  const v1::JobSpec::Checkpoint& checkpoint = spec.checkpoint();
+  const Interval saves = ParseInterval(checkpoint.every()).value_or(Interval{.amount = 300});
+  return {
+      .kind = KindOf(spec),
+      .command = ParseJson(spec.has_command() ? spec.command() : "[]", "command")
+                     .get<std::vector<std::string>>(),
+      .folder = spec.folder(),
+      .model = ModelSettingsOf(spec),
+      .data = DataSettingsOf(spec),
+      .train = TrainSettingsOf(spec.train()),
+      .validation = ValidationSettingsOf(spec.validation(), saves),
+      .generation = {.beams = generation.beams(),
+                     .max_tokens = generation.has_max_tokens() ? generation.max_tokens()
+                                                               : spec.data().max_target_tokens(),
+                     .length_penalty = generation.length_penalty(),
+                     .temperature = generation.temperature(),
+                     .top_k = generation.top_k(),
+                     .top_p = generation.top_p(),
+                     .batch_size = generation.batch_size()},
+      .scores_nfc = spec.scores().normalize() == "nfc",
+      .resources = {resources.ranks().min(), resources.ranks().max(), resources.priority(),
+                    ParseBytes(resources.gpu_memory()).value_or(0),
+                    Split(resources.labels(), "\n")},
+      .layout = LayoutOf(spec),
+      .picks_layout = spec.parallel().auto_(),
+      .checkpoint = {saves, checkpoint.keep(), checkpoint.replicas(), checkpoint.folder()},
+      .recovery = {spec.recovery().mode() == "live", spec.recovery().max_restarts()},
+      .profiled_steps = ParseStepRange(spec.profile().steps())};
 }
 
-Json Setting::Get(const v1::JobSpec& spec, bool even_if_unset) const {
-  const auto path = PathOf(key);
-  const FieldDescriptor* field = path.back();
-  const Message* owner = &spec;
-  for (size_t i = 0; i + 1 < path.size(); ++i) {
-    owner = &owner->GetReflection()->GetMessage(*owner, path[i]);
-  }
-  const auto* reflection = owner->GetReflection();
-  if (!even_if_unset && field->has_presence() && !reflection->HasField(*owner, field))
-    return nullptr;
-  switch (field->cpp_type()) {
-    case FieldDescriptor::CPPTYPE_INT64:
-      return reflection->GetInt64(*owner, field);
-    case FieldDescriptor::CPPTYPE_DOUBLE:
-      return reflection->GetDouble(*owner, field);
-    case FieldDescriptor::CPPTYPE_BOOL:
-      return reflection->GetBool(*owner, field);
-    default:
-      return reflection->GetString(*owner, field);
-  }
+JobKind KindOf(const v1::JobSpec& spec) { return ChoiceOf<JobKind>(kKindNames, spec.kind()); }
+
+Parallelism LayoutOf(const v1::JobSpec& spec) {
+  const v1::JobSpec::Parallel& keys = spec.parallel();
+  return {ChoiceOf<Sharding>(kShardingNames, keys.shard()),
+          std::max(static_cast<int>(keys.tensor()), 1),
+          std::max(static_cast<int>(keys.pipeline()), 1), keys.host_optimizer()};
 }
 
-std::string Setting::Expected() const {
-  switch (PathOf(key).back()->cpp_type()) {
-    case FieldDescriptor::CPPTYPE_INT64:
-      return "a whole number " + DescribeRange(min, max);
-    case FieldDescriptor::CPPTYPE_DOUBLE:
-      return "a number " + DescribeRange(min, max);
-    case FieldDescriptor::CPPTYPE_BOOL:
-      return "true or false";
-    default:
-      if (choices.empty()) return list || words ? "text or a list" : "text";
-      return (choices.size() > 1 ? "one of " : "") + Join(choices);
-  }
-}
-
-const Setting* FindSetting(std::string_view key) {
-  const auto found = std::ranges::find(Settings(), key, &Setting::key);
-  return found == Settings().end() ? nullptr : &*found;
-}
-
-std::string SettingsReference() {
-  std::string table = "| key | default | takes | meaning |\n|---|---|---|---|\n";
-  for (const Setting& setting : Settings()) {
-    table += std::format("| `{}` | {} | {} | {} |\n", setting.key, setting.default_value,
-                         setting.Expected(), setting.help);
-  }
-  return table;
+bool AwaitsHub(const JobSettings& settings, const v1::JobInputs& inputs) {
+  if (settings.IsCommand()) return false;
+  return (inputs.model().empty() && !settings.model.from_job) ||
+         std::ranges::any_of(kParts, [&](Part part) {
+           return FilesOf(inputs, part).empty() && settings.data.parts[part].OnHub();
+         });
 }
 
 }  // namespace muster

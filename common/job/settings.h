@@ -1,40 +1,187 @@
-// Every key of a job file, declared once, in keys.cc. The parser, its errors, the stored form, the
-// JSON Schema and docs/job-file.md all come from this list.
+// A job as code reads it. A v1::JobSpec is how it is stored and sent, and SettingsOf is the one
+// place that interprets its text. Fields mean what the keys of their names do in keys.cc, which has
+// the defaults; a comment marks those that don't follow from a name.
 #pragma once
 
-#include <span>
+#include <array>
+#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "common/base/json.h"
-#include "proto/job.pb.h"
+#include "common/base/units.h"
+#include "common/job/choices.h"
+#include "common/job/parallelism.h"
+#include "common/job/sources.h"
 
 namespace muster {
 
-struct Setting {
-  std::string key;            // The path to its field in JobSpec, which also gives its type.
-  std::string default_value;  // Empty if there is none.
-  std::string help;
-  double min = 0;  // For numbers.
-  double max = 0;
-  std::vector<std::string> choices;           // For words.
-  void (*check)(std::string_view) = nullptr;  // For other text; throws kInvalid.
-  bool list = false;   // Also takes a list, which it stores with one item on each line.
-  bool words = false;  // Takes a list of arguments or a shell's line, and stores a JSON array.
-
-  // Throws kInvalid with the cause, and with no location.
-  void Set(v1::JobSpec& spec, const std::string& text) const;
-  // Null if unset, unless its type's zero is asked for.
-  Json Get(const v1::JobSpec& spec, bool even_if_unset = false) const;
-  // "a whole number from 1 to 4096".
-  std::string Expected() const;
+struct LoraSettings {
+  int64_t rank = 0;
+  double alpha = 0;
+  std::vector<std::string> modules;  // Empty for every matrix of the layers.
+  bool exports_adapter = false;
+  bool trains_vocabulary = false;  // The embedding and the head train whole.
+  bool keeps_base = false;         // Its adapter, on model.from, is the whole of its result.
 };
 
-std::span<const Setting> Settings();
-const Setting* FindSetting(std::string_view key);
+struct SwapSettings {
+  int64_t vocab_size = 0;
+  NewRowInit init{};
+};
 
-// The table of keys, in Markdown.
-std::string SettingsReference();
+struct ModelSettings {
+  std::string from;
+  std::optional<JobSource> from_job;
+  std::string revision;
+  bool random_init = false;  // The model's weights are then neither needed nor fetched.
+  std::optional<double> dropout;
+  bool trim_vocabulary = false;
+  std::optional<LoraSettings> lora;
+  std::optional<SwapSettings> swap_tokenizer;
+};
+
+// All that turns a row into examples. The data cache sees no other setting.
+struct ReadingSettings {
+  // Templates, each empty if it isn't given.
+  std::string source, target, text, prefix, language, task, group;
+  std::vector<std::string> choices;
+  ChatFormat chat_format{};
+  bool every_reply = false;
+  std::optional<bool> header;  // Absent if the contents are to tell.
+  std::string encoding;
+  bool skip_bad_rows = false;
+  int64_t max_source_tokens = 0;
+  int64_t max_target_tokens = 0;
+  bool signs = false;    // Examples carry what finding near-duplicates takes.
+  std::string identity;  // Equal only if all of the above are.
+
+  bool operator==(const ReadingSettings&) const = default;
+};
+
+struct PartSettings {
+  std::vector<std::string> paths;  // Empty if it has none, or if the job doesn't read them.
+  double fraction = 0;             // The share of data.train that is held out for it.
+
+  bool OnHub() const { return !paths.empty() && IsOnHub(paths[0]); }
+};
+
+struct DataSettings {
+  bool trains = false;  // These three say what the job does with its data.
+  bool needs_targets = false;
+  Objective objective{};
+  ByPart<PartSettings> parts;
+  bool validates = false;      // data.validation isn't 0.
+  std::optional<Part> tested;  // The part whose examples get predictions.
+  int64_t most_tested = 0;     // generation.examples
+  ReadingSettings reading;
+  int64_t split_seed = 0;
+  std::vector<std::string> languages;  // Case-folded.
+  bool drop_too_long = false;
+  int64_t min_source_tokens = 0;
+  int64_t min_target_tokens = 0;
+  std::optional<double> max_length_ratio;
+  Deduplication deduplicate{};
+  double similarity = 0;
+  std::optional<int64_t> max_examples;
+  double temperature = 0;
+};
+
+struct TrainSettings {
+  std::optional<double> epochs;  // One of these three is set,
+  std::optional<int64_t> steps, tokens;
+  std::optional<int64_t> batch_size, batch_tokens;  // and one of these two.
+  int64_t micro_batch_tokens = 0;
+  OptimizerKind optimizer{};
+  double learning_rate = 0;
+  double final_learning_rate = 0;
+  // Of the embedding, the head, the encoder, the decoder and the norms.
+  std::array<double, 5> learning_rates{};
+  double beta1 = 0;
+  double beta2 = 0;
+  double epsilon = 0;
+  ScheduleKind schedule{};
+  int64_t warmup_steps = 0;
+  std::optional<double> warmup_ratio;
+  double weight_decay = 0;
+  double clip_norm = 0;
+  TrainingPrecision precision{};
+  UpdateRounding rounding{};
+  int64_t embeddings_only_steps = 0;
+  bool sends_bf16 = false;
+  bool activation_checkpointing = false;
+  int64_t seed = 0;
+
+  bool StoresBf16() const { return precision == TrainingPrecision::kBf16; }
+};
+
+struct ValidationSettings {
+  Interval every;  // Never a time.
+  int64_t examples = 0;
+  std::optional<int64_t> patience;
+  bool keeps_best = false;
+};
+
+struct GenerationSettings {
+  int64_t beams = 0;
+  int64_t max_tokens = 0;
+  double length_penalty = 0;
+  double temperature = 0;
+  int64_t top_k = 0;
+  double top_p = 0;
+  int64_t batch_size = 0;
+};
+
+struct ResourceSettings {
+  int64_t min_ranks = 0;
+  int64_t max_ranks = 0;
+  int64_t priority = 0;
+  uint64_t gpu_memory = 0;  // In bytes; 0 for any.
+  std::vector<std::string> labels;
+};
+
+struct CheckpointSettings {
+  Interval every;
+  int64_t keep = 0;
+  int64_t replicas = 0;
+  std::string folder;
+};
+
+struct RecoverySettings {
+  bool live = false;
+  int64_t max_restarts = 0;
+};
+
+struct JobSettings {
+  JobKind kind{};
+  std::vector<std::string> command;
+  std::string folder;
+  ModelSettings model;
+  DataSettings data;
+  TrainSettings train;
+  ValidationSettings validation;
+  GenerationSettings generation;
+  bool scores_nfc = false;
+  ResourceSettings resources;
+  Parallelism layout;
+  bool picks_layout = false;  // parallel: auto
+  CheckpointSettings checkpoint;
+  RecoverySettings recovery;
+  std::optional<StepRange> profiled_steps;
+
+  bool Trains() const { return kind == JobKind::kTrain; }
+  bool IsCommand() const { return kind == JobKind::kCommand; }
+};
+
+// Of a spec that the parser has accepted.
+JobSettings SettingsOf(const v1::JobSpec& spec);
+
+// For those who only show a stored job.
+JobKind KindOf(const v1::JobSpec& spec);
+inline bool Trains(const v1::JobSpec& spec) { return KindOf(spec) == JobKind::kTrain; }
+inline bool IsCommand(const v1::JobSpec& spec) { return KindOf(spec) == JobKind::kCommand; }
+Parallelism LayoutOf(const v1::JobSpec& spec);
+
+// True while the coordinator has a model or data to get from the Hub.
+bool AwaitsHub(const JobSettings& settings, const v1::JobInputs& inputs);
 
 }  // namespace muster

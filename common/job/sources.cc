@@ -8,43 +8,8 @@
 #include "common/base/units.h"
 
 namespace muster {
-namespace {
-
-const std::string& ValueOf(const v1::JobSpec& spec, Part part) {
-  const v1::JobSpec::Data& data = spec.data();
-  return part == Part::kTrain  ? data.train()
-         : part == Part::kTest ? data.test()
-                               : data.validation();
-}
-
-bool IsGiven(const v1::JobSpec& spec, Part part) {
-  return !ValueOf(spec, part).empty() && ParseNumber(ValueOf(spec, part)) != 0;
-}
-
-}  // namespace
 
 std::string NameOf(Part part) { return ByPart<const char*>{"train", "validation", "test"}[part]; }
-
-double FractionOf(const v1::JobSpec& spec, Part part) {
-  return part == Part::kTrain ? 0 : ParseNumber(ValueOf(spec, part)).value_or(0);
-}
-
-std::optional<Part> TestedPart(const v1::JobSpec& spec) {
-  if (spec.data().test() == "validation") return Part::kValidation;
-  if (IsGiven(spec, Part::kTest)) return Part::kTest;
-  if (Trains(spec)) return std::nullopt;
-  return IsGiven(spec, Part::kValidation) ? Part::kValidation : Part::kTrain;
-}
-
-std::string PathsOf(const v1::JobSpec& spec, Part part) {
-  const std::string& value = ValueOf(spec, part);
-  if ((part != Part::kTrain && ParseNumber(value)) ||
-      (part == Part::kTest && value == "validation"))
-    return "";
-  if (Trains(spec)) return value;
-  const Part tested = TestedPart(spec).value_or(Part::kTrain);
-  return part == (FractionOf(spec, tested) > 0 ? Part::kTrain : tested) ? value : "";
-}
 
 const FileList& FilesOf(const v1::JobInputs& inputs, Part part) {
   return part == Part::kTrain  ? inputs.train()
@@ -56,14 +21,6 @@ FileList& FilesOf(v1::JobInputs& inputs, Part part) {
   return *(part == Part::kTrain  ? inputs.mutable_train()
            : part == Part::kTest ? inputs.mutable_test()
                                  : inputs.mutable_validation());
-}
-
-bool AwaitsHub(const v1::JobSpec& spec, const v1::JobInputs& inputs) {
-  if (IsCommand(spec)) return false;
-  return (inputs.model().empty() && !spec.model().from().starts_with("job:")) ||
-         std::ranges::any_of(kParts, [&](Part part) {
-           return FilesOf(inputs, part).empty() && IsOnHub(PathsOf(spec, part));
-         });
 }
 
 HubPath ParseHubPath(std::string_view address) {

@@ -21,7 +21,7 @@ StepLoad DivideStep(std::vector<Workload::Example> examples, const PlannedJob& j
   std::vector<int64_t> tokens(examples.size());
   std::ranges::transform(examples, tokens.begin(), length);
   StepLoad step;
-  for (const auto& share : ShareOut(tokens, coordinate, job.spec.train().micro_batch_tokens())) {
+  for (const auto& share : ShareOut(tokens, coordinate, job.settings.train.micro_batch_tokens)) {
     TokenLoad replica;
     for (const std::vector<size_t>& places : share) {
       TokenLoad& batch = step.batches.emplace_back();
@@ -53,13 +53,13 @@ double StepSeconds(const StageCost& stage, const StepLoad& step, const MeshCoord
 
 }  // namespace
 
-PlannedJob PlannedJob::Of(const v1::JobSpec& spec, const Json& config,
+PlannedJob PlannedJob::Of(const JobSettings& settings, const Json& config,
                           const std::optional<Workload>& workload) {
   TransformerSpec model = ReadTransformerSpec(config);
-  if (SwapsTokenizer(spec)) model.vocabulary.size = spec.model().swap_tokenizer().vocab_size();
-  if (spec.model().trim_vocabulary() && workload)
+  if (const auto& swap = settings.model.swap_tokenizer) model.vocabulary.size = swap->vocab_size;
+  if (settings.model.trim_vocabulary && workload)
     model.vocabulary.size = std::min(model.vocabulary.size, workload->job_rows);
-  return {spec, model, workload ? *workload : Workload::AtItsLimits(spec, model)};
+  return {settings, model, workload ? *workload : Workload::AtItsLimits(settings, model)};
 }
 
 bool Estimate::FitsIn(const Hardware& hardware) const {

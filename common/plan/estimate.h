@@ -1,18 +1,19 @@
 // What a layout would cost. docs/parallelism.md gives the method, and how well it holds.
 #pragma once
 
+#include "common/job/settings.h"
 #include "common/plan/hardware.h"
 #include "common/plan/workload.h"
 
 namespace muster {
 
 struct PlannedJob {
-  v1::JobSpec spec;
+  JobSettings settings;
   TransformerSpec model;
   Workload workload;
 
   // With no workload, at the job's limits. The vocabulary is the one that the job ends up with.
-  static PlannedJob Of(const v1::JobSpec& spec, const Json& config,
+  static PlannedJob Of(const JobSettings& settings, const Json& config,
                        const std::optional<Workload>& workload = std::nullopt);
 };
 

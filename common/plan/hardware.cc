@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "common/base/text.h"
-#include "common/base/units.h"
-
 namespace muster {
 namespace {
 
@@ -15,9 +12,8 @@ struct Offer {
   double host_memory = 0;
 };
 
-std::vector<Offer> OffersFor(const v1::JobSpec& spec, std::span<const v1::Node> nodes, bool gpu) {
-  const std::vector<std::string> labels = Split(spec.resources().labels(), "\n");
-  const uint64_t wanted = ParseBytes(spec.resources().gpu_memory()).value_or(0);
+std::vector<Offer> OffersFor(const ResourceSettings& resources, std::span<const v1::Node> nodes,
+                             bool gpu) {
   std::map<std::string, int> sharers;  // By machine.
   std::vector<Offer> offers;
   for (const v1::Node& node : nodes) {
@@ -25,12 +21,12 @@ std::vector<Offer> OffersFor(const v1::JobSpec& spec, std::span<const v1::Node> 
       return std::ranges::count(node.labels(), label) > 0;
     };
     if (node.state() == v1::LOST || (node.platform().device_kind() != "cpu") != gpu ||
-        !std::ranges::all_of(labels, has))
+        !std::ranges::all_of(resources.labels, has))
       continue;
     const v1::Health& health = node.health();
     for (int slot = 0; slot < std::min(node.slots(), 1024); ++slot) {
       const uint64_t card = slot < health.gpus_size() ? health.gpus(slot).memory_bytes() : 0;
-      if (card < wanted) continue;
+      if (card < resources.gpu_memory) continue;
       // What each has once this slot is taken too.
       const double host = static_cast<double>(health.memory_bytes()) / ++sharers[node.machine()];
       const double memory = gpu ? static_cast<double>(card) : host;
@@ -43,10 +39,11 @@ std::vector<Offer> OffersFor(const v1::JobSpec& spec, std::span<const v1::Node> 
 
 }  // namespace
 
-std::optional<Hardware> HardwareFor(const v1::JobSpec& spec, std::span<const v1::Node> nodes) {
-  const auto ranks = static_cast<size_t>(spec.resources().ranks().min());
-  const std::vector<Offer> gpus = OffersFor(spec, nodes, /*gpu=*/true);
-  const std::vector<Offer> cpus = OffersFor(spec, nodes, /*gpu=*/false);
+std::optional<Hardware> HardwareFor(const ResourceSettings& resources,
+                                    std::span<const v1::Node> nodes) {
+  const auto ranks = static_cast<size_t>(resources.min_ranks);
+  const std::vector<Offer> gpus = OffersFor(resources, nodes, /*gpu=*/true);
+  const std::vector<Offer> cpus = OffersFor(resources, nodes, /*gpu=*/false);
   const bool gpu = gpus.size() >= std::min(ranks, cpus.size()) && !gpus.empty();
   std::vector<Offer> offers = gpu ? gpus : cpus;
   if (offers.empty()) return std::nullopt;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/job/settings.h"
 #include "proto/cluster.pb.h"
 
 namespace muster {
@@ -27,6 +28,7 @@ struct Hardware {
 };
 
 // Of the roomiest slots that suit the job, taken or not. Nothing if there is none.
-std::optional<Hardware> HardwareFor(const v1::JobSpec& spec, std::span<const v1::Node> nodes);
+std::optional<Hardware> HardwareFor(const ResourceSettings& resources,
+                                    std::span<const v1::Node> nodes);
 
 }  // namespace muster

@@ -21,16 +21,17 @@ std::string Size(double bytes) { return FormatBytes(std::llround(bytes)); }
 
 // From the plainest.
 std::vector<Parallelism> Candidates(const PlannedJob& job, int ranks) {
-  const v1::JobSpec::Ranks& range = job.spec.resources().ranks();
+  const ResourceSettings& range = job.settings.resources;
   std::vector<Parallelism> layouts;
   for (int replica = 1; replica <= ranks; ++replica) {
-    if (ranks % replica != 0 || (range.min() == ranks && range.max() % replica != 0)) continue;
+    if (ranks % replica != 0 || (range.min_ranks == ranks && range.max_ranks % replica != 0))
+      continue;
     for (int stages = 1; stages <= replica; ++stages) {
       for (const Sharding shard :
            {Sharding::kNone, Sharding::kVocabulary, Sharding::kOptimizer, Sharding::kAll}) {
         const Parallelism layout{shard, replica / stages, stages};
         if (replica % stages == 0 && (replica < ranks || shard == Sharding::kNone) &&
-            (Trains(job.spec) || shard != Sharding::kOptimizer) &&
+            (job.settings.Trains() || shard != Sharding::kOptimizer) &&
             WhyIndivisible(job.model, layout).empty())
           layouts.push_back(layout);
       }
@@ -41,8 +42,8 @@ std::vector<Parallelism> Candidates(const PlannedJob& job, int ranks) {
 
 // Without the reason.
 LayoutPlan Survey(const PlannedJob& job, const Hardware& hardware) {
-  const bool can_offload =
-      hardware.gpu && Trains(job.spec) && job.spec.train().optimizer() == "adamw";
+  const bool can_offload = hardware.gpu && job.settings.Trains() &&
+                           job.settings.train.optimizer == OptimizerKind::kAdamW;
   LayoutPlan plan;
   double fastest = INFINITY;
   for (Parallelism layout : Candidates(job, hardware.ranks)) {
@@ -86,20 +87,24 @@ std::string Explain(const LayoutPlan& plan, const Estimate& pick, const Hardware
 
 // Tries every set of these changes, those that cost only speed first.
 std::string FitByChangingKeys(const PlannedJob& job, const Hardware& hardware) {
-  const std::array<std::pair<const char*, void (*)(v1::JobSpec&)>, 3> changes = {
+  const std::array<std::pair<const char*, void (*)(JobSettings&)>, 3> changes = {
       {{"train.micro_batch_tokens: 1024",
-        [](v1::JobSpec& spec) { spec.mutable_train()->set_micro_batch_tokens(1024); }},
+        [](JobSettings& settings) { settings.train.micro_batch_tokens = 1024; }},
        {"train.activation_checkpointing: true",
-        [](v1::JobSpec& spec) { spec.mutable_train()->set_activation_checkpointing(true); }},
-       {"model.lora: {rank: 16}",
-        [](v1::JobSpec& spec) { spec.mutable_model()->mutable_lora()->set_rank(16); }}}};
-  for (unsigned chosen = 0; chosen < 1U << (Trains(job.spec) ? changes.size() : 1); ++chosen) {
+        [](JobSettings& settings) { settings.train.activation_checkpointing = true; }},
+       {"model.lora: {rank: 16}", [](JobSettings& settings) {
+          settings.model.lora = settings.model.lora.value_or(
+              LoraSettings{.trains_vocabulary = settings.model.swap_tokenizer ||
+                                                settings.train.embeddings_only_steps > 0});
+          settings.model.lora->rank = 16;
+        }}}};
+  for (unsigned chosen = 0; chosen < 1U << (job.settings.Trains() ? changes.size() : 1); ++chosen) {
     PlannedJob changed = job;
     std::vector<std::string> keys;
     for (size_t i = 0; i < changes.size(); ++i) {
       if ((chosen >> i & 1) == 0) continue;
       keys.emplace_back(changes.at(i).first);
-      changes.at(i).second(changed.spec);
+      changes.at(i).second(changed.settings);
     }
     if (const auto pick = Survey(changed, hardware).pick) {
       keys.push_back("parallel: " + DescribeLayout(pick->layout));
@@ -152,7 +157,7 @@ LayoutPlan MakePlan(const PlannedJob& job, const Hardware& hardware) {
 }
 
 std::string WhyItCannotFit(const PlannedJob& job, const Hardware& hardware) {
-  const Parallelism layout = LayoutOf(job.spec);
+  const Parallelism layout = job.settings.layout;
   if (const std::string why = WhyIndivisible(job.model, layout); !why.empty())
     FailInvalid("{}", why);
   const double least = Predict(job, layout, hardware).least_bytes;
@@ -163,22 +168,22 @@ std::string WhyItCannotFit(const PlannedJob& job, const Hardware& hardware) {
       Remedies(job, hardware));
 }
 
-std::string WhyItCannotFit(const v1::JobSpec& spec, const fs::path& config,
+std::string WhyItCannotFit(const JobSettings& settings, const fs::path& config,
                            std::span<const v1::Node> nodes) {
   PlannedJob job;
   try {
     const Json json = ReadJsonObject({"config.json", config});
-    job = PlannedJob::Of(spec, json);
+    job = PlannedJob::Of(settings, json);
     // Only the weights can tell whether this is true of an mT5, and a refusal must be sure.
     job.model.vocabulary.tied |=
-        spec.model().init() != "random" && ConfigReader(json).Flag("tie_word_embeddings", false);
+        !settings.model.random_init && ConfigReader(json).Flag("tie_word_embeddings", false);
   } catch (const Error&) {
     return "";
   }
-  std::optional<Hardware> hardware = HardwareFor(spec, nodes);
+  std::optional<Hardware> hardware = HardwareFor(settings.resources, nodes);
   // How far a vocabulary shrinks is known only once the data has been read.
-  if (!hardware || spec.model().trim_vocabulary())
-    hardware = {.ranks = static_cast<int>(spec.resources().ranks().min()), .memory = INFINITY};
+  if (!hardware || settings.model.trim_vocabulary)
+    hardware = {.ranks = static_cast<int>(settings.resources.min_ranks), .memory = INFINITY};
   return WhyItCannotFit(job, *hardware);
 }
 

@@ -27,7 +27,7 @@ std::string WhyItCannotFit(const PlannedJob& job, const Hardware& hardware);
 
 // The same on a cluster, from config.json alone. It leaves a job that no node suits to wait, and a
 // faulty config to the trainer.
-std::string WhyItCannotFit(const v1::JobSpec& spec, const fs::path& config,
+std::string WhyItCannotFit(const JobSettings& settings, const fs::path& config,
                            std::span<const v1::Node> nodes);
 
 }  // namespace muster

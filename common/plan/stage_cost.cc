@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/base/text.h"
 #include "common/job/sources.h"
 
 namespace muster {
@@ -34,16 +33,16 @@ StageCost::StageCost(const PlannedJob& job, const Hardware& hardware,
       end_(cuts[coordinate.stage() + 1]),
       replicas_(coordinate.replicas()),
       width_(static_cast<double>(job.model.width)),
-      trains_(Trains(job.spec)),
+      trains_(job.settings.Trains()),
       has_head_(end_ == cuts.back()),
       vocabulary_rows_(std::ceil(static_cast<double>(job.model.vocabulary.size) /
                                  coordinate.vocabulary_parts())) {
-  const v1::JobSpec::Train& train = job.spec.train();
-  if (train.precision() == "bf16") element_ = 2;
-  if (trains_ && train.optimizer() == "adamw")
-    moments_ = element_ == 2 && train.rounding() == "compensated" ? 3 : 2;
-  trains_vocabulary_ = trains_ && (!job.spec.model().lora().has_rank() ||
-                                   SwapsTokenizer(job.spec) || train.embeddings_only_steps() > 0);
+  const TrainSettings& train = job.settings.train;
+  if (train.StoresBf16()) element_ = 2;
+  if (trains_ && train.optimizer == OptimizerKind::kAdamW)
+    moments_ = element_ == 2 && train.rounding == UpdateRounding::kCompensated ? 3 : 2;
+  const std::optional<LoraSettings>& lora = job.settings.model.lora;
+  trains_vocabulary_ = trains_ && (!lora || lora->trains_vocabulary);
   for (int64_t sublayer = first_; sublayer < end_; ++sublayer) ++sublayers_[shapes_[sublayer]];
   for (const auto& [sublayer, count] : sublayers_) {
     const Weights weights = WeightsOf(sublayer);
@@ -55,13 +54,12 @@ StageCost::StageCost(const PlannedJob& job, const Hardware& hardware,
 }
 
 StageCost::Weights StageCost::WeightsOf(const SublayerShape& sublayer) const {
-  const v1::JobSpec::Lora& lora = job_.spec.model().lora();
-  const std::vector<std::string> adapted = Split(Join(Split(lora.modules(), "\n"), ","), ",");
+  const std::optional<LoraSettings>& lora = job_.settings.model.lora;
   Weights weights;
   for (const MatrixShape& matrix : sublayer.matrices) {
-    (trains_ && !lora.has_rank() ? weights.trained : weights.fixed) += matrix.size();
-    if (adapted.empty() || std::ranges::count(adapted, matrix.module) > 0)
-      weights.trained += static_cast<double>(lora.rank() * (matrix.outputs + matrix.inputs));
+    (trains_ && !lora ? weights.trained : weights.fixed) += matrix.size();
+    if (lora && (lora->modules.empty() || std::ranges::count(lora->modules, matrix.module) > 0))
+      weights.trained += static_cast<double>(lora->rank * (matrix.outputs + matrix.inputs));
   }
   return weights;
 }
@@ -87,8 +85,7 @@ double StageCost::State(bool only_certain) const {
 
 double StageCost::HostMemory() const {
   const double vocabulary = trains_vocabulary_ ? embedding_ + head_ : 0;
-  const bool validates =
-      job_.spec.data().validation() != "0" && job_.spec.validation().examples() > 0;
+  const bool validates = job_.settings.data.validates && job_.settings.validation.examples > 0;
   const double best = validates ? layers_.trained * ShareFrom(Sharding::kAll) + vocabulary : 0;
   const double saved =
       layers_.trained / replicas_ + vocabulary / (coordinate_.InLockstep() ? 1 : replicas_);
@@ -113,7 +110,7 @@ double StageCost::SavedBy(const SublayerShape& sublayer, const TokenLoad& load) 
 
 double StageCost::Kept(const StepLoad& step) const {
   if (!trains_) return 0;
-  const bool recompute = job_.spec.train().activation_checkpointing();
+  const bool recompute = job_.settings.train.activation_checkpointing;
   double most = 0;
   double sum = 0;
   for (const TokenLoad& load : step.batches) {
@@ -146,12 +143,12 @@ double StageCost::Scratch(const StepLoad& step) const {
     const double rows =
         sublayer.kind == SublayerShape::Kind::kCrossAttention
             ? step.whole.source
-            : step.whole.decoder * static_cast<double>(job_.spec.generation().beams());
+            : step.whole.decoder * static_cast<double>(job_.settings.generation.beams);
     caches +=
         count * 2 * kFloat * rows * static_cast<double>(sublayer.key_heads * sublayer.head_width);
   }
   std::ranges::sort(sizes, std::greater());
-  double bytes = saved * (job_.spec.train().activation_checkpointing() ? 2 : 1) + 2 * flow + caches;
+  double bytes = saved * (job_.settings.train.activation_checkpointing ? 2 : 1) + 2 * flow + caches;
 
   // A sublayer, its gradient and their sum in flight; the next sublayer, and the last one's sum.
   if (coordinate_.shard() == Sharding::kAll) bytes += element_ * 3 * (sizes[0] + sizes[1]);
@@ -166,7 +163,8 @@ double StageCost::Scratch(const StepLoad& step) const {
     operand = std::max(operand, vocabulary_rows_ * (width_ + chunk) / 2);
   }
   // A product in 16 bits rounds its operands into copies, which a CPU then widens again.
-  if (job_.spec.train().precision() != "fp32") bytes += operand * (hardware_.gpu ? 4 : 12);
+  if (job_.settings.train.precision != TrainingPrecision::kFp32)
+    bytes += operand * (hardware_.gpu ? 4 : 12);
   return bytes;
 }
 
@@ -179,14 +177,14 @@ double StageCost::FlowInto(int64_t sublayer, const TokenLoad& load) const {
 }
 
 StageCost::Traffic StageCost::Sent(const StepLoad& step) const {
-  const v1::JobSpec::Train& train = job_.spec.train();
+  const TrainSettings& train = job_.settings.train;
   const TokenLoad& whole = step.whole;
   const double row =
       kFloat * width_ / replicas_;  // Times a step's tokens, it gives a replica's bytes.
   const double tensor_ranks = coordinate_.layout.tensor;
   const double parts = coordinate_.vocabulary_parts();
   const double ways = trains_ ? 2 : 1;
-  const double forwards = trains_ && train.activation_checkpointing() ? 2 : 1;
+  const double forwards = trains_ && train.activation_checkpointing ? 2 : 1;
   Traffic sent;
   double layers = 0;
   for (const auto& [sublayer, count] : sublayers_) {
@@ -208,11 +206,12 @@ StageCost::Traffic StageCost::Sent(const StepLoad& step) const {
   sent.messages = step.rounds * ((tensor_ranks > 1 ? 2 * layers : 0) + (parts > 1 ? 16 : 0) +
                                  (coordinate_.shard() == Sharding::kAll ? 10 * layers : 0));
 
-  const double gradient = train.send_gradients() == "bf16" ? 2 : 4;
+  const double gradient = train.sends_bf16 ? 2 : 4;
   const double others = (replicas_ - 1) / replicas_;
   if (coordinate_.shard() == Sharding::kAll) {
     // Generation goes through the layers once for each token.
-    const double passes = trains_ ? 2 : static_cast<double>(job_.spec.data().max_target_tokens());
+    const double passes =
+        trains_ ? 2 : static_cast<double>(job_.settings.data.reading.max_target_tokens);
     sent.background =
         step.rounds * others * (passes * element_ * layers_.all() + gradient * layers_.trained);
   } else {
@@ -235,7 +234,7 @@ double StageCost::PassSeconds(const StepLoad& step) const {
   double products = 0;
   for (const auto& [sublayer, count] : sublayers_)
     products += count * step.busiest.ProductsIn(sublayer);
-  products *= passes(layers_.fixed == 0) + (job_.spec.train().activation_checkpointing() ? 1 : 0);
+  products *= passes(layers_.fixed == 0) + (job_.settings.train.activation_checkpointing ? 1 : 0);
   if (has_head_)
     products += passes(trains_vocabulary_) * step.busiest.ProductsInHead(job_.model) /
                 coordinate_.layout.tensor;

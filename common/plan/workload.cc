@@ -7,16 +7,17 @@
 
 namespace muster {
 
-Workload Workload::AtItsLimits(const v1::JobSpec& spec, const TransformerSpec& model) {
-  const v1::JobSpec::Train& train = spec.train();
-  const bool documents = train.objective() == "text" || spec.data().has_text();
+Workload Workload::AtItsLimits(const JobSettings& settings, const TransformerSpec& model) {
+  const TrainSettings& train = settings.train;
+  const bool documents =
+      settings.data.objective == Objective::kText || !settings.data.reading.text.empty();
   const Example longest{
-      model.text.PredictsDocuments() && documents ? 1 : spec.data().max_source_tokens(),
-      spec.data().max_target_tokens()};
+      model.text.PredictsDocuments() && documents ? 1 : settings.data.reading.max_source_tokens,
+      settings.data.reading.max_target_tokens};
   const int64_t tokens = longest.source + longest.target;
   int64_t examples =
-      train.has_batch_tokens() ? (train.batch_tokens() + tokens - 1) / tokens : train.batch_size();
-  if (!Trains(spec)) examples = spec.generation().batch_size();
+      train.batch_size.value_or((train.batch_tokens.value_or(0) + tokens - 1) / tokens);
+  if (!settings.Trains()) examples = settings.generation.batch_size;
   examples = std::clamp<int64_t>(examples, 1, 1'000'000);
   return {.steps = {std::vector(examples, longest)},
           .step_rows = std::min(examples * tokens / 2, model.vocabulary.size),

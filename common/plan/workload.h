@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "common/base/json.h"
+#include "common/job/settings.h"
 #include "common/plan/model_shape.h"
 #include "proto/job.pb.h"
 
@@ -24,7 +26,7 @@ struct Workload {
   bool measured = false;
 
   // With every example as long as the job allows.
-  static Workload AtItsLimits(const v1::JobSpec& spec, const TransformerSpec& model);
+  static Workload AtItsLimits(const JobSettings& settings, const TransformerSpec& model);
   static Workload FromJson(const Json& json);
   Json ToJson() const;
 };

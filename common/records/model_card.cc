@@ -31,12 +31,11 @@ std::string MarkdownTable(const Table& rows) {
   return table;
 }
 
-std::string FrontMatter(const v1::JobInputs& inputs, const v1::JobSpec& spec) {
-  const bool from_hub = !inputs.model_commit().empty() && spec.model().init() == "pretrained";
-  return std::format(
-      "---\nlibrary_name: {}\ntags: [muster]\n{}---\n",
-      spec.model().lora().export_() == "adapter" ? "peft" : "transformers",
-      from_hub ? std::format("base_model: {}\n", Json(spec.model().from()).dump()) : "");
+std::string FrontMatter(const v1::JobInputs& inputs, const ModelSettings& model) {
+  const bool from_hub = !inputs.model_commit().empty() && !model.random_init;
+  return std::format("---\nlibrary_name: {}\ntags: [muster]\n{}---\n",
+                     model.lora && model.lora->exports_adapter ? "peft" : "transformers",
+                     from_hub ? std::format("base_model: {}\n", Json(model.from).dump()) : "");
 }
 
 std::string ScoresSection(const Json& scores) {
@@ -74,14 +73,15 @@ std::string InputsSection(const v1::JobInputs& inputs) {
 
 std::string ModelCard(const v1::Job& job, int64_t step, const std::string& weights_sha256,
                       const std::string& scores) {
+  const ModelSettings model = SettingsOf(job.spec()).model;
   const v1::Result& result = job.result();
-  std::string card = FrontMatter(job.inputs(), job.spec());
+  std::string card = FrontMatter(job.inputs(), model);
   card += std::format(
       "\n# {}\n\nTrained with Muster{} from {}{}. These are {}.\n\n- The weights' file has "
       "SHA-256 {}.\n",
       Literal(job.spec().name()), job.id() > 0 ? std::format(" as job {},", job.id()) : "",
-      job.spec().model().init() == "random" ? "random weights in the shape of " : "",
-      Literal(job.spec().model().from()), DescribeWeights(result, step), weights_sha256);
+      model.random_init ? "random weights in the shape of " : "", Literal(model.from),
+      DescribeWeights(result, step), weights_sha256);
   // The losses and scores are of the kept weights, and would be untrue of any others.
   if (step == result.step() && result.has_validation_loss()) {
     card += std::format("- Validation loss is {:.4f}, on {}.\n", result.validation_loss(),

@@ -18,7 +18,7 @@ int64_t IdWith(const State& state, const std::string& (v1::Job::*field)() const,
 
 // The job whose model it waits for may have another id here.
 void Relink(const State& state, const v1::Backup& backup, v1::Job& record) {
-  const auto source = ParseJobSource(record.spec().model().from());
+  const auto source = SettingsOf(record.spec()).model.from_job;
   if (!source || !record.inputs().model().empty()) return;
   const int64_t id = IdWith(state, &v1::Job::lineage, backup.source_lineage());
   if (id == 0)
@@ -57,7 +57,7 @@ void Handle(Turn& turn, const RestoreJob& restore) {
   AddHistory(turn.effects.rows, id, restore.history);
   turn.effects.rows.drop_metrics_after[id] = stored.step();
   turn.Note(job, "restored", std::format("from a backup of job {}", restore.backup.job().id()));
-  if (AwaitsHub(stored.spec(), stored.inputs()) && (job.Active() || stored.state() == v1::PAUSED))
+  if (AwaitsHub(job.settings, stored.inputs()) && (job.Active() || stored.state() == v1::PAUSED))
     turn.effects.rows.hub_tokens[id] = restore.hub_token;
   if (!job.Active()) return;
   if (stored.generation() > 0) {

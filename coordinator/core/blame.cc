@@ -32,7 +32,7 @@ bool CanDoWithout(const Turn& turn, const JobEntry& job, const NodeEntry& node,
                          return &other != &node && trusted &&
                                 other.record.platform().device_kind() == platform.device_kind();
                        }) >=
-         job.record.spec().resources().ranks().min();
+         job.settings.resources.min_ranks;
 }
 
 void Avoid(const Turn& turn, JobEntry& job, const std::string& node, v1::Failure::Kind kind,
@@ -227,8 +227,7 @@ void RetryAvoidedNodes(Turn& turn, JobEntry& job) {
     const auto open = [&](const NodeEntry& node) {
       return job.Avoids(node.record.name()) == nullptr;
     };
-    return !job.HasGroup() &&
-           MostSlots(turn, job, open) < job.record.spec().resources().ranks().min();
+    return !job.HasGroup() && MostSlots(turn, job, open) < job.settings.resources.min_ranks;
   };
   for (auto& [name, refusal] : job.refusals) {
     const Duration age = turn.now.steady - refusal.time;

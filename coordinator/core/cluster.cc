@@ -123,7 +123,8 @@ std::vector<v1::Node> Cluster::Nodes() const {
 std::vector<v1::Job> Cluster::JobsAwaitingHub() const {
   std::vector<v1::Job> jobs;
   for (const int64_t id : state_.index.active()) {
-    if (const v1::Job& job = Job(id); job.generation() == 0 && AwaitsHub(job.spec(), job.inputs()))
+    if (const v1::Job& job = Job(id);
+        job.generation() == 0 && AwaitsHub(state_.jobs.at(id).settings, job.inputs()))
       jobs.push_back(job);
   }
   return jobs;

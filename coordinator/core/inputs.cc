@@ -27,7 +27,7 @@ void Inherit(Turn& turn, JobEntry& job, const v1::Job& source, const std::string
 
 void Handle(Turn& turn, const HubFetch& fetch) {
   JobEntry& job = FindJob(turn.state, fetch.job);
-  if (!job.Active() || !AwaitsHub(job.record.spec(), job.record.inputs())) return;
+  if (!job.Active() || !AwaitsHub(job.settings, job.record.inputs())) return;
   if (fetch.error) {
     Stop(turn, job, v1::FAILED, *fetch.error);
   } else if (!fetch.fetched) {
@@ -49,19 +49,21 @@ void Handle(Turn& turn, const HubFetch& fetch) {
   }
 }
 
-void RequireSourceJob(const State& state, const v1::JobSpec& spec) {
-  const auto source = ParseJobSource(spec.model().from());
-  if (source && !Trains(FindJob(state, source->job).record.spec()))
+void RequireSourceJob(const State& state, const ModelSettings& model) {
+  const std::optional<JobSource>& source = model.from_job;
+  if (!source) return;
+  const JobSettings& earlier = FindJob(state, source->job).settings;
+  if (!earlier.Trains())
     FailInvalid("model.from: job {} trains nothing; name the job or model that it starts from",
                 source->job);
-  if (source && FindJob(state, source->job).record.spec().model().lora().export_() == "adapter")
+  if (earlier.model.lora && earlier.model.lora->exports_adapter)
     FailInvalid("model.from: job {} leaves only an adapter; run it with model.lora.export: merged",
                 source->job);
 }
 
 void FollowSourceJob(Turn& turn, JobEntry& job) {
   if (!job.record.inputs().model().empty()) return;
-  const auto source = ParseJobSource(job.record.spec().model().from());
+  const std::optional<JobSource>& source = job.settings.model.from_job;
   if (!source) return;
   const auto found = turn.state.jobs.find(source->job);
   if (found == turn.state.jobs.end()) {
@@ -79,14 +81,14 @@ void FollowSourceJob(Turn& turn, JobEntry& job) {
          std::format(
              "job {0}, whose model it needs, is {1}; `jobctl resume {0}`, then `jobctl resume {2}`",
              earlier.id(), v1::JobState_Name(earlier.state()), job.id()));
-  } else if (!AwaitsHub(job.record.spec(), job.record.inputs())) {
+  } else if (!AwaitsHub(job.settings, job.record.inputs())) {
     turn.SetReason(job, std::format("waiting for the model of job {}", earlier.id()));
   }
 }
 
 bool HasInputs(const JobEntry& job) {
   if (IsCommand(job.record.spec())) return true;
-  return !job.record.inputs().model().empty() && !AwaitsHub(job.record.spec(), job.record.inputs());
+  return !job.record.inputs().model().empty() && !AwaitsHub(job.settings, job.record.inputs());
 }
 
 }  // namespace muster::core

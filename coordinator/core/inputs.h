@@ -8,7 +8,7 @@ namespace muster::core {
 void Handle(Turn& turn, const HubFetch& fetch);
 
 // Throws unless a model.from of job:ID names a job that trains.
-void RequireSourceJob(const State& state, const v1::JobSpec& spec);
+void RequireSourceJob(const State& state, const ModelSettings& model);
 // Takes the earlier job's model once it has one, and fails the job if it won't.
 void FollowSourceJob(Turn& turn, JobEntry& job);
 

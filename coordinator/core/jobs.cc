@@ -1,6 +1,7 @@
 #include "coordinator/core/jobs.h"
 
 #include "common/base/text.h"
+#include "common/job/job_key.h"
 #include "common/job/sources.h"
 #include "common/records/records.h"
 #include "coordinator/core/checkpoints.h"
@@ -19,14 +20,16 @@ void Require(bool allowed, const JobEntry& job, std::string_view rule) {
 // Resources, the layout and the mirror can be revised, and files from the Hub or another job come
 // later, so none tells two submits apart.
 std::string Identity(v1::JobSpec spec, v1::JobInputs inputs) {
-  spec.clear_resources();
-  spec.clear_parallel();
+  for (const JobKey& key : JobKeys()) {
+    if (key.effect == JobKey::Effect::kPlacement) key.Clear(spec);
+  }
   spec.mutable_checkpoint()->clear_mirror();
   inputs.clear_model();
   inputs.clear_model_commit();
   inputs.clear_ancestors();
+  const DataSettings data = SettingsOf(spec).data;
   for (const Part part : kParts) {
-    if (IsOnHub(PathsOf(spec, part))) FilesOf(inputs, part).Clear();
+    if (data.parts[part].OnHub()) FilesOf(inputs, part).Clear();
   }
   return spec.SerializeAsString() + inputs.SerializeAsString();
 }
@@ -55,9 +58,10 @@ void Handle(Turn& turn, const SubmitJob& submit) {
     turn.effects.submitted_job = id;
     return;
   }
-  RequireSourceJob(turn.state, submit.spec);
+  JobSettings settings = SettingsOf(submit.spec);
+  RequireSourceJob(turn.state, settings.model);
   const int64_t id = turn.effects.submitted_job = ++turn.state.last_job_id;
-  JobEntry& job = turn.state.jobs[id];
+  JobEntry& job = turn.state.jobs[id] = {.settings = std::move(settings)};
   job.record.set_id(id);
   v1::Job& record = turn.Change(job);
   record.set_submission_id(submit.submission_id);
@@ -65,7 +69,7 @@ void Handle(Turn& turn, const SubmitJob& submit) {
   *record.mutable_inputs() = submit.inputs;
   record.set_submit_time(turn.now.wall);
   record.set_lineage(std::format("{}-{}", id, turn.now.wall));
-  if (AwaitsHub(submit.spec, submit.inputs)) {
+  if (AwaitsHub(job.settings, submit.inputs)) {
     record.set_reason("fetching from the Hub");
     turn.effects.rows.hub_tokens[id] = submit.hub_token;
   }
@@ -101,6 +105,7 @@ void Handle(Turn& turn, const ResumeJob& resume) {
     }
     turn.Note(job, "revised", change);
     *record.mutable_spec()->mutable_resources() = resume.revised->resources();
+    job.settings = SettingsOf(record.spec());
   }
   if (!resume.plan.empty()) turn.Note(job, "planned", resume.plan);
   if (record.state() != v1::PAUSED) record.set_restarts_forgiven(record.restarts());
@@ -112,7 +117,7 @@ void Handle(Turn& turn, const ResumeJob& resume) {
   record.set_end_time(0);
   record.set_state(v1::PENDING);
   record.set_reason("resumed");
-  if (AwaitsHub(record.spec(), record.inputs()) && !resume.hub_token.empty())
+  if (AwaitsHub(job.settings, record.inputs()) && !resume.hub_token.empty())
     turn.effects.rows.hub_tokens[job.id()] = resume.hub_token;
   TakeBackCheckpoints(turn, job);
   RollBack(turn, job);

@@ -191,7 +191,7 @@ void Stop(Turn& turn, JobEntry& job, v1::JobState state, const std::string& reas
   record.set_saving(false);
   record.set_pause_requested(false);
   record.clear_slowest_step_milliseconds();
-  if (state != v1::PAUSED && AwaitsHub(record.spec(), record.inputs()))
+  if (state != v1::PAUSED && AwaitsHub(job.settings, record.inputs()))
     turn.effects.rows.hub_tokens[job.id()] = "";
   job = {.record = record};
   turn.Note(job, Lower(v1::JobState_Name(state)), job.record.reason());
@@ -200,7 +200,7 @@ void Stop(Turn& turn, JobEntry& job, v1::JobState state, const std::string& reas
 void Recover(Turn& turn, JobEntry& job, const MemberFilter& lost, const std::string& cause,
              bool charge) {
   v1::Job& record = turn.Change(job);
-  const int64_t budget = record.spec().recovery().max_restarts();
+  const int64_t budget = job.settings.recovery.max_restarts;
   turn.Note(job, "failure", cause);
   job.deadlock.reset();
   job.no_group_before = {};

@@ -193,7 +193,7 @@ void CountDeath(Turn& turn, NodeEntry& node, const JobEntry& job) {
   // The fault may be the job's own, so a quarantine never takes a node that the job can't do
   // without.
   if (node.deaths.size() < settings.deaths_for_quarantine ||
-      slots_elsewhere < job.record.spec().resources().ranks().min())
+      slots_elsewhere < job.settings.resources.min_ranks)
     return;
   node.deaths.clear();
   node.quarantined_until = turn.now.steady + settings.quarantine;

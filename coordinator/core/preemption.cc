@@ -23,7 +23,7 @@ bool Shrink(Turn& turn, JobEntry& job, std::span<const Slot> slots) {
   const auto staying = std::ranges::count_if(job.record.members(), [&](const v1::Member& member) {
     return member.has_state() && !leaves(member);
   });
-  if (!job.Live() || staying < job.record.spec().resources().ranks().min() || !job.HasState(leaves))
+  if (!job.Live() || staying < job.settings.resources.min_ranks || !job.HasState(leaves))
     return false;
   DropMembers(turn, job, leaves);
   return true;
@@ -45,7 +45,7 @@ void Evict(Turn& turn, const Victim& victim, int64_t lacking, int64_t heir) {
 }  // namespace
 
 std::vector<int64_t> Preempt(Turn& turn, const JobEntry& job, const std::vector<Slot>& slots) {
-  int64_t lacking = job.record.spec().resources().ranks().min() - job.record.members_size();
+  int64_t lacking = job.settings.resources.min_ranks - job.record.members_size();
   int64_t within_reach = 0;
   // Those that are leaving anyway; then the lowest priority, and the newest.
   std::map<std::tuple<bool, int64_t, int64_t>, Victim> victims;

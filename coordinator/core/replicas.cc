@@ -79,7 +79,7 @@ const NodeEntry* NextHolder(const State& state, const Replicated& group, int sha
 }
 
 void ReplicateJob(Turn& turn, JobEntry& job) {
-  const int64_t replicas = job.record.spec().checkpoint().replicas();
+  const int64_t replicas = job.settings.checkpoint.replicas;
   for (const Replicated& group : ReplicatedOf(job.record)) {
     for (int shard = 0; shard < std::ssize(group.blobs); ++shard) {
       while (const NodeEntry* node = NextHolder(turn.state, group, shard, replicas)) {

@@ -13,10 +13,6 @@
 namespace muster::core {
 namespace {
 
-const v1::JobSpec::Ranks& RanksOf(const JobEntry& job) {
-  return job.record.spec().resources().ranks();
-}
-
 void LeaveDrainedNodes(Turn& turn, JobEntry& job) {
   const auto must_leave = [&](const v1::Member& member) {
     return turn.Node(member.node()).record.state() == v1::DRAINED;
@@ -70,29 +66,31 @@ class Placer {
   void Place(JobEntry& job) {
     const int64_t held = job.record.members_size();
     // An elastic job goes on with the ranks that are ready, and takes the others in later.
-    if (std::ranges::count_if(job.record.members(), IsReady(job)) >= RanksOf(job).min()) {
+    if (std::ranges::count_if(job.record.members(), IsReady(job)) >=
+        job.settings.resources.min_ranks) {
       FormGroup(turn_, job, IsReady(job));
       return;
     }
     if (held == 0 && JoinLine(job)) return;
     const std::vector<Slot> free =
         held > 0 ? finder_.FreeFor(job) : finder_.FreeFor(job, reserved_);
-    if (held + std::ssize(free) < RanksOf(job).min()) {
+    if (held + std::ssize(free) < job.settings.resources.min_ranks) {
       Wait(job);
     } else if (turn_.now.steady < job.no_launch_before) {
       turn_.SetReason(job,
                       std::format("backing off after {} crashes in a row", job.crashes_in_a_row));
       Reserve(job);
     } else {
-      Launch(job, free, held == 0 ? RanksOf(job).max() : RanksOf(job).min());
+      Launch(job, free,
+             held == 0 ? job.settings.resources.max_ranks : job.settings.resources.min_ranks);
       FormGroup(turn_, job, Everyone);
     }
   }
 
   void Grow(JobEntry& job) {
     const v1::Job& record = job.record;
-    if (record.state() != v1::RUNNING || record.world_size() == RanksOf(job).max() ||
-        (record.step() == record.total_steps() && !TestedPart(record.spec())))
+    if (record.state() != v1::RUNNING || record.world_size() == job.settings.resources.max_ranks ||
+        (record.step() == record.total_steps() && !job.settings.data.tested))
       return;
     if (job.RanksIn(std::ranges::count_if(record.members(), IsReady(job))) > record.world_size()) {
       Dissolve(turn_, job);
@@ -103,7 +101,8 @@ class Placer {
     const std::vector<Slot> free = finder_.FreeFor(job, reserved_);
     if (job.RanksIn(record.members_size() + std::ssize(free)) <= record.members_size()) return;
     if (job.Live() && job.layout().shard == Sharding::kNone) {
-      Launch(job, free, RanksOf(job).max());  // Spares load while the group trains on.
+      Launch(job, free,
+             job.settings.resources.max_ranks);  // Spares load while the group trains on.
     } else {
       SaveAndRelease(turn_, job, "to grow");
       finder_.Forget();
@@ -127,7 +126,7 @@ class Placer {
   void Wait(JobEntry& job) {
     const int64_t held = job.record.members_size();
     std::string reason = finder_.ExplainWait(job);
-    if (held + std::ssize(finder_.FreeFor(job)) >= RanksOf(job).min())
+    if (held + std::ssize(finder_.FreeFor(job)) >= job.settings.resources.min_ranks)
       reason = std::format("queued behind job {}", last_reserver_);
     std::vector<std::string> victims;
     for (const std::vector<Slot>* pool : finder_.Suitable(job)) {

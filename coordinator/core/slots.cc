@@ -9,7 +9,7 @@
 namespace muster::core {
 namespace {
 
-int64_t MinRanks(const JobEntry& job) { return job.record.spec().resources().ranks().min(); }
+int64_t MinRanks(const JobEntry& job) { return job.settings.resources.min_ranks; }
 
 const v1::Gpu& GpuOf(const NodeEntry& node, int slot) {
   const auto& gpus = node.record.health().gpus();
@@ -39,7 +39,7 @@ void PreferOneKind(const State& state, const JobEntry& job, std::vector<Slot>& s
   } else if (!record.platforms().empty()) {
     own = record.platforms().rbegin()->hardware();
   }
-  const int64_t wanted = record.spec().resources().ranks().max();
+  const int64_t wanted = job.settings.resources.max_ranks;
   std::ranges::stable_sort(slots, std::greater(), [&](const Slot& slot) {
     const std::string_view kind = HardwareOf(*slot.node, slot.index);
     const int64_t count = counts.at(kind);
@@ -53,9 +53,8 @@ Pool PoolOf(const v1::Platform& platform) { return {platform.build(), platform.d
 
 int64_t MostSlots(const Turn& turn, const JobEntry& job,
                   const std::function<bool(const NodeEntry&)>& count) {
-  const v1::JobSpec::Resources& resources = job.record.spec().resources();
-  const std::vector<std::string> labels = Split(resources.labels(), "\n");
-  const uint64_t memory = ParseBytes(resources.gpu_memory()).value_or(0);
+  const std::vector<std::string>& labels = job.settings.resources.labels;
+  const uint64_t memory = job.settings.resources.gpu_memory;
   std::map<Pool, int64_t> slots;
   int64_t most = 0;
   for (const auto& [name, node] : turn.state.nodes) {
@@ -85,9 +84,8 @@ const SlotFinder::Survey& SlotFinder::SurveyFor(const JobEntry& job) {
   const auto [entry, is_new] = surveys_.try_emplace(WishOf(job));
   Survey& survey = entry->second;
   if (!is_new) return survey;
-  const v1::JobSpec::Resources& resources = job.record.spec().resources();
-  const std::vector<std::string> labels = Split(resources.labels(), "\n");
-  const uint64_t memory = ParseBytes(resources.gpu_memory()).value_or(0);
+  const std::vector<std::string>& labels = job.settings.resources.labels;
+  const uint64_t memory = job.settings.resources.gpu_memory;
 
   std::map<const NodeEntry*, std::map<int, JobEntry*>> owners;
   for (JobEntry* other : turn_.ActiveJobs()) {
@@ -188,7 +186,7 @@ std::string SlotFinder::ExplainWait(const JobEntry& job) {
         slots, [&](const Slot& slot) { return slot.owner != nullptr && slot.owner != &job; });
 
   std::string need = Count(MinRanks(job), "slot");
-  if (resources.has_labels()) need += " labelled " + Join(Split(resources.labels(), "\n"), " and ");
+  if (resources.has_labels()) need += " labelled " + Join(job.settings.resources.labels, " and ");
   if (resources.has_gpu_memory())
     need += std::format(" with {} of GPU memory", resources.gpu_memory());
   std::vector<std::string> facts;

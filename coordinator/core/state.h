@@ -52,6 +52,7 @@ struct Refusal {
 
 struct JobEntry {
   v1::Job record;
+  JobSettings settings = SettingsOf(record.spec());  // Whoever changes the spec renews these.
   std::map<int64_t, v1::Progress> progress;  // By launch; absent until the worker reports it.
   std::map<int64_t, Duration> moved_at;      // By launch: when its progress last changed.
   Duration last_activity{};                  // Any rank's, or the generation's start.
@@ -72,14 +73,14 @@ struct JobEntry {
 
   int64_t id() const { return record.id(); }
   bool Active() const { return IsActive(record); }
-  int64_t priority() const { return record.spec().resources().priority(); }
+  int64_t priority() const { return settings.resources.priority; }
   bool HasGroup() const { return record.world_size() > 0; }
-  Parallelism layout() const { return LayoutOf(record.spec()); }
+  Parallelism layout() const { return settings.layout; }
   // The most ranks that this many slots can take, in whole replicas.
   int64_t RanksIn(int64_t slots) const { return slots - slots % layout().replica_size(); }
   // Whether its members hold a whole copy of the state, even without those that are `leaving`.
   bool HasState(const MemberFilter& leaving = nullptr) const;
-  bool Live() const { return record.spec().recovery().mode() == "live"; }
+  bool Live() const { return settings.recovery.live; }
   int64_t CheckpointStep() const;
   // Null unless the job is to start no process on the node.
   const Refusal* Avoids(const std::string& node) const;

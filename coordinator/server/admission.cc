@@ -11,20 +11,21 @@
 namespace muster {
 namespace {
 
-void CheckInputs(const v1::JobSpec& spec, const v1::JobInputs& inputs, bool may_be_fetched) {
-  if (inputs.has_folder() != IsCommand(spec))
+void CheckInputs(const JobSettings& settings, const v1::JobInputs& inputs, bool may_be_fetched) {
+  if (inputs.has_folder() != settings.IsCommand())
     FailInvalid("a working folder must be sent exactly when the job is a command");
   for (const Part part : kParts) {
-    const std::string paths = PathsOf(spec, part);
+    const PartSettings& own = settings.data.parts[part];
     const FileList& files = FilesOf(inputs, part);
-    if (files.empty() != (paths.empty() || IsOnHub(paths)) && !(may_be_fetched && IsOnHub(paths)))
+    if (files.empty() != (own.paths.empty() || own.OnHub()) && !(may_be_fetched && own.OnHub()))
       FailInvalid("{0} files must be sent exactly when the job reads data.{0} from local paths",
                   NameOf(part));
     if (!files.empty() && files[0].aligned())
       FailInvalid("the first {} file has none before it to be aligned with", NameOf(part));
   }
-  const std::string& from = spec.model().from();
-  if (inputs.model().empty() && !IsCommand(spec) && !IsHubName(from) && !ParseJobSource(from))
+  const std::string& from = settings.model.from;
+  if (inputs.model().empty() && !settings.IsCommand() && !IsHubName(from) &&
+      !settings.model.from_job)
     FailInvalid("model.from is neither a Hub name nor a job, and no model files were sent");
   for (const v1::File& file : inputs.model()) {
     if (!IsPlainFileName(file.name()))
@@ -49,11 +50,11 @@ void CheckRecord(const v1::Job& job) {
   }
 }
 
-void CheckSettledLayout(const v1::JobSpec& spec) {
-  if (spec.parallel().auto_())
+void CheckSettledLayout(const JobSettings& settings) {
+  if (settings.picks_layout)
     FailInvalid(
         "parallel: auto is for `jobctl submit` and `jobctl resume` to settle; name a layout");
-  RequireWholeReplicas(spec);
+  RequireWholeReplicas(settings);
 }
 
 std::string PlanNote(const std::string& plan) { return Printable(plan.substr(0, 2000)); }
@@ -67,23 +68,22 @@ v1::JobSpec Revise(const v1::JobSpec& spec,
       FailInvalid("--set {}: only keys under resources and parallel{} can change; submit a new job",
                   override, also.empty() ? "" : ", and " + also + ",");
   }
-  v1::JobSpec revised = ParseJob(SpecToJson(spec).dump(), "job",
-                                 std::vector<std::string>(overrides.begin(), overrides.end()))
-                            .spec;
-  CheckSettledLayout(revised);
-  return revised;
+  const JobFile revised = ReviseJob(spec, std::vector(overrides.begin(), overrides.end()));
+  CheckSettledLayout(revised.settings);
+  return revised.spec;
 }
 
 }  // namespace
 
 core::SubmitJob AdmitSubmission(const v1::SubmitRequest& request, const std::string& mirror) {
-  core::SubmitJob submit{ParseJob(request.spec(), "job").spec, request.inputs(),
-                         request.submission_id(), request.hub_token(), PlanNote(request.plan())};
-  CheckSettledLayout(submit.spec);
+  const JobFile job = ParseJob(request.spec(), "job");
+  core::SubmitJob submit{job.spec, request.inputs(), request.submission_id(), request.hub_token(),
+                         PlanNote(request.plan())};
+  CheckSettledLayout(job.settings);
   if (submit.submission_id.size() > 200) FailInvalid("a submission id is at most 200 bytes");
   if (!submit.inputs.ancestors().empty())
     FailInvalid("only the coordinator fills in a job's ancestors");
-  CheckInputs(submit.spec, submit.inputs, /*may_be_fetched=*/false);
+  CheckInputs(job.settings, submit.inputs, /*may_be_fetched=*/false);
   if (!mirror.empty() && !submit.spec.checkpoint().has_mirror())
     submit.spec.mutable_checkpoint()->set_mirror(mirror);
   return submit;
@@ -96,7 +96,7 @@ core::RestoreJob AdmitRestore(const v1::RestoreRequest& request, const std::stri
   v1::Job& job = *restore.backup.mutable_job();
   if (!mirror.empty()) job.mutable_spec()->mutable_checkpoint()->set_mirror(mirror);
   *job.mutable_spec() = Revise(job.spec(), request.overrides(), "checkpoint.mirror");
-  CheckInputs(job.spec(), job.inputs(), /*may_be_fetched=*/true);
+  CheckInputs(SettingsOf(job.spec()), job.inputs(), /*may_be_fetched=*/true);
   CheckRecord(job);
   uint64_t bytes = 0;
   for (const v1::Blob& blob : restore.backup.history()) {

@@ -25,14 +25,15 @@ v1::JobInputs FetchInputs(const v1::Job& job, const HubOptions& options, const B
       *files.Add() = MakeFile(path.name, blobs.Import(path.path), path.aligned);
     }
   };
-  if (job.inputs().model().empty() && !ParseJobSource(job.spec().model().from())) {
-    const HubModel model = FetchHubModel(job.spec().model(), options);
+  const JobSettings settings = SettingsOf(job.spec());
+  if (job.inputs().model().empty() && !settings.model.from_job) {
+    const HubModel model = FetchHubModel(settings.model, options);
     fetched.set_model_commit(Printable(model.commit));
     store(model.files, *fetched.mutable_model());
   }
   for (const Part part : kParts) {
-    if (IsOnHub(PathsOf(job.spec(), part)))
-      store(FetchHubData(job.spec(), part, options), FilesOf(fetched, part));
+    if (settings.data.parts[part].OnHub())
+      store(FetchHubData(settings.data, part, options), FilesOf(fetched, part));
   }
   return fetched;
 }
@@ -59,7 +60,8 @@ void Fetch(Engine& engine, const BlobStore& blobs, const v1::Job& job,
     options.check_config = [&](const fs::path& config) {
       std::vector<v1::Node> nodes;
       engine.Read([&](const core::Cluster& cluster, Database&) { nodes = cluster.Nodes(); });
-      if (const std::string why = WhyItCannotFit(job.spec(), config, nodes); !why.empty())
+      if (const std::string why = WhyItCannotFit(SettingsOf(job.spec()), config, nodes);
+          !why.empty())
         FailInvalid("{}", why);
     };
     options.progress = [&, next = Clock::time_point()](const std::string& text) mutable {

@@ -108,7 +108,7 @@ class Mirrors {
 
   BackupContents ContentsOf(const v1::Job& job) {
     BackupContents contents{job};
-    if (const auto source = ParseJobSource(job.spec().model().from());
+    if (const auto source = SettingsOf(job.spec()).model.from_job;
         source && job.inputs().model().empty()) {
       engine_.Read([&](const core::Cluster& cluster, Database&) {
         if (cluster.Has(source->job)) contents.source_lineage = cluster.Job(source->job).lineage();

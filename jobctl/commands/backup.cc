@@ -6,7 +6,7 @@
 #include "common/base/text.h"
 #include "common/base/unicode.h"
 #include "common/cli/progress_line.h"
-#include "common/job/sources.h"
+#include "common/job/settings.h"
 #include "common/records/records.h"
 #include "jobctl/command.h"
 #include "jobctl/download.h"
@@ -15,7 +15,7 @@ namespace muster {
 namespace {
 
 std::string SourceLineage(const Client& client, const v1::Job& job) {
-  const auto source = ParseJobSource(job.spec().model().from());
+  const auto source = SettingsOf(job.spec()).model.from_job;
   if (!source || !job.inputs().model().empty()) return "";
   try {
     return client.Job(source->job).lineage();

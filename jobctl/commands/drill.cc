@@ -96,11 +96,13 @@ bool PrintDrill(const std::string& format, const std::vector<FaultCost>& costs,
 void Drill(const DrillOptions& options, const Arguments& given) {
   JobFile job = LoadJobFile(options.file, given.overrides);
   const LocalInputs local = FindLocalInputs(job);
-  const auto workers = static_cast<int>(job.spec.resources().ranks().max());
+  const auto workers = static_cast<int>(job.settings.resources.max_ranks);
   if (workers > 64) FailInvalid("a drill runs at most 64 ranks; pass --set resources.ranks=2");
-  if (!Trains(job.spec) || ParseJobSource(job.spec.model().from()))
+  if (!job.settings.Trains() || job.settings.model.from_job)
     FailInvalid("a drill needs a training job whose model is a folder or a Hub name");
-  job.spec.mutable_recovery()->set_max_restarts(int64_t{2} * options.faults);
+  job.Change([&](v1::JobSpec& spec) {
+    spec.mutable_recovery()->set_max_restarts(int64_t{2} * options.faults);
+  });
   const ThrowawayCluster cluster(given.state_folder);
   cluster.get().Up(workers);
   const Client client(cluster.get().ClientConfig());

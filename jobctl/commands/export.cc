@@ -3,7 +3,7 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/cli/progress_line.h"
-#include "common/job/sources.h"
+#include "common/job/settings.h"
 #include "common/models/model_files.h"
 #include "common/os/archive.h"
 #include "common/os/contents.h"
@@ -175,7 +175,7 @@ void Export(const ExportOptions& options, const Arguments& given) {
   const int64_t step = StepToExport(job, options);
   const bool final =
       job.state() == v1::SUCCEEDED && (step == result.last_step() || step == result.best_step());
-  if (!final && job.spec().model().lora().has_rank() && !KeepsItsBase(job.spec())) {
+  if (const auto lora = SettingsOf(job.spec()).model.lora; !final && lora && !lora->keeps_base) {
     Fail(ErrorKind::kRefused,
          "job {}'s checkpoints hold LoRA's part of a model that the job changed in other ways too; "
          "export it once it has succeeded, with no --step",

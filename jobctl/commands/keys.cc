@@ -1,6 +1,6 @@
 #include <iostream>
 
-#include "common/job/settings.h"
+#include "common/job/job_key.h"
 #include "common/job/trainer_arguments.h"
 #include "jobctl/command.h"
 
@@ -12,7 +12,7 @@ void AddKeys(CLI::App& app, Arguments& arguments) {
   command->add_flag("--trainer", *trainer,
                     "Print what replaces each argument of Trainer and torchrun");
   command.Runs([trainer](const Arguments&) {
-    std::cout << (*trainer ? TrainerArgumentsReference() : SettingsReference());
+    std::cout << (*trainer ? TrainerArgumentsReference() : KeysReference());
   });
 }
 

@@ -33,11 +33,11 @@ void ReadFlag(const char* flag, const std::string& text, const auto& parse, cons
 }
 
 // --memory describes a cluster. The other flags amend that one, or the real one.
-Hardware HardwareToPlanFor(const PlanOptions& options, const v1::JobSpec& spec,
+Hardware HardwareToPlanFor(const PlanOptions& options, const ResourceSettings& resources,
                            const Arguments& given) {
-  Hardware hardware{.ranks = static_cast<int>(spec.resources().ranks().min())};
+  Hardware hardware{.ranks = static_cast<int>(resources.min_ranks)};
   try {
-    if (options.memory.empty()) hardware = StudyCluster(given.Connect(), spec);
+    if (options.memory.empty()) hardware = StudyCluster(given.Connect(), resources);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kUnreachable) throw;
     Fail(error.kind(), "{}. To plan with no cluster, describe one, as with --memory 12GB",
@@ -95,7 +95,7 @@ std::string FormatPlan(const PlannedJob& job, const Hardware& hardware, const La
   Table rows = {{"", "PARALLEL", "MEMORY", "HOST MEMORY", "SENT", "STEP", "RECOVERS FROM"}};
   int64_t hidden = 0;
   for (const Estimate& each : plan.layouts) {
-    const bool own = !job.spec.parallel().auto_() && each.layout == LayoutOf(job.spec);
+    const bool own = !job.settings.picks_layout && each.layout == job.settings.layout;
     const bool picked = plan.pick && plan.pick->layout == each.layout;
     if (!each.FitsIn(hardware) && !all && !own) {
       ++hidden;
@@ -118,9 +118,9 @@ void PlanJob(const PlanOptions& options, const Arguments& given) {
   std::vector<std::string> overrides = given.overrides;
   if (options.ranks > 0) overrides.push_back(std::format("resources.ranks={}", options.ranks));
   const JobFile file = LoadJobFile(options.file, overrides);
-  if (IsCommand(file.spec))
+  if (file.settings.IsCommand())
     FailInvalid("{}: a command has no model to plan for; submit it as it is", file.Where("kind"));
-  const Hardware hardware = HardwareToPlanFor(options, file.spec, given);
+  const Hardware hardware = HardwareToPlanFor(options, file.settings.resources, given);
   const PlannedJob job = StudyJob(file, [&] { return given.Connect(); });
   const LayoutPlan plan = MakePlan(job, hardware);
   if (given.format == "table") {

@@ -66,7 +66,7 @@ void RestoreOne(const Client& client, const FoundBackup& found, const Arguments&
   *request.mutable_backup() = UploadBackup(client, found);
   request.mutable_overrides()->Assign(given.overrides.begin(), given.overrides.end());
   const v1::Job& old = found.backup.job();
-  if (AwaitsHub(old.spec(), old.inputs())) request.set_hub_token(HubToken());
+  if (AwaitsHub(SettingsOf(old.spec()), old.inputs())) request.set_hub_token(HubToken());
   const v1::RestoreReply reply = client.Restore(request);
   const v1::Job& job = reply.job();
   std::cout << job.id() << '\n' << std::flush;

@@ -16,7 +16,7 @@ void AddResume(CLI::App& app, Arguments& arguments) {
     v1::ResumeRequest request;
     request.set_job(given.job);
     request.mutable_overrides()->Assign(given.overrides.begin(), given.overrides.end());
-    if (const v1::Job job = client.Job(given.job); AwaitsHub(job.spec(), job.inputs()))
+    if (const v1::Job job = client.Job(given.job); AwaitsHub(SettingsOf(job.spec()), job.inputs()))
       request.set_hub_token(HubToken());
     SettleLayout(client, request);
     const int64_t step = client.Resume(request).step();

@@ -30,7 +30,7 @@ void Submit(const SubmitOptions& options, const Arguments& given) {
   // Every job is checked before any is queued.
   std::vector<LocalInputs> inputs(jobs.size());
   std::ranges::transform(jobs, inputs.begin(), FindLocalInputs);
-  for (const JobFile& job : jobs) RequireWholeReplicas(job.spec);
+  for (const JobFile& job : jobs) RequireWholeReplicas(job.settings);
   if (options.dry_run) {
     for (const JobFile& job : jobs)
       std::cout << (jobs.size() > 1 ? "---\n" : "") << FormatYaml(SpecToJson(job.spec));
@@ -45,7 +45,8 @@ void Submit(const SubmitOptions& options, const Arguments& given) {
     if (std::ranges::count(known, Printable(SubmissionIdOf(options, i)), &v1::Job::submission_id) >
         0) {
       // The coordinator takes no `auto`, and ignores a repeat's layout.
-      if (jobs[i].spec.parallel().auto_()) SetLayout(jobs[i].spec, Parallelism());
+      if (jobs[i].settings.picks_layout)
+        jobs[i].Change([](v1::JobSpec& spec) { SetLayout(spec, {}); });
       continue;
     }
     plans[i] = SettleLayout([&] { return given.Connect(); }, jobs[i], inputs[i]);

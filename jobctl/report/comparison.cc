@@ -9,6 +9,7 @@
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/job/job_file.h"
+#include "common/job/settings.h"
 #include "common/job/sources.h"
 #include "common/records/records.h"
 #include "common/records/score_table.h"
@@ -25,7 +26,7 @@ bool IsLoss(const std::string& metric) { return metric == kLoss || metric == kBi
 bool MixesTokenizers(const std::vector<Entrant>& entrants) {
   std::set<std::string> tokenizers;
   for (const Entrant& each : entrants) {
-    if (SwapsTokenizer(each.job.spec())) return true;
+    if (SettingsOf(each.job.spec()).model.swap_tokenizer) return true;
     std::string hashes;
     for (const v1::File& file : each.job.inputs().model()) {
       if (file.name() == "tokenizer.json" || file.name().ends_with(".model"))
@@ -79,9 +80,8 @@ void Measure(Entrant& entrant, const std::string& metric, std::optional<double> 
 
 // Equal for jobs that differ only in their number of ranks.
 std::string WorkOf(const v1::Job& job) {
-  Json work = SpecToJson(job.spec());
-  for (const char* key : kIncidentalKeys) work.erase(key);
-  work["data"]["split_seed"] = SplitSeed(job.spec());
+  Json work = DecisiveKeysToJson(job.spec());
+  work["data"]["split_seed"] = SettingsOf(job.spec()).data.split_seed;
   for (const v1::File& file : FilesOf(job.inputs())) work["inputs"].push_back(file.blob().sha256());
   for (const v1::Platform& platform : job.platforms())
     work["hardware"][platform.hardware()] = platform.threads();

@@ -12,6 +12,7 @@ PROGRAMS = ("coordinator", "jobctl", "worker")
 # These need no library of ours, so the code that builds with PyTorch alone can share them.
 UNLINKED = {
     "common/base/error.h",
+    "common/job/choices.h",
     "common/job/parallelism.h",
     "common/models/activation.h",
     "common/models/transformer_spec.h",

@@ -175,7 +175,7 @@ Clock::duration Strike(const LocalJob& job, const Trial& clean, int victim,
 void Sweep(const std::vector<std::string>& words) {
   const JobFile file = LoadJobFile(words.at(0), {words.begin() + 4, words.end()});
   const LocalInputs inputs = FindLocalInputs(file);
-  LocalJob job{file.spec, inputs.model, inputs.data,
+  LocalJob job{file.settings, inputs.model, inputs.data,
                BlobStore(fs::path(words[0]).parent_path() / "tokenised")};
   job.most_ranks = std::stoi(words.at(1));
 

@@ -22,11 +22,11 @@ namespace {
 
 Json Probe(const std::string& command, const JobFile& file, const fs::path& output) {
   LocalInputs inputs = FindLocalInputs(file);
-  FetchMissingInputs(file.spec, inputs);
+  FetchMissingInputs(file.settings, inputs);
   const TemporaryFolder folder;
   const BlobStore cache(folder.path() / "blobs");
   if (command == "logits" || command == "gradients") {
-    Replica replica({file.spec, inputs.model, inputs.data, cache}, at::kCPU);
+    Replica replica({file.settings, inputs.model, inputs.data, cache}, at::kCPU);
     const Model& model = *replica.model;
     const Batch batch = replica.Pack(replica.plan.ExamplesOf(1), /*step=*/0);
     TensorMap tensors = {{"logits", model.Logits(batch)}};
@@ -43,7 +43,7 @@ Json Probe(const std::string& command, const JobFile& file, const fs::path& outp
   const Tokenizer tokenizer(LoadVocabulary(ReadTokenizerFiles(inputs.model)));
   const TextSpec text = Pretrained(inputs.model).spec().text;
   const Dataset dataset =
-      LoadDataset(file.spec, inputs.data, DataCache(cache), {&tokenizer, 1, text});
+      LoadDataset(file.settings.data, inputs.data, DataCache(cache), {&tokenizer, 1, text});
   Json rows = Json::array();
   if (command == "tokens") {
     for (const ExampleId id : dataset.parts.train) {
@@ -52,7 +52,7 @@ Json Probe(const std::string& command, const JobFile& file, const fs::path& outp
     }
     return rows;
   }
-  StepPlan plan(dataset, file.spec);
+  StepPlan plan(dataset, file.settings.data, file.settings.train);
   for (int64_t step = 1; step <= plan.total_steps(); ++step) rows.push_back(plan.ExamplesOf(step));
   if (command == "batches") {
     const auto ids = [](std::span<const int32_t> tokens) {

@@ -27,8 +27,9 @@ class Data : public testing::Test {
 
   Dataset Load(const std::string& name, std::string_view bytes, const Overrides& overrides = {},
                int threads = 1) {
-    spec = ParseJob("{model: {from: m}, data: {train: t, validation: 0}}", "job", overrides).spec;
-    return LoadDataset(spec, {.train = {{name, scratch.Write(name, bytes)}}}, cache,
+    settings =
+        ParseJob("{model: {from: m}, data: {train: t, validation: 0}}", "job", overrides).settings;
+    return LoadDataset(settings.data, {.train = {{name, scratch.Write(name, bytes)}}}, cache,
                        {&tokenizer, threads, text_spec});
   }
 
@@ -44,7 +45,7 @@ class Data : public testing::Test {
   DataCache cache{BlobStore(scratch / "blobs")};
   Tokenizer tokenizer{Letters()};
   TextSpec text_spec;
-  v1::JobSpec spec;
+  JobSettings settings;
 };
 
 }  // namespace muster

@@ -85,7 +85,7 @@ TEST_F(Data, ALanguageIsOneWhateverItsCaseAndForm) {
   const Dataset dataset =
       Load("d.csv", "source,target,lang\na,b,Fran\u00e7ais\nc,d,FRANC\u0327AIS\n",
            {"data.languages=FRAN\u00c7AIS"});
-  EXPECT_THAT(Summarize(spec, dataset).languages,
+  EXPECT_THAT(Summarize(settings.data, dataset).languages,
               testing::ElementsAre(testing::Key("Fran\u00e7ais")));
   EXPECT_EQ(dataset.parts.train.size(), 2);
 }
@@ -93,7 +93,7 @@ TEST_F(Data, ALanguageIsOneWhateverItsCaseAndForm) {
 TEST_F(Data, ATemperatureEvensOutTheLanguages) {
   // 10 and 90 examples, whose square roots are as 1 to 3.
   const Dataset dataset = Load("d.tsv", Rows(100), {"data.temperature=2", "train.batch_size=100"});
-  StepPlan plan(dataset, spec);
+  StepPlan plan(dataset, settings.data, settings.train);
   std::map<ExampleId, int> seen;
   for (const int step : {1, 2}) {
     for (const ExampleId id : plan.ExamplesOf(step)) ++seen[id];
@@ -113,7 +113,7 @@ TEST_F(Data, ACutExampleKeepsItsEndTokenAndItsWholeText) {
 TEST_F(Data, WhatWouldSpoilARunIsWarnedOf) {
   const auto warnings = [&](const std::string& rows, const Overrides& overrides = {}) {
     const Dataset dataset = Load("d.csv", "source,target,lang\n" + rows, overrides);
-    return Summarize(spec, dataset).warnings;
+    return Summarize(settings.data, dataset).warnings;
   };
   using testing::Contains;
   EXPECT_THAT(warnings("a,b,en\n"), testing::IsEmpty());
@@ -157,7 +157,7 @@ TEST_F(Data, EachEpochHasEveryTrainingExampleOnceForAnyNumberOfRanks) {
         {"data.validation=0.1", std::format("train.batch_size={}", below(20)), "train.epochs=2"});
     const int ranks = below(6);
     const int limit = below(100);
-    StepPlan plan(dataset, spec);
+    StepPlan plan(dataset, settings.data, settings.train);
     for (const int epoch : {1, 0}) {
       std::multiset<ExampleId> seen;
       for (int64_t step = 1; step <= plan.total_steps() / 2; ++step) {

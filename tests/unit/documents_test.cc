@@ -80,7 +80,7 @@ TEST_F(Documents, AStepHasAboutItsTokensAndAnEpochHasEachExampleOnce) {
   for (const int tokens : {1, 500, 1000000}) {
     const Dataset dataset = LoadTexts({"data.max_target_tokens=20", "train.epochs=1",
                                        std::format("train.batch_tokens={}", tokens)});
-    StepPlan plan(dataset, spec);
+    StepPlan plan(dataset, settings.data, settings.train);
     std::vector<ExampleId> seen;
     for (int64_t step = 1; step <= plan.total_steps(); ++step) {
       int64_t sum = 0;

@@ -118,8 +118,8 @@ TEST_F(Data, EveryTextFormatSurvivesCorruption) {
   for (const auto& [name, text] : files) {
     ExpectSurvivesCorruption(text, 400, [&](const std::string& bytes) {
       ReadDialogues({{name, scratch.Write(name, bytes)}},
-                    ParseJob("{model: {from: m}, data: {train: t}}", "job").spec.data(), {},
-                    [](const Dialogue&) {});
+                    ParseJob("{model: {from: m}, data: {train: t}}", "job").settings.data.reading,
+                    {}, [](const Dialogue&) {});
     });
   }
 }

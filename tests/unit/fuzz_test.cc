@@ -131,7 +131,7 @@ TEST_F(Fuzz, DataFiles) {
       R"({"instruction": "a", "output": "b", "history": [["c", "d"]]})",
       R"({"translation": {"en": "a", "de": "b", "fr": "c"}})",
       R"({"question": "a", "choices": {"text": ["b", 1], "label": ["A", "B"]}, "answer": 1})"};
-  const v1::JobSpec spec = ParseJob("{model: {from: m}, data: {train: t}}", "job").spec;
+  const JobSettings settings = ParseJob("{model: {from: m}, data: {train: t}}", "job").settings;
   Rounds([&](Mutator& mutator) {
     const bool table = mutator.Below(4) == 0;
     const std::string name = table ? "d.csv" : "d.json";
@@ -141,7 +141,7 @@ TEST_F(Fuzz, DataFiles) {
                               {",", "\"", "\n", "\t", ";"})
               : row + "\n" + mutator.JsonText(row);
     const size_t skipped = !table && mutator.Below(2) == 0 ? row.size() : 0;
-    ReadDialogues({{name, Put(name, text.substr(skipped))}}, spec.data(), {},
+    ReadDialogues({{name, Put(name, text.substr(skipped))}}, settings.data.reading, {},
                   [](const Dialogue&) {});
   });
 }

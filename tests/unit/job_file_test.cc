@@ -1,8 +1,8 @@
 #include "common/job/job_file.h"
 
 #include "common/base/units.h"
+#include "common/job/job_key.h"
 #include "common/job/local_inputs.h"
-#include "common/job/settings.h"
 #include "common/job/text_template.h"
 #include "tests/unit/testing.h"
 
@@ -151,6 +151,56 @@ TEST(JobFile, TheStoredFormReadsBackTheSame) {
         Parse(kMinimal, {source, std::format("train.seed={}", random() >> 1),
                          std::format("train.learning_rate={}", 1 / static_cast<double>(random()))});
     EXPECT_EQ(Parse(SpecToJson(spec).dump()).SerializeAsString(), spec.SerializeAsString()) << seed;
+    EXPECT_EQ(ReviseJob(spec, {}).spec.SerializeAsString(), spec.SerializeAsString()) << seed;
+  }
+}
+
+TEST(JobFile, AStoredJobIsCheckedAgainWhenItIsRevised) {
+  const std::vector<std::string> more = {"resources.ranks.max=3"};
+  v1::JobSpec command = Parse("{kind: command, command: [a, 'b c']}");
+  const JobSettings revised = ReviseJob(command, more).settings;
+  EXPECT_EQ(revised.command, (std::vector<std::string>{"a", "b c"}));
+  EXPECT_EQ(revised.resources.max_ranks, 3);
+  command.set_command("[1]");
+  EXPECT_THAT(ErrorOf([&] { ReviseJob(command, more); }), HasSubstr("command has an item"));
+  v1::JobSpec spec = Parse(kMinimal);
+  spec.mutable_train()->set_optimizer("sgd");
+  EXPECT_THAT(ErrorOf([&] { ReviseJob(spec, more); }), HasSubstr("train.optimizer must be one of"));
+}
+
+// The job with another value for one key.
+v1::JobSpec WithOther(const JobKey& key, v1::JobSpec spec) {
+  std::vector<std::string> values = {"7",      "700", "0.75", "true",   "{a}",
+                                     "latin1", "/a",  "7GB",  "7 steps"};
+  values.insert(values.begin(), key.choices.begin(), key.choices.end());
+  const Json before = key.Get(spec);
+  for (const std::string& value : values) {
+    try {
+      key.Set(spec, key.words ? Json::array({value}).dump() : value);
+    } catch (const Error&) {
+      continue;
+    }
+    if (key.Get(spec) != before) return spec;
+  }
+  ADD_FAILURE() << "none of the values suits it";
+  return spec;
+}
+
+TEST(JobKeys, EachHasTheEffectThatItDeclares) {
+  using enum JobKey::Effect;
+  const v1::JobSpec spec = Parse(kMinimal);
+  const ReadingSettings before = SettingsOf(spec).data.reading;
+  for (const JobKey& key : JobKeys()) {
+    if (!key.AppliesTo(spec) || key.key == "kind") continue;
+    SCOPED_TRACE(key.key);
+    const v1::JobSpec other = WithOther(key, spec);
+    ReadingSettings after = SettingsOf(other).data.reading;
+    EXPECT_EQ(std::exchange(after.identity, before.identity) != before.identity,
+              key.effect == kExamples);
+    EXPECT_EQ(after != before, key.effect == kExamples);
+    EXPECT_EQ(DecisiveKeysToJson(other) != DecisiveKeysToJson(spec),
+              key.effect == kResult || key.effect == kExamples);
+    EXPECT_EQ(IsRevisable(key.key + "=1"), key.effect == kPlacement);
   }
 }
 

@@ -45,7 +45,8 @@ class Limits : public testing::Test {
   int64_t CountDialogues(const std::string& row) const {
     int64_t count = 0;
     ReadDialogues({{"d.jsonl", scratch.Write("d.jsonl", row)}},
-                  ParseJob(kSmallJob, "job").spec.data(), {}, [&](const Dialogue&) { ++count; });
+                  ParseJob(kSmallJob, "job").settings.data.reading, {},
+                  [&](const Dialogue&) { ++count; });
     return count;
   }
 

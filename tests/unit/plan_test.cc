@@ -22,8 +22,8 @@ const std::vector<const char*> kConfigs = {
         "num_attention_heads": 15, "num_key_value_heads": 5, "vocab_size": 1009})",
     R"({"model_type": "mistral"})"};
 
-v1::JobSpec JobWith(const std::vector<std::string>& overrides) {
-  return ParseJob("{model: {from: m}, data: {train: t}}", "job", overrides).spec;
+JobSettings JobWith(const std::vector<std::string>& overrides) {
+  return ParseJob("{model: {from: m}, data: {train: t}}", "job", overrides).settings;
 }
 
 TEST(ModelShape, HasTheSublayersAndMatricesOfTheModel) {
@@ -123,7 +123,7 @@ TEST(Planner, WhatItSaysWouldFitDoes) {
   const std::string layout = why.substr(why.rfind('{'));
   const PlannedJob mended = PlannedJob::Of(JobWith({"parallel=" + layout}), base);
   EXPECT_EQ(WhyItCannotFit(mended, small), "");
-  EXPECT_TRUE(Predict(mended, LayoutOf(mended.spec), small).FitsIn(small));
+  EXPECT_TRUE(Predict(mended, mended.settings.layout, small).FitsIn(small));
 }
 
 TEST(Planner, AHeadThatMayBeTiedIsNoReasonToRefuse) {
@@ -167,14 +167,14 @@ TEST(Hardware, RanksOfOneMachineShareItsMemoryAndHaveACardEach) {
     node.mutable_platform()->set_device_kind("cpu");
     node.mutable_health()->set_memory_bytes(24);
   }
-  EXPECT_EQ(HardwareFor(JobWith({"resources.ranks=4"}), nodes).value().memory, 6);
+  EXPECT_EQ(HardwareFor(JobWith({"resources.ranks=4"}).resources, nodes).value().memory, 6);
   nodes[0].set_machine("two");
   nodes[0].mutable_platform()->set_device_kind("cuda");
   for (const int bytes : {16, 12}) nodes[0].mutable_health()->add_gpus()->set_memory_bytes(bytes);
-  EXPECT_EQ(HardwareFor(JobWith({}), nodes).value().memory, 16);
-  EXPECT_EQ(HardwareFor(JobWith({"resources.ranks=2"}), nodes).value().memory, 12);
-  EXPECT_FALSE(HardwareFor(JobWith({"resources.ranks=3"}), nodes).value().gpu);
-  EXPECT_FALSE(HardwareFor(JobWith({"resources.labels=other"}), nodes));
+  EXPECT_EQ(HardwareFor(JobWith({}).resources, nodes).value().memory, 16);
+  EXPECT_EQ(HardwareFor(JobWith({"resources.ranks=2"}).resources, nodes).value().memory, 12);
+  EXPECT_FALSE(HardwareFor(JobWith({"resources.ranks=3"}).resources, nodes).value().gpu);
+  EXPECT_FALSE(HardwareFor(JobWith({"resources.labels=other"}).resources, nodes));
 }
 
 }  // namespace

@@ -44,13 +44,13 @@ class SharedKeys final : public Rendezvous {
 class Regroup : public testing::TestWithParam<const char*> {
  protected:
   Regroup() {
-    job_.spec =
+    job_.settings =
         ParseJob(
             std::format("{{model: {{from: m, init: random}}, data: {{train: t, validation: 0}}, "
                         "train.steps: 1000, train.batch_size: 3, train.warmup_steps: 0, {}}}",
                         GetParam()),
             "job")
-            .spec;
+            .settings;
     job_.model = {
         {"config.json",
          scratch_.Write("config", R"({"model_type": "llama", "vocab_size": 7, "hidden_size": 4,
@@ -73,7 +73,7 @@ class Regroup : public testing::TestWithParam<const char*> {
       threads[rank] = std::jthread([&, rank] {
         const c10::InferenceMode no_autograd;
         Replica replica(job_, at::kCPU);
-        replica.TakeSeat(job_, {LayoutOf(job_.spec), rank, 2});
+        replica.TakeSeat(job_, {job_.settings.layout, rank, 2});
         body(replica, rank);
         const Parameters& parameters = replica.model->parameters;
         for (const ParameterInfo& info : parameters.infos()) {
@@ -154,7 +154,7 @@ TEST_P(Regroup, NoInterruptionChangesTheWeights) {
 TEST_P(Regroup, OnlyTheWeightsThatARankOwnsCanFailItsJob) {
   const c10::InferenceMode no_autograd;
   Replica replica(job_, at::kCPU);
-  replica.TakeSeat(job_, {LayoutOf(job_.spec), 0, 2});
+  replica.TakeSeat(job_, {job_.settings.layout, 0, 2});
   const at::Tensor& weights = replica.model->parameters.weights();
   weights.fill_(NAN);
   EXPECT_THAT(ErrorOf([&] { replica.RequireFiniteWeights(); }), HasSubstr("not finite"));

@@ -8,7 +8,7 @@
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/cli/progress_line.h"
-#include "common/job/sources.h"
+#include "common/job/settings.h"
 #include "common/os/memory.h"
 #include "common/records/records.h"
 #include "worker/agent/secrets.h"

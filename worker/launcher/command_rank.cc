@@ -27,11 +27,11 @@ class CommandRank {
   explicit CommandRank(WorkerHost& host)
       : host_(host),
         setup_(host.setup()),
-        spec_(setup_.launch().spec()),
+        settings_(SettingsOf(setup_.launch().spec())),
         store_(setup_.blob_folder()),
         scratch_(setup_.work_folder()),
         working_(scratch_ / "folder"),
-        saves_((working_ / spec_.checkpoint().folder()).lexically_normal()) {}
+        saves_((working_ / settings_.checkpoint.folder).lexically_normal()) {}
 
   void Run() {
     Unpack();
@@ -104,7 +104,7 @@ class CommandRank {
         {"TORCHELASTIC_USE_AGENT_STORE", "True"},
         {"TORCHELASTIC_RUN_ID", std::to_string(setup_.job())},
         {"TORCHELASTIC_RESTART_COUNT", std::to_string(setup_.launch().restarts())},
-        {"TORCHELASTIC_MAX_RESTARTS", std::to_string(spec_.recovery().max_restarts())},
+        {"TORCHELASTIC_MAX_RESTARTS", std::to_string(settings_.recovery.max_restarts)},
         {"OMP_NUM_THREADS", std::to_string(setup_.threads())},
         {"PYTHONUNBUFFERED", "1"},
         {"PWD", working_},
@@ -125,9 +125,7 @@ class CommandRank {
   // Returns true when the generation ends, and false if the program fails first.
   bool Supervise(const Address& master, CheckpointFolder& folder) {
     metrics_ = std::make_unique<MetricsFile>(scratch_ / "metrics.jsonl");
-    program_ = std::make_unique<UserProgram>(
-        ParseJson(spec_.command(), "command").get<std::vector<std::string>>(), working_,
-        Variables(master));
+    program_ = std::make_unique<UserProgram>(settings_.command, working_, Variables(master));
     host_.UpdateProgress([](v1::Progress& progress) {
       progress.set_phase(v1::TRAINING);
       progress.set_work_done(1);
@@ -275,7 +273,7 @@ class CommandRank {
 
   WorkerHost& host_;
   const v1::TrainerSetup& setup_;
-  const v1::JobSpec& spec_;
+  JobSettings settings_;
   const BlobStore store_;
   const fs::path scratch_;
   const fs::path working_;

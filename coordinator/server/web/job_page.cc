@@ -126,9 +126,7 @@ std::string JobPage(Engine& engine, const BlobStore& blobs, int64_t id) {
   });
   const std::vector<v1::Event> events = engine.ReadEvents(id);
   const std::string what =
-      IsCommand(job.spec())
-          ? Join(ParseJson(job.spec().command(), "command").get<std::vector<std::string>>(), " ")
-          : job.spec().model().from();
+      IsCommand(job.spec()) ? Join(SettingsOf(job.spec()).command, " ") : job.spec().model().from();
   const Parallelism layout = LayoutOf(job.spec());
   const std::string divided =
       layout == Parallelism() ? ""

@@ -18,11 +18,11 @@ constexpr size_t kMostLearnedBytes = 64'000'000;
 constexpr size_t kMostMeasuredBytes = 1'000'000;
 
 // A sample, in an order that mixes the files.
-std::vector<std::string> TextsOf(const v1::JobSpec& spec, const Dataset& dataset, Part part,
+std::vector<std::string> TextsOf(const DataSettings& data, const Dataset& dataset, Part part,
                                  size_t most_bytes) {
   std::vector<std::string> texts;
   for (const ExampleId id :
-       Shuffled(dataset.parts[part], RandomKey(SplitSeed(spec), RandomUse::kSplit, 2))) {
+       Shuffled(dataset.parts[part], RandomKey(data.split_seed, RandomUse::kSplit, 2))) {
     for (std::string_view text :
          {dataset.examples.SourceText(id), dataset.examples.TargetText(id)}) {
       const bool is_last = text.size() >= most_bytes;
@@ -37,7 +37,7 @@ std::vector<std::string> TextsOf(const v1::JobSpec& spec, const Dataset& dataset
 
 FileContents LearnOnce(const SwapInputs& inputs, std::span<const std::string> texts,
                        const Tokenizer& old, const FileContents& old_files, TextSpec text_spec) {
-  const int64_t size = inputs.spec.model().swap_tokenizer().vocab_size();
+  const int64_t size = inputs.swap.vocab_size;
   Sha256 key;
   key.Update(std::format("tokenizer {} {} {} ", kCacheVersion, size, old.identity()));
   for (const std::string& text : texts) key.Update(std::format("{} {}", text.size(), text));
@@ -47,12 +47,11 @@ FileContents LearnOnce(const SwapInputs& inputs, std::span<const std::string> te
   }));
 }
 
-RowRecipe RecipeOf(const v1::JobSpec& spec, std::span<const std::string> texts,
+RowRecipe RecipeOf(const SwapInputs& inputs, std::span<const std::string> texts,
                    const Tokenizer& old, const Tokenizer& now, const RowRecipe& shared) {
-  const std::string& init = spec.model().swap_tokenizer().init();
-  if (init == "random") return SpecialRows(old, now);
+  if (inputs.swap.init == NewRowInit::kRandom) return SpecialRows(old, now);
   RowRecipe recipe = shared;
-  if (init == "mean") {
+  if (inputs.swap.init == NewRowInit::kMean) {
     AddMeans(old, now, recipe);
     return recipe;
   }
@@ -63,9 +62,9 @@ RowRecipe RecipeOf(const v1::JobSpec& spec, std::span<const std::string> texts,
   spellings.reserve(now.size());
   for (const PieceVocabulary::Piece& piece : now.vocabulary().pieces)
     spellings.push_back(piece.text);
-  AddNeighbours(LearnTokenVectors(tokenized, spellings,
-                                  RandomKey(spec.train().seed(), RandomUse::kTokenVectors)),
-                recipe);
+  AddNeighbours(
+      LearnTokenVectors(tokenized, spellings, RandomKey(inputs.seed, RandomUse::kTokenVectors)),
+      recipe);
   return recipe;
 }
 
@@ -91,21 +90,19 @@ v1::TokenizerSwap Measure(std::span<const std::string> texts, const Tokenizer& o
 }  // namespace
 
 v1::TokenizerSwap SwapTokenizer(const SwapInputs& inputs, Pretrained& pretrained) {
-  const v1::JobSpec& spec = inputs.spec;
   const TextSpec text_spec = pretrained.spec().text;
   const FileContents old_files = ReadTokenizerFiles(pretrained.files());
   const Tokenizer old(LoadVocabulary(old_files));
   // The split doesn't depend on a tokenizer, so the new one sees no held-out text. The filters on
   // length do, and wait for it.
-  v1::JobSpec unfiltered = spec;
-  unfiltered.mutable_data()->set_min_source_tokens(0);
-  unfiltered.mutable_data()->set_min_target_tokens(0);
-  unfiltered.mutable_data()->clear_max_length_ratio();
+  DataSettings unfiltered = inputs.data;
+  unfiltered.min_source_tokens = unfiltered.min_target_tokens = 0;
+  unfiltered.max_length_ratio.reset();
   const Dataset dataset =
-      LoadDataset(unfiltered, inputs.data, inputs.cache, {nullptr, inputs.threads, text_spec});
+      LoadDataset(unfiltered, inputs.files, inputs.cache, {nullptr, inputs.threads, text_spec});
   std::vector<std::string> texts;
   if (!inputs.saved || inputs.needs_rows) {
-    texts = TextsOf(spec, dataset, Part::kTrain, kMostLearnedBytes);
+    texts = TextsOf(inputs.data, dataset, Part::kTrain, kMostLearnedBytes);
     if (texts.empty()) FailInvalid("data.train has no text to learn a tokenizer from; add some");
   }
 
@@ -124,17 +121,16 @@ v1::TokenizerSwap SwapTokenizer(const SwapInputs& inputs, Pretrained& pretrained
   }
   const RowRecipe shared = SharedRows(old, now);
   if (inputs.needs_rows) {
-    vocabulary.rows = [&, recipe = RecipeOf(spec, texts, old, now, shared)](
+    vocabulary.rows = [&, recipe = RecipeOf(inputs, texts, old, now, shared)](
                           const at::Tensor& old_vd, bool is_head) {
-      return MakeRows(recipe, old_vd,
-                      RandomKey(spec.train().seed(), RandomUse::kNewRows, is_head ? 1 : 0));
+      return MakeRows(recipe, old_vd, RandomKey(inputs.seed, RandomUse::kNewRows, is_head ? 1 : 0));
     };
   }
   pretrained.ChangeVocabulary(vocabulary);
 
   const Part measured = dataset.parts.validation.empty() ? Part::kTrain : Part::kValidation;
   const v1::TokenizerSwap swap =
-      Measure(TextsOf(spec, dataset, measured, kMostMeasuredBytes), old, now, shared);
+      Measure(TextsOf(inputs.data, dataset, measured, kMostMeasuredBytes), old, now, shared);
   spdlog::info(
       "the new tokenizer has {} pieces, {} of them shared; {:.2f} tokens a word, from {:.2f}",
       swap.vocab_size(), swap.shared_tokens(), swap.tokens_per_word_after(),

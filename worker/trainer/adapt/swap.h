@@ -11,8 +11,10 @@
 namespace muster {
 
 struct SwapInputs {
-  const v1::JobSpec& spec;
-  const ByPart<std::vector<NamedPath>>& data;
+  const SwapSettings& swap;
+  DataSettings data;
+  int64_t seed;
+  const ByPart<std::vector<NamedPath>>& files;
   DataCache cache;
   int threads = 1;
   std::optional<FileContents> saved;  // The tokenizer that a checkpoint has.

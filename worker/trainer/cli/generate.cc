@@ -23,7 +23,7 @@ struct GenerateOptions {
 };
 
 Tokens EncodeInput(const std::string& text, const Tokenizer& tokenizer, const Prompting* prompting,
-                   const v1::JobSpec& spec) {
+                   int64_t most) {
   if (!IsUtf8(text)) FailInvalid("{} is not UTF-8; use a UTF-8 terminal", Quoted(text));
   const Utterance turn{.text = text};
   Tokens tokens =
@@ -31,7 +31,6 @@ Tokens EncodeInput(const std::string& text, const Tokenizer& tokenizer, const Pr
   if (const int64_t unknown = std::ranges::count(tokens, tokenizer.unknown_id()); unknown > 0)
     spdlog::warn("the tokenizer doesn't know {} of {}", Count(unknown, "piece"), Quoted(text));
   if (prompting == nullptr) tokens.push_back(tokenizer.end_id());
-  const int64_t most = spec.data().max_source_tokens();
   if (std::ssize(tokens) <= most) return tokens;
   spdlog::warn("cut an input of {} tokens; raise data.max_source_tokens with --set", tokens.size());
   if (prompting != nullptr) {
@@ -49,29 +48,32 @@ void Generate(const GenerateOptions& options) {
   overrides.push_back("model.from=" + options.model);
   JobFile job = ParseJob("{kind: generate, data: {test: unused}}", "generate", overrides);
   job.origins["model.from"] = "--model";
-  job.spec.mutable_data()->set_test("0");
-  job.spec.clear_parallel();
+  job.settings.data.parts = {};
+  job.settings.layout = {};
   LocalInputs inputs = FindLocalInputs(job);
-  FetchMissingInputs(job.spec, inputs);
+  FetchMissingInputs(job.settings, inputs);
   const Pretrained pretrained(inputs.model);
 
   const Tokenizer tokenizer(LoadVocabulary(ReadTokenizerFiles(inputs.model)));
-  const auto prompting = pretrained.spec().text.Prompts()
-                             ? std::make_unique<Prompting>(tokenizer, job.spec.data().chat_format())
-                             : nullptr;
-  const std::unique_ptr<Model> model = AllocateModel(
-      PlannedJob{job.spec, pretrained.spec(), Workload::AtItsLimits(job.spec, pretrained.spec())},
-      *std::make_shared<RankPlace>(), device);
-  LoadWeights(job.spec, pretrained, /*only_fixed=*/false, model->parameters);
-  const SearchOptions search =
-      SearchOptionsOf(job.spec, prompting ? prompting->end_token() : tokenizer.end_id());
+  const auto prompting =
+      pretrained.spec().text.Prompts()
+          ? std::make_unique<Prompting>(tokenizer, job.settings.data.reading.chat_format)
+          : nullptr;
+  const std::unique_ptr<Model> model =
+      AllocateModel(PlannedJob{job.settings, pretrained.spec(),
+                               Workload::AtItsLimits(job.settings, pretrained.spec())},
+                    *std::make_shared<RankPlace>(), device);
+  LoadWeights(job.settings, pretrained, /*only_fixed=*/false, model->parameters);
+  const SearchOptions search = SearchOptionsOf(
+      job.settings.generation, prompting ? prompting->end_token() : tokenizer.end_id());
 
   int64_t place = 0;
   const auto answer = [&](const std::string& text) {
-    const Tokens source = EncodeInput(text, tokenizer, prompting.get(), job.spec);
+    const Tokens source =
+        EncodeInput(text, tokenizer, prompting.get(), job.settings.data.reading.max_source_tokens);
     if (std::ranges::max(source) >= model->vocabulary.size)
       FailInvalid("the tokenizer has more tokens than the model; use the one that came with it");
-    const uint64_t key = RandomKey(job.spec.train().seed(), RandomUse::kSampling, place++);
+    const uint64_t key = RandomKey(job.settings.train.seed, RandomUse::kSampling, place++);
     const std::string output =
         tokenizer.Decode(Search(*model, {&source, 1}, search, {&key, 1}, [] {})[0]);
     std::cout << Printable(prompting ? prompting->Unwrap(output) : output) << '\n' << std::flush;

@@ -42,14 +42,14 @@ JobFile JobToInspect(const InspectOptions& options) {
                                              : options.model));
   if (IsJobFile(options.data)) {
     JobFile job = LoadJobFile(options.data, overrides);
-    if (IsCommand(job.spec))
+    if (job.settings.IsCommand())
       FailInvalid("{}: a command reads its own data; name a data file instead", job.Where("kind"));
     return job;
   }
   overrides.insert(overrides.begin(), "data.train=" + options.data);
   JobFile job = ParseJob("{model: {from: none}, data: {validation: 0}}", "inspect", overrides);
   job.origins["data.train"] = "inspect";
-  if (job.spec.model().from() == "none") job.spec.mutable_model()->clear_from();
+  if (job.settings.model.from == "none") job.settings.model.from.clear();
   return job;
 }
 
@@ -74,9 +74,9 @@ Json RowsToJson(const ExampleStore& store, std::span<const ExampleId> ids,
   return rows;
 }
 
-Json DescribeData(const v1::JobSpec& spec, const Dataset& dataset, const Tokenizer* tokenizer,
+Json DescribeData(const JobSettings& settings, const Dataset& dataset, const Tokenizer* tokenizer,
                   int64_t rows) {
-  DataSummary summary = Summarize(spec, dataset);
+  DataSummary summary = Summarize(settings.data, dataset, settings.scores_nfc);
   Json json = {{"layout", dataset.report.schema},
                {"examples", summary.examples},
                {"languages", Json::object()}};
@@ -97,7 +97,7 @@ Json DescribeData(const v1::JobSpec& spec, const Dataset& dataset, const Tokeniz
   }
   json["warnings"] = summary.warnings;
   const std::span<const ExampleId> shown =
-      dataset.parts[Trains(spec) ? Part::kTrain : TestedPart(spec).value_or(Part::kTrain)];
+      dataset.parts[settings.Trains() ? Part::kTrain : settings.data.tested.value_or(Part::kTrain)];
   json["rows"] =
       RowsToJson(dataset.examples, shown.first(std::min(rows, std::ssize(shown))), tokenizer);
   return json;
@@ -148,9 +148,9 @@ std::string FormatDescription(const Json& json) {
 
 void Inspect(const InspectOptions& options) {
   JobFile job = JobToInspect(options);
-  job.spec.mutable_model()->set_init("random");  // So that no weights are fetched.
+  job.settings.model.random_init = true;  // So that no weights are fetched.
   LocalInputs inputs = FindLocalInputs(job);
-  FetchMissingInputs(job.spec, inputs);
+  FetchMissingInputs(job.settings, inputs);
   const auto tokenizer =
       inputs.model.empty()
           ? nullptr
@@ -159,9 +159,9 @@ void Inspect(const InspectOptions& options) {
   const DataCache cache(
       UserCacheStore(fs::temp_directory_path() / std::format("muster-{}", getuid())));
   const Dataset dataset =
-      LoadDataset(job.spec, inputs.data, cache, {tokenizer.get(), UsableCores(), text});
-  Json json = DescribeData(job.spec, dataset, tokenizer.get(), options.rows);
-  if (SwapsTokenizer(job.spec))
+      LoadDataset(job.settings.data, inputs.data, cache, {tokenizer.get(), UsableCores(), text});
+  Json json = DescribeData(job.settings, dataset, tokenizer.get(), options.rows);
+  if (job.settings.model.swap_tokenizer)
     json["warnings"].push_back(
         "these are the model's own tokens; the job learns new ones as it starts");
   std::cout << WithControlsEscaped(options.format == "json" ? PrettyJson(json)

@@ -9,7 +9,6 @@
 
 #include "common/base/error.h"
 #include "common/hub/hub.h"
-#include "common/job/layout_keys.h"
 #include "common/models/families.h"
 #include "common/os/contents.h"
 #include "common/os/process.h"
@@ -26,11 +25,11 @@ PlannedJob StudyLocalJob(const LocalJob& job) {
       ReadJsonObject({"config.json", FindNamed(job.model, "config.json").value_or("config.json")});
   const Tokenizer tokenizer(LoadVocabulary(ReadTokenizerFiles(job.model)));
   const Dataset dataset =
-      LoadDataset(job.spec, job.data, DataCache(job.cache),
+      LoadDataset(job.settings.data, job.data, DataCache(job.cache),
                   {&tokenizer, at::get_num_threads(), ReadTransformerSpec(config).text});
-  StepPlan plan(dataset, job.spec);
-  return PlannedJob::Of(job.spec, config,
-                        MeasureWorkload(job.spec, dataset, plan, /*count_job_rows=*/true));
+  StepPlan plan(dataset, job.settings.data, job.settings.train);
+  return PlannedJob::Of(job.settings, config,
+                        MeasureWorkload(job.settings, dataset, plan, /*count_job_rows=*/true));
 }
 
 // `resolved` holds the job with its overrides, and `original` is the file that paths are beside.
@@ -38,19 +37,19 @@ void PrintLengths(const fs::path& resolved, const fs::path& original) {
   at::set_num_threads(UsableCores());
   JobFile file = ParseJob(ReadFile(resolved), original);
   file.origins.clear();
-  file.spec.mutable_model()->set_init("random");  // So that no weights are fetched.
+  file.settings.model.random_init = true;  // So that no weights are fetched.
   LocalInputs inputs = FindLocalInputs(file);
-  FetchMissingInputs(file.spec, inputs);
+  FetchMissingInputs(file.settings, inputs);
   const BlobStore cache =
       UserCacheStore(fs::temp_directory_path() / std::format("muster-{}", getuid()));
-  std::cout << StudyLocalJob({file.spec, inputs.model, inputs.data, cache}).workload.ToJson();
+  std::cout << StudyLocalJob({file.settings, inputs.model, inputs.data, cache}).workload.ToJson();
 }
 
 }  // namespace
 
-void PickLayout(LocalJob& job, const Launcher& launcher, at::Device device) {
+Parallelism PickLayout(const LocalJob& job, const Launcher& launcher, at::Device device) {
   PlannedJob planned = StudyLocalJob(job);
-  planned.spec.clear_resources();
+  planned.settings.resources = {};
   Hardware hardware = OwnHardware(device, launcher.ranks);
   if (device.is_cpu()) hardware.memory /= launcher.local_ranks;
   // Kept open, since a peer may still be reading when this rank is done.
@@ -69,8 +68,8 @@ void PickLayout(LocalJob& job, const Launcher& launcher, at::Device device) {
   if (local) hardware.network = kLocalNetwork;
   const LayoutPlan plan = MakePlan(planned, hardware);
   if (!plan.pick) FailInvalid("{}", plan.reason);
-  SetLayout(job.spec, plan.pick->layout);
   if (launcher.rank == 0) spdlog::info("{}", plan.reason);
+  return plan.pick->layout;
 }
 
 void AddLengthsCommand(CLI::App& app) {

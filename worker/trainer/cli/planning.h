@@ -7,8 +7,7 @@
 
 namespace muster {
 
-// With no cluster: gives a job whose layout is `auto` the plan's pick for these ranks. They all
-// call it, and all get the same.
-void PickLayout(LocalJob& job, const Launcher& launcher, at::Device device);
+// With no cluster: the plan's pick for these ranks. They all call it, and all get the same.
+Parallelism PickLayout(const LocalJob& job, const Launcher& launcher, at::Device device);
 
 }  // namespace muster

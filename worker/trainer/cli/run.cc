@@ -27,10 +27,9 @@ struct RunOptions {
   int threads = 0;
 };
 
-// What a coordinator would keep of the job.
+// What a coordinator would keep of the job, beside its settings.
 v1::Job RecordOf(const LocalJob& job, const std::string& model_commit, int threads) {
   v1::Job record;
-  *record.mutable_spec() = job.spec;
   v1::JobInputs& inputs = *record.mutable_inputs();
   const auto describe = [](const std::vector<NamedPath>& paths, FileList& files) {
     for (const NamedPath& path : paths)
@@ -55,38 +54,36 @@ void Run(const RunOptions& options) {
   const int threads = options.threads > 0 ? options.threads : DefaultThreads(launcher);
   const at::Device device = PrepareDevice(gpus > 0 ? launcher.local_rank % gpus : -1, threads);
   const JobFile file = LoadJobFile(options.job, options.overrides);
-  if (IsCommand(file.spec))
+  if (file.settings.IsCommand())
     FailInvalid("{}: a command needs a cluster; `jobctl up` starts one here", file.Where("kind"));
   LocalInputs inputs = FindLocalInputs(file);
-  const std::string model_commit = FetchMissingInputs(file.spec, inputs);
-  LocalJob job{file.spec, inputs.model, inputs.data,
+  const std::string model_commit = FetchMissingInputs(file.settings, inputs);
+  LocalJob job{file.settings, inputs.model, inputs.data,
                UserCacheStore(fs::path(options.output) / ".data")};
   job.most_ranks = launcher.ranks;
   v1::Job description = RecordOf(job, model_commit, threads);
+  *description.mutable_spec() = file.spec;
   OutputFolder folder(options.output);
   folder.RequireSameJob(description);
   if (!fs::exists(folder.ResultPath())) {
-    if (job.spec.resources().ranks().min() > launcher.ranks) {
+    if (job.settings.resources.min_ranks > launcher.ranks) {
       spdlog::info("running {}: here the launcher sets the number, not resources.ranks",
                    Count(launcher.ranks, "rank"));
     }
     job.checkpoint = folder.LatestCheckpoint();
-    if (job.spec.parallel().auto_()) {
-      if (const auto recorded = folder.LayoutUsedBy(launcher.ranks)) {
-        SetLayout(job.spec, *recorded);
-      } else {
-        PickLayout(job, launcher, device);
-      }
-      *description.mutable_spec() = job.spec;
+    if (job.settings.picks_layout) {
+      const std::optional<Parallelism> recorded = folder.LayoutUsedBy(launcher.ranks);
+      job.settings.layout = recorded ? *recorded : PickLayout(job, launcher, device);
+      SetLayout(*description.mutable_spec(), job.settings.layout);
     }
-    RequireWholeReplicas(LayoutOf(job.spec), launcher.ranks, "the launcher started");
+    RequireWholeReplicas(job.settings.layout, launcher.ranks, "the launcher started");
     if (launcher.rank == 0)
       folder.Begin(description, job.checkpoint ? job.checkpoint->manifest.loop().step() : 0);
-    FolderHost host(folder, launcher, job.spec.checkpoint().keep());
+    FolderHost host(folder, launcher, job.settings.checkpoint.keep);
     Train(job, device, host);
   }
   if (launcher.rank != 0) return;
-  if (Trains(job.spec)) {
+  if (job.settings.Trains()) {
     spdlog::info("finished; the model is in {}", folder.ModelPath().string());
   } else {
     spdlog::info("finished; the predictions are in {}",

@@ -9,23 +9,25 @@
 namespace muster {
 namespace {
 
-RowUse RowUseOf(const v1::JobSpec& spec, const TokenizerOptions& options) {
+RowUse RowUseOf(const DataSettings& data, const TokenizerOptions& options) {
   using enum RowUse::Documents;
-  const std::string& objective = spec.train().objective();
+  const Objective objective = data.objective;
   const bool predicts = options.text.PredictsDocuments();
-  if (options.tokenizer != nullptr && objective == (predicts ? "spans" : "text")) {
-    FailInvalid("train.objective is {}, which is for {} models; use {}", objective,
-                predicts ? "encoder-decoder" : "decoder-only", predicts ? "text" : "spans");
+  if (options.tokenizer != nullptr &&
+      objective == (predicts ? Objective::kSpans : Objective::kText)) {
+    FailInvalid("train.objective is {}, which is for {} models; use {}",
+                NameIn(kObjectiveNames, objective), predicts ? "encoder-decoder" : "decoder-only",
+                predicts ? "text" : "spans");
   }
-  RowUse use{spec.kind() != "generate", objective == "replies" ? kNever : kFirst};
+  RowUse use{data.needs_targets, objective == Objective::kReplies ? kNever : kFirst};
   // Plain text given to mT5 is likelier to be half of a translation job than meant for pretraining.
-  if (objective == "auto") use.documents = predicts ? kIfNothingElse : kNever;
+  if (objective == Objective::kAuto) use.documents = predicts ? kIfNothingElse : kNever;
   return use;
 }
 
-void RequireDocuments(const v1::JobSpec& spec, const Dataset& dataset) {
-  const std::string& objective = spec.train().objective();
-  if (!Trains(spec) || (objective != "text" && objective != "spans")) return;
+void RequireDocuments(const DataSettings& data, const Dataset& dataset) {
+  const Objective objective = data.objective;
+  if (!data.trains || (objective != Objective::kText && objective != Objective::kSpans)) return;
   if (std::ranges::all_of(dataset.parts.train, [&](ExampleId id) {
         return dataset.examples.Record(id).Is(ExampleRecord::kDocument);
       }))
@@ -33,13 +35,13 @@ void RequireDocuments(const v1::JobSpec& spec, const Dataset& dataset) {
   FailInvalid(
       "train.objective is {}, but data.train has inputs and outputs; say what a document is, as in "
       "data: {{text: \"{{target}}\"}}",
-      objective);
+      NameIn(kObjectiveNames, objective));
 }
 
 // A file that lacks these keys' columns is read in another schema, which would hide a misspelling.
-void RequireKeysInUse(const v1::JobSpec& spec, const Dataset& dataset) {
-  const bool names_text = spec.data().has_text() && Trains(spec);
-  const bool names_choices = spec.data().has_choices() && spec.kind() != "generate";
+void RequireKeysInUse(const DataSettings& data, const Dataset& dataset) {
+  const bool names_text = !data.reading.text.empty() && data.trains;
+  const bool names_choices = !data.reading.choices.empty() && data.needs_targets;
   if (!names_text && !names_choices) return;
   int flags = 0;
   dataset.examples.Scan([&](ExampleId, const ExampleRecord& record) { flags |= record.flags; });
@@ -49,12 +51,12 @@ void RequireKeysInUse(const v1::JobSpec& spec, const Dataset& dataset) {
               lacks_text ? "text" : "choices");
 }
 
-void AddFiles(const v1::JobSpec& spec, std::span<const NamedPath> files, const DataCache& cache,
+void AddFiles(const DataSettings& data, std::span<const NamedPath> files, const DataCache& cache,
               const TokenizerOptions& options, Dataset& dataset) {
   const ExampleId before = dataset.examples.size();
   std::string first_skipped;
   for (const DataSource& source : SourcesOf(files)) {
-    const CachedSource set = cache.Get(source, spec.data(), RowUseOf(spec, options), options);
+    const CachedSource set = cache.Get(source, data.reading, RowUseOf(data, options), options);
     dataset.examples.Add(cache.store(), set);
     if (dataset.report.schema.empty()) dataset.report.schema = set.report.schema;
     if (first_skipped.empty()) first_skipped = set.report.first_skipped;
@@ -68,17 +70,17 @@ void AddFiles(const v1::JobSpec& spec, std::span<const NamedPath> files, const D
 
 }  // namespace
 
-Dataset LoadDataset(const v1::JobSpec& spec, const ByPart<std::vector<NamedPath>>& files,
+Dataset LoadDataset(const DataSettings& data, const ByPart<std::vector<NamedPath>>& files,
                     const DataCache& cache, const TokenizerOptions& options) {
   Dataset dataset;
   std::vector<Fate> fates;
   for (const Part part : kParts) {
-    AddFiles(spec, files[part], cache, options, dataset);
+    AddFiles(data, files[part], cache, options, dataset);
     fates.resize(dataset.examples.size(), FateOf(part));
   }
-  SelectExamples(spec, std::move(fates), dataset);
-  RequireKeysInUse(spec, dataset);
-  RequireDocuments(spec, dataset);
+  SelectExamples(data, std::move(fates), dataset);
+  RequireKeysInUse(data, dataset);
+  RequireDocuments(data, dataset);
   return dataset;
 }
 
@@ -92,12 +94,10 @@ std::string HashOf(const Dataset& dataset) {
   return hash.Finish();
 }
 
-std::vector<ExampleId> TestedExamples(const v1::JobSpec& spec, const Dataset& dataset) {
-  const std::optional<Part> part = TestedPart(spec);
+std::vector<ExampleId> TestedExamples(const DataSettings& data, const Dataset& dataset) {
+  const std::optional<Part> part = data.tested;
   if (!part) return {};
-  return SampleOf(dataset.parts[*part],
-                  spec.generation().has_examples() ? spec.generation().examples() : INT32_MAX,
-                  spec);
+  return SampleOf(dataset.parts[*part], data.most_tested, data);
 }
 
 std::vector<ExampleId> Shuffled(std::vector<ExampleId> ids, uint64_t key) {
@@ -106,10 +106,11 @@ std::vector<ExampleId> Shuffled(std::vector<ExampleId> ids, uint64_t key) {
   return ids;
 }
 
-std::vector<ExampleId> SampleOf(std::vector<ExampleId> ids, int64_t size, const v1::JobSpec& spec) {
+std::vector<ExampleId> SampleOf(std::vector<ExampleId> ids, int64_t size,
+                                const DataSettings& data) {
   if (std::ssize(ids) <= size) return ids;
   // Files are often sorted by language, so their first rows would be no fair sample.
-  ids = Shuffled(std::move(ids), RandomKey(SplitSeed(spec), RandomUse::kSplit, 1));
+  ids = Shuffled(std::move(ids), RandomKey(data.split_seed, RandomUse::kSplit, 1));
   ids.resize(size);
   std::ranges::sort(ids);
   return ids;

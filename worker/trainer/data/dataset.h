@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "common/job/sources.h"
+#include "common/job/settings.h"
 #include "worker/trainer/data/cache/data_cache.h"
 #include "worker/trainer/data/cache/example_store.h"
 
@@ -18,20 +18,20 @@ struct Dataset {
   std::map<std::string, int64_t> dropped;  // Examples that are in no part, by the reason.
 };
 
-// Reads the files, or their cached files if those are cached, and splits and filters them as `spec`
+// Reads the files, or their cached files if those are cached, and splits and filters them as `data`
 // says.
-Dataset LoadDataset(const v1::JobSpec& spec, const ByPart<std::vector<NamedPath>>& files,
+Dataset LoadDataset(const DataSettings& data, const ByPart<std::vector<NamedPath>>& files,
                     const DataCache& cache, const TokenizerOptions& options);
 
 // Equal for ranks that have the same tokens, in the same parts.
 std::string HashOf(const Dataset& dataset);
 
 // The examples that get predictions, in the files' order. Empty if the job has no test set.
-std::vector<ExampleId> TestedExamples(const v1::JobSpec& spec, const Dataset& dataset);
+std::vector<ExampleId> TestedExamples(const DataSettings& data, const Dataset& dataset);
 
 // A shuffle that depends on the key alone, not on any library's generator.
 std::vector<ExampleId> Shuffled(std::vector<ExampleId> ids, uint64_t key);
 // At most `size` of them, sorted, and the same for every job with this split.
-std::vector<ExampleId> SampleOf(std::vector<ExampleId> ids, int64_t size, const v1::JobSpec& spec);
+std::vector<ExampleId> SampleOf(std::vector<ExampleId> ids, int64_t size, const DataSettings& data);
 
 }  // namespace muster

@@ -49,19 +49,18 @@ void DropAlike(const ExampleStore& store, std::vector<Fate>& fates, bool within_
 
 }  // namespace
 
-void DropDuplicates(const v1::JobSpec::Data& data, const ExampleStore& store,
-                    std::vector<Fate>& fates) {
+void DropDuplicates(const DataSettings& data, const ExampleStore& store, std::vector<Fate>& fates) {
   DropAlike(
-      store, fates, data.deduplicate() != "none",
+      store, fates, data.deduplicate != Deduplication::kNone,
       [&](ExampleId id) { return store.Record(id).hash; },
       [](ExampleId, ExampleId) { return true; });
-  if (data.deduplicate() != "near") return;
+  if (data.deduplicate != Deduplication::kNear) return;
   // Both sides must be alike: questions on one passage are not duplicates.
   const auto alike = [&](ExampleId a, ExampleId b) {
     const Signature& first = store.SignatureOf(a);
     const Signature& second = store.SignatureOf(b);
     return std::min(Similarity(first.source, second.source),
-                    Similarity(first.target, second.target)) >= data.similarity();
+                    Similarity(first.target, second.target)) >= data.similarity;
   };
   for (size_t band = 0; band < kBands; ++band) {
     const auto key_of = [&](ExampleId id) {

@@ -12,12 +12,9 @@
 namespace muster {
 namespace {
 
-void KeepLanguages(const v1::JobSpec::Data& data, const ExampleStore& store,
-                   std::vector<Fate>& fates) {
-  if (!data.has_languages()) return;
-  std::string list = Normalized(data.languages(), UnicodeForm::kFolded);
-  std::ranges::replace(list, '\n', ',');
-  const std::vector<std::string> wanted = Split(list, ",");
+void KeepLanguages(const DataSettings& data, const ExampleStore& store, std::vector<Fate>& fates) {
+  const std::vector<std::string>& wanted = data.languages;
+  if (wanted.empty()) return;
   std::set<std::string> present;
   store.Scan([&](ExampleId id, const ExampleRecord&) {
     if (std::ranges::count(
@@ -37,13 +34,13 @@ void KeepLanguages(const v1::JobSpec::Data& data, const ExampleStore& store,
 
 // Takes whole groups, in a seeded order, until `part` has its fraction of `total`, rounded up.
 // Something is always left for training. A document counts once, however it was cut.
-void HoldOut(const v1::JobSpec& spec, Part part, int64_t total, const ExampleStore& store,
+void HoldOut(const DataSettings& data, Part part, int64_t total, const ExampleStore& store,
              const std::vector<bool>& continued, std::vector<Fate>& fates) {
   // The allowance keeps 0.07 × 100 from rounding up to 8.
-  const auto wanted =
-      static_cast<int64_t>(std::ceil(FractionOf(spec, part) * static_cast<double>(total) - 1e-6));
+  const auto wanted = static_cast<int64_t>(
+      std::ceil(data.parts[part].fraction * static_cast<double>(total) - 1e-6));
   if (wanted <= 0) return;
-  const uint64_t seed = RandomKey(SplitSeed(spec), RandomUse::kSplit);
+  const uint64_t seed = RandomKey(data.split_seed, RandomUse::kSplit);
   std::vector<KeyedExample> free;
   free.reserve(total);
   store.Scan([&](ExampleId id, const ExampleRecord& record) {
@@ -70,14 +67,14 @@ void HoldOut(const v1::JobSpec& spec, Part part, int64_t total, const ExampleSto
   if (taken == 0) take(smallest);
 }
 
-bool HasAllowedLength(const v1::JobSpec::Data& data, const ExampleRecord& record) {
-  if (record.Is(ExampleRecord::kDocument)) return record.target_length >= data.min_target_tokens();
+bool HasAllowedLength(const DataSettings& data, const ExampleRecord& record) {
+  if (record.Is(ExampleRecord::kDocument)) return record.target_length >= data.min_target_tokens;
   const auto [shorter, longer] = std::minmax(record.source_length, record.target_length);
-  return (data.too_long() != "drop" ||
+  return (!data.drop_too_long ||
           !record.Is(ExampleRecord::kSourceCut | ExampleRecord::kTargetCut)) &&
-         std::max<int64_t>(record.source_length, 1) >= data.min_source_tokens() &&
-         std::max<int64_t>(record.target_length, 1) >= data.min_target_tokens() &&
-         (!data.has_max_length_ratio() || longer <= data.max_length_ratio() * shorter);
+         std::max<int64_t>(record.source_length, 1) >= data.min_source_tokens &&
+         std::max<int64_t>(record.target_length, 1) >= data.min_target_tokens &&
+         (!data.max_length_ratio || longer <= *data.max_length_ratio * shorter);
 }
 
 std::vector<ExampleId> ExamplesWith(Fate fate, const std::vector<Fate>& fates) {
@@ -89,18 +86,18 @@ std::vector<ExampleId> ExamplesWith(Fate fate, const std::vector<Fate>& fates) {
   return ids;
 }
 
-void RequireExamples(const v1::JobSpec& spec, const Dataset& dataset) {
+void RequireExamples(const DataSettings& data, const Dataset& dataset) {
   std::vector<std::string> reasons;
   reasons.reserve(dataset.dropped.size());
   for (const auto& [reason, count] : dataset.dropped)
     reasons.push_back(std::format("{} {}", count, reason));
-  if (Trains(spec) && dataset.parts.train.empty()) {
+  if (data.trains && dataset.parts.train.empty()) {
     FailInvalid(
         "no example is left to train on ({}); loosen the filters, and hold out other examples than "
         "the training ones",
         Join(reasons));
   }
-  if (const auto part = TestedPart(spec); part && dataset.parts[*part].empty()) {
+  if (const auto part = data.tested; part && dataset.parts[*part].empty()) {
     FailInvalid(
         "no example is left to test on; give data.test a file, or check data.languages and "
         "data.group");
@@ -121,8 +118,7 @@ void ForEachRun(std::vector<KeyedExample>& examples,
   }
 }
 
-void SelectExamples(const v1::JobSpec& spec, std::vector<Fate> fates, Dataset& dataset) {
-  const v1::JobSpec::Data& data = spec.data();
+void SelectExamples(const DataSettings& data, std::vector<Fate> fates, Dataset& dataset) {
   const ExampleStore& store = dataset.examples;
   KeepLanguages(data, store, fates);
   std::vector<bool> continued(fates.size());
@@ -133,8 +129,8 @@ void SelectExamples(const v1::JobSpec& spec, std::vector<Fate> fates, Dataset& d
   });
   // The test set goes first, so that it doesn't depend on the validation set's size.
   for (const Part part : {Part::kTest, Part::kValidation})
-    HoldOut(spec, part, total, store, continued, fates);
-  if (Trains(spec)) {
+    HoldOut(data, part, total, store, continued, fates);
+  if (data.trains) {
     store.Scan([&](ExampleId id, const ExampleRecord& record) {
       if (fates[id] == Fate::kTrain && !HasAllowedLength(data, record)) fates[id] = Fate::kLength;
     });
@@ -149,11 +145,11 @@ void SelectExamples(const v1::JobSpec& spec, std::vector<Fate> fates, Dataset& d
       dataset.dropped[reason] = count;
   }
   if (std::vector<ExampleId>& train = dataset.parts.train;
-      Trains(spec) && data.has_max_examples() && std::ssize(train) > data.max_examples()) {
-    dataset.dropped["not sampled"] = std::ssize(train) - data.max_examples();
-    train = SampleOf(std::move(train), data.max_examples(), spec);
+      data.trains && data.max_examples && std::ssize(train) > *data.max_examples) {
+    dataset.dropped["not sampled"] = std::ssize(train) - *data.max_examples;
+    train = SampleOf(std::move(train), *data.max_examples, data);
   }
-  RequireExamples(spec, dataset);
+  RequireExamples(data, dataset);
 }
 
 }  // namespace muster

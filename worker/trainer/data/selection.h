@@ -25,7 +25,7 @@ inline bool IsHeldOut(Fate fate) { return fate == Fate::kValidation || fate == F
 
 // `fates` starts as the part whose files each example came from. Fills in the dataset's parts. The
 // split comes before the filters, which touch only training, so none of them changes a test set.
-void SelectExamples(const v1::JobSpec& spec, std::vector<Fate> fates, Dataset& dataset);
+void SelectExamples(const DataSettings& data, std::vector<Fate> fates, Dataset& dataset);
 
 // Twelve bytes an example, which is most of what a large data set costs in memory.
 struct [[gnu::packed, gnu::aligned(4)]] KeyedExample {
@@ -38,7 +38,6 @@ void ForEachRun(std::vector<KeyedExample>& examples,
                 const std::function<void(std::span<KeyedExample>)>& visit);
 
 // Marks training examples that repeat a held-out one and, if the job asks, an earlier training one.
-void DropDuplicates(const v1::JobSpec::Data& data, const ExampleStore& store,
-                    std::vector<Fate>& fates);
+void DropDuplicates(const DataSettings& data, const ExampleStore& store, std::vector<Fate>& fates);
 
 }  // namespace muster

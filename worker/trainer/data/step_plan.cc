@@ -8,24 +8,23 @@
 
 namespace muster {
 
-StepPlan::StepPlan(const Dataset& dataset, const v1::JobSpec& spec)
-    : dataset_(dataset), seed_(spec.train().seed()), batch_size_(spec.train().batch_size()) {
-  if (!Trains(spec)) return;
-  if (spec.data().temperature() != 1) ShareByTemperature(spec.data().temperature());
-  const v1::JobSpec::Train& train = spec.train();
+StepPlan::StepPlan(const Dataset& dataset, const DataSettings& data, const TrainSettings& train)
+    : dataset_(dataset), seed_(train.seed), batch_size_(train.batch_size.value_or(0)) {
+  if (!data.trains) return;
+  if (data.temperature != 1) ShareByTemperature(data.temperature);
   const int64_t examples = std::ssize(dataset.parts.train);
   steps_per_epoch_ =
-      train.has_batch_tokens()
-          ? std::clamp<int64_t>(
-                (TokensPerEpoch() + train.batch_tokens() / 2) / train.batch_tokens(), 1, examples)
+      train.batch_tokens
+          ? std::clamp<int64_t>((TokensPerEpoch() + *train.batch_tokens / 2) / *train.batch_tokens,
+                                1, examples)
           : (examples + batch_size_ - 1) / batch_size_;
-  if (train.has_steps()) {
-    total_steps_ = train.steps();
-  } else if (train.has_tokens()) {
-    total_steps_ = StepsToReach(train.tokens());
+  if (train.steps) {
+    total_steps_ = *train.steps;
+  } else if (train.tokens) {
+    total_steps_ = StepsToReach(*train.tokens);
   } else {
     total_steps_ = static_cast<int64_t>(
-        std::ceil(train.epochs() * static_cast<double>(steps_per_epoch_) - 1e-9));
+        std::ceil(train.epochs.value_or(0) * static_cast<double>(steps_per_epoch_) - 1e-9));
   }
 }
 
@@ -140,7 +139,7 @@ std::vector<MicroBatch> ShareOf(const ExampleStore& store, std::span<const Examp
   return batches;
 }
 
-Workload MeasureWorkload(const v1::JobSpec& spec, const Dataset& dataset, StepPlan& plan,
+Workload MeasureWorkload(const JobSettings& settings, const Dataset& dataset, StepPlan& plan,
                          bool count_job_rows) {
   const ExampleStore& store = dataset.examples;
   const auto count_rows = [&](std::span<const ExampleId> examples) {
@@ -168,13 +167,13 @@ Workload MeasureWorkload(const v1::JobSpec& spec, const Dataset& dataset, StepPl
   for (int64_t step = 1; step <= std::min<int64_t>(plan.total_steps(), 16) && seen.size() < 10'000;
        ++step)
     add_step(plan.ExamplesOf(step));
-  if (!Trains(spec)) {
-    std::vector<ExampleId> tested = TestedExamples(spec, dataset);
-    tested.resize(std::min<size_t>(tested.size(), spec.generation().batch_size()));
+  if (!settings.Trains()) {
+    std::vector<ExampleId> tested = TestedExamples(settings.data, dataset);
+    tested.resize(std::min<size_t>(tested.size(), settings.generation.batch_size));
     add_step(tested);
   }
   const bool sampled =
-      plan.total_steps() <= std::ssize(workload.steps) && !spec.model().trim_vocabulary();
+      plan.total_steps() <= std::ssize(workload.steps) && !settings.model.trim_vocabulary;
   workload.job_rows =
       !count_job_rows ? workload.step_rows : count_rows(sampled ? seen : dataset.parts.train);
   return workload;

@@ -15,7 +15,7 @@ namespace muster {
 // about equal tokens. The dataset must outlive it.
 class StepPlan {
  public:
-  StepPlan(const Dataset& dataset, const v1::JobSpec& spec);
+  StepPlan(const Dataset& dataset, const DataSettings& data, const TrainSettings& train);
 
   int64_t total_steps() const { return total_steps_; }
   // Steps count from 1.
@@ -53,7 +53,7 @@ std::vector<MicroBatch> ShareOf(const ExampleStore& store, std::span<const Examp
 
 // From the job's first steps; or, if it doesn't train, its first test examples. Counting `job_rows`
 // reads all the data, and without that it is `step_rows`.
-Workload MeasureWorkload(const v1::JobSpec& spec, const Dataset& dataset, StepPlan& plan,
+Workload MeasureWorkload(const JobSettings& settings, const Dataset& dataset, StepPlan& plan,
                          bool count_job_rows);
 
 }  // namespace muster

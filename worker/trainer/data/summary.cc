@@ -32,7 +32,7 @@ void WarnOfUnknownTokens(DataSummary& summary) {
       Join(shares)));
 }
 
-void Warn(const v1::JobSpec& spec, const Dataset& dataset, DataSummary& summary) {
+void Warn(const DataSettings& data, const Dataset& dataset, bool scores_nfc, DataSummary& summary) {
   std::vector<std::string>& warnings = summary.warnings;
   if (dataset.report.skipped_rows > 0) {
     warnings.push_back(std::format("skipped {}, the first at {}",
@@ -47,10 +47,10 @@ void Warn(const v1::JobSpec& spec, const Dataset& dataset, DataSummary& summary)
   };
   warn_of(ExampleRecord::kSourceCut,
           std::format("have their input truncated to {} tokens; raise data.max_source_tokens",
-                      spec.data().max_source_tokens()));
+                      data.reading.max_source_tokens));
   warn_of(ExampleRecord::kTargetCut,
           std::format("have their output truncated to {} tokens; raise data.max_target_tokens",
-                      spec.data().max_target_tokens()));
+                      data.reading.max_target_tokens));
   warn_of(ExampleRecord::kLostTurns,
           "lose their oldest turns to fit; raise data.max_source_tokens");
   WarnOfUnknownTokens(summary);
@@ -64,7 +64,7 @@ void Warn(const v1::JobSpec& spec, const Dataset& dataset, DataSummary& summary)
           "have an empty input or output; data.min_source_tokens: 2 and data.min_target_tokens: 2 "
           "drop them");
   if (const int64_t decomposed = summary.flagged[ExampleRecord::kDecomposed];
-      decomposed > 0 && spec.scores().normalize() != "nfc") {
+      decomposed > 0 && !scores_nfc) {
     warnings.push_back(std::format(
         "{}: {} accents in parts (NFD), and {} them composed (NFC). Models write NFC, which scores "
         "count as different; set scores.normalize: nfc",
@@ -78,7 +78,7 @@ void Warn(const v1::JobSpec& spec, const Dataset& dataset, DataSummary& summary)
     warnings.push_back(std::format("left out {} that the validation or test set also has",
                                    Count(overlap->second, "training example")));
   }
-  if (Trains(spec) && FractionOf(spec, Part::kValidation) > 0 && dataset.parts.validation.empty())
+  if (data.trains && data.parts[Part::kValidation].fraction > 0 && dataset.parts.validation.empty())
     warnings.emplace_back(
         "nothing could be held out for validation, as all the training examples are of one group");
 }
@@ -94,10 +94,10 @@ uint32_t LengthCounts::Percentile(double share) const {
   return 0;
 }
 
-DataSummary Summarize(const v1::JobSpec& spec, const Dataset& dataset) {
+DataSummary Summarize(const DataSettings& data, const Dataset& dataset, bool scores_nfc) {
   std::vector<bool> used(dataset.examples.size());
   for (const Part part : kParts) {
-    if (!Trains(spec) && part != TestedPart(spec)) continue;
+    if (!data.trains && part != data.tested) continue;
     for (const ExampleId id : dataset.parts[part]) used[id] = true;
   }
   DataSummary summary;
@@ -118,7 +118,7 @@ DataSummary Summarize(const v1::JobSpec& spec, const Dataset& dataset) {
       if (record.Is(flag)) ++summary.flagged[flag];
     }
   });
-  Warn(spec, dataset, summary);
+  Warn(data, dataset, scores_nfc, summary);
   return summary;
 }
 

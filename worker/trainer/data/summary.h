@@ -42,6 +42,6 @@ struct DataSummary {
 };
 
 // Over the examples that the job uses.
-DataSummary Summarize(const v1::JobSpec& spec, const Dataset& dataset);
+DataSummary Summarize(const DataSettings& data, const Dataset& dataset, bool scores_nfc = false);
 
 }  // namespace muster

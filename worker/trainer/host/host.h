@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/blobs/blob_store.h"
-#include "common/job/sources.h"
+#include "common/job/settings.h"
 #include "proto/worker.pb.h"
 #include "worker/trainer/parallel/rendezvous.h"
 
@@ -18,7 +18,7 @@ struct SavedCheckpoint {
 
 // A job whose files are all on this machine.
 struct LocalJob {
-  v1::JobSpec spec;
+  JobSettings settings;
   std::vector<NamedPath> model;
   ByPart<std::vector<NamedPath>> data;
   BlobStore cache;           // Where tokenised data is cached.

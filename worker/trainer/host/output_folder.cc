@@ -44,21 +44,21 @@ Json Identity(Json recorded) {
   const Json inputs = recorded["inputs"];
   recorded.erase("inputs");
   // Parsing fills in the defaults of any keys that are newer than the record.
-  const v1::JobSpec spec = ParseJob(recorded.dump(), "job.json").spec;
-  Json job = SpecToJson(spec);
+  const JobFile file = ParseJob(recorded.dump(), "job.json");
+  Json job = DecisiveKeysToJson(file.spec);
   job["inputs"] = inputs;
   // How often the job validates matters only if that can choose its weights.
-  if (spec.validation().keep() == "best" || spec.validation().has_patience()) {
-    const Interval every = ValidationInterval(spec);
+  if (const ValidationSettings& validation = file.settings.validation;
+      validation.keeps_best || validation.patience) {
+    const Interval every = validation.every;
     job["validation"]["every"] = std::format("{} {}", every.amount, static_cast<int>(every.unit));
   } else {
     job["validation"].erase("every");
   }
-  for (const char* key : kIncidentalKeys) job.erase(key);
   job["model"].erase("from");
   job["model"].erase("revision");
   for (const Part part : kParts) {
-    if (!PathsOf(spec, part).empty()) job["data"].erase(NameOf(part));
+    if (!file.settings.data.parts[part].paths.empty()) job["data"].erase(NameOf(part));
   }
   return job;
 }
@@ -114,7 +114,7 @@ std::optional<Parallelism> OutputFolder::LayoutUsedBy(int ranks) const {
     return std::nullopt;
   Json recorded = ReadJsonObject({"job.json", path_ / "job.json"});
   recorded.erase("inputs");
-  const Parallelism layout = LayoutOf(ParseJob(recorded.dump(), "job.json").spec);
+  const Parallelism layout = ParseJob(recorded.dump(), "job.json").settings.layout;
   return ranks % layout.replica_size() == 0 ? std::optional(layout) : std::nullopt;
 }
 

@@ -57,7 +57,7 @@ LocalJob WorkerHost::Job() const {
     return named;
   };
   const v1::Launch& launch = setup_.launch();
-  LocalJob job{.spec = launch.spec(),
+  LocalJob job{.settings = SettingsOf(launch.spec()),
                .model = paths(launch.inputs().model()),
                .data = {paths(launch.inputs().train()), paths(launch.inputs().validation()),
                         paths(launch.inputs().test())},

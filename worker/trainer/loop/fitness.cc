@@ -9,8 +9,8 @@ namespace muster {
 namespace {
 
 // Returns the longest sequence that generation may reach.
-int64_t CheckTestSet(const v1::JobSpec& spec, const Dataset& dataset) {
-  const std::vector<ExampleId> tested = TestedExamples(spec, dataset);
+int64_t CheckTestSet(const JobSettings& settings, const Dataset& dataset) {
+  const std::vector<ExampleId> tested = TestedExamples(settings.data, dataset);
   int64_t longest = 0;
   for (const ExampleId id : tested) {
     const ExampleRecord& record = dataset.examples.Record(id);
@@ -20,16 +20,16 @@ int64_t CheckTestSet(const v1::JobSpec& spec, const Dataset& dataset) {
           "differently; test each kind in a job of its own");
     }
     if (TestKindOf(record) == TestKind::kGeneration)
-      longest = std::max(longest, record.source_tokens + MostGeneratedTokens(spec));
+      longest = std::max(longest, record.source_tokens + settings.generation.max_tokens);
   }
   return longest;
 }
 
 }  // namespace
 
-std::vector<std::string> CheckFitness(const v1::JobSpec& spec, const Dataset& dataset,
+std::vector<std::string> CheckFitness(const JobSettings& settings, const Dataset& dataset,
                                       const TransformerSpec& model, const Tokenizer& tokenizer) {
-  DataSummary summary = Summarize(spec, dataset);
+  DataSummary summary = Summarize(settings.data, dataset, settings.scores_nfc);
   if (summary.largest_token >= model.vocabulary.size) {
     FailInvalid(
         "the tokenizer gives id {}, but the model's vocab_size is {}; use the tokenizer that came "
@@ -37,7 +37,7 @@ std::vector<std::string> CheckFitness(const v1::JobSpec& spec, const Dataset& da
         summary.largest_token, model.vocabulary.size);
   }
   // The last token is only predicted.
-  const int64_t longest = std::max(summary.longest_example, CheckTestSet(spec, dataset)) - 1;
+  const int64_t longest = std::max(summary.longest_example, CheckTestSet(settings, dataset)) - 1;
   if (longest > model.trained_length) {
     summary.warnings.push_back(std::format(
         "sequences reach {} tokens, and the model was made for {}; lower data.max_source_tokens or "
@@ -46,7 +46,7 @@ std::vector<std::string> CheckFitness(const v1::JobSpec& spec, const Dataset& da
     if (model.refuses_longer) FailInvalid("{}", summary.warnings.back());
   }
   if (model.text.Prompts() && summary.flagged[ExampleRecord::kDocument] < summary.examples &&
-      Prompting(tokenizer, spec.data().chat_format()).ignores_template()) {
+      Prompting(tokenizer, settings.data.reading.chat_format).ignores_template()) {
     summary.warnings.emplace_back(
         "this model's chat template is neither ChatML nor Llama 3's, so its prompts have plain "
         "labels; spell its format in data.source and set data.chat_format: none");

@@ -10,7 +10,7 @@
 namespace muster {
 
 // Throws kInvalid if the model can't take this data, and returns what could spoil the run.
-std::vector<std::string> CheckFitness(const v1::JobSpec& spec, const Dataset& dataset,
+std::vector<std::string> CheckFitness(const JobSettings& settings, const Dataset& dataset,
                                       const TransformerSpec& model, const Tokenizer& tokenizer);
 
 }  // namespace muster

@@ -35,21 +35,21 @@ double MemoryOf(at::Device device) {
   return static_cast<double>(host.bytes == 0 ? UINT64_MAX : host.bytes + host.swap_bytes);
 }
 
-Rounding RoundingOf(const v1::JobSpec::Train& train) {
-  if (train.precision() != "bf16" || train.rounding() == "nearest") return Rounding::kNearest;
-  return train.rounding() == "stochastic" ? Rounding::kStochastic : Rounding::kCompensated;
+Rounding RoundingOf(const TrainSettings& train) {
+  if (!train.StoresBf16() || train.rounding == UpdateRounding::kNearest) return Rounding::kNearest;
+  return train.rounding == UpdateRounding::kStochastic ? Rounding::kStochastic
+                                                       : Rounding::kCompensated;
 }
 
 }  // namespace
 
-Precision PrecisionOf(const v1::JobSpec& spec, at::Device device) {
-  const std::string& name = spec.train().precision();
-  if (name == "fp16-mixed") return Precision::kFp16;
-  if (!name.starts_with("bf16")) return Precision::kFp32;
+Precision PrecisionOf(const TrainSettings& train, at::Device device) {
+  if (train.precision == TrainingPrecision::kFp16Mixed) return Precision::kFp16;
+  if (train.precision == TrainingPrecision::kFp32) return Precision::kFp32;
   if (!SupportsBf16(device))
     throw UnfitMachine(
         std::format("train.precision is {}, but the {} has no bfloat16; use fp32 or fp16-mixed",
-                    name, HardwareName(device)));
+                    NameIn(kPrecisionNames, train.precision), HardwareName(device)));
   return Precision::kBf16;
 }
 
@@ -62,45 +62,48 @@ Hardware OwnHardware(at::Device device, int ranks) {
 }
 
 std::unique_ptr<Model> AllocateModel(const PlannedJob& job, RankPlace& place, at::Device device) {
-  const v1::JobSpec& spec = job.spec;
+  const JobSettings& settings = job.settings;
   // Linux would grant the memory, and kill the process later with no word of why.
   const std::string why = WhyItCannotFit(job, OwnHardware(device, place.coordinate().ranks));
   if (!why.empty()) throw UnfitMachine(why);
   if (place.coordinate().vocabulary_parts() > job.model.vocabulary.size)
     FailInvalid(
         "the vocabulary has fewer tokens than there are ranks to shard it; use fewer ranks");
-  const auto operations = place.MakeOperations(PrecisionOf(spec, device));
-  const std::optional<LoraOptions> lora = LoraOptionsOf(spec);
-  auto model = lora ? BuildWithLora(job.model, *operations, *lora)
-                    : std::make_unique<Model>(job.model, *operations);
+  const auto operations = place.MakeOperations(PrecisionOf(settings.train, device));
+  const std::optional<LoraSettings>& lora = settings.model.lora;
+  auto model =
+      lora ? BuildWithLora(job.model, *operations,
+                           {lora->rank, lora->alpha, lora->modules, lora->trains_vocabulary})
+           : std::make_unique<Model>(job.model, *operations);
   place.Divide(*model, CutPipeline(job.model, job.workload, place.coordinate().layout.pipeline));
-  model->parameters.Allocate(device, /*with_gradients=*/Trains(spec),
-                             spec.train().precision() == "bf16" ? at::kBFloat16 : at::kFloat);
+  model->parameters.Allocate(device, /*with_gradients=*/settings.Trains(),
+                             settings.train.StoresBf16() ? at::kBFloat16 : at::kFloat);
   return model;
 }
 
-void LoadWeights(const v1::JobSpec& spec, const Pretrained& pretrained, bool only_fixed,
+void LoadWeights(const JobSettings& settings, const Pretrained& pretrained, bool only_fixed,
                  const Parameters& parameters) {
   const auto drawn = [&](bool wanted) {
     return [&, wanted](const ParameterInfo& info) {
       return (!only_fixed || parameters.IsFixed(info)) &&
-             (info.adapter || spec.model().init() == "random") == wanted;
+             (info.adapter || settings.model.random_init) == wanted;
     };
   };
-  parameters.InitializeRandomly(spec.train().seed(), drawn(true));
+  parameters.InitializeRandomly(settings.train.seed, drawn(true));
   pretrained.CopyWeightsTo(parameters, drawn(false));
 }
 
-std::unique_ptr<Optimizer> MakeOptimizer(const v1::JobSpec& spec, const Parameters& parameters) {
-  const v1::JobSpec::Train& train = spec.train();
-  if (train.optimizer() == "adafactor") return MakeAdafactor(parameters);
+std::unique_ptr<Optimizer> MakeOptimizer(const JobSettings& settings,
+                                         const Parameters& parameters) {
+  const TrainSettings& train = settings.train;
+  if (train.optimizer == OptimizerKind::kAdafactor) return MakeAdafactor(parameters);
   return MakeAdamW(parameters,
-                   {.beta1 = train.beta1(),
-                    .beta2 = train.beta2(),
-                    .epsilon = train.epsilon(),
+                   {.beta1 = train.beta1,
+                    .beta2 = train.beta2,
+                    .epsilon = train.epsilon,
                     .rounding = RoundingOf(train),
-                    .rounding_key = RandomKey(train.seed(), RandomUse::kRounding)},
-                   spec.parallel().host_optimizer());
+                    .rounding_key = RandomKey(train.seed, RandomUse::kRounding)},
+                   settings.layout.host_optimizer);
 }
 
 }  // namespace muster

@@ -12,7 +12,7 @@
 namespace muster {
 
 // Of matrix products.
-Precision PrecisionOf(const v1::JobSpec& spec, at::Device device);
+Precision PrecisionOf(const TrainSettings& train, at::Device device);
 
 // Of a rank that knows only its own device.
 Hardware OwnHardware(at::Device device, int ranks);
@@ -20,9 +20,9 @@ Hardware OwnHardware(at::Device device, int ranks);
 // What the place's coordinate holds, with all its weights zero. Refuses what can't fit.
 std::unique_ptr<Model> AllocateModel(const PlannedJob& job, RankPlace& place, at::Device device);
 // Gives the fixed weights their values, and the others too if training starts here.
-void LoadWeights(const v1::JobSpec& spec, const Pretrained& pretrained, bool only_fixed,
+void LoadWeights(const JobSettings& settings, const Pretrained& pretrained, bool only_fixed,
                  const Parameters& parameters);
 
-std::unique_ptr<Optimizer> MakeOptimizer(const v1::JobSpec& spec, const Parameters& parameters);
+std::unique_ptr<Optimizer> MakeOptimizer(const JobSettings& settings, const Parameters& parameters);
 
 }  // namespace muster

@@ -17,25 +17,19 @@ TestKind TestKindOf(const ExampleRecord& record) {
   return record.Is(ExampleRecord::kChoices) ? TestKind::kChoices : TestKind::kGeneration;
 }
 
-int64_t MostGeneratedTokens(const v1::JobSpec& spec) {
-  return spec.generation().has_max_tokens() ? spec.generation().max_tokens()
-                                            : spec.data().max_target_tokens();
-}
-
-SearchOptions SearchOptionsOf(const v1::JobSpec& spec, int32_t end_token) {
-  const v1::JobSpec::Generation& generation = spec.generation();
+SearchOptions SearchOptionsOf(const GenerationSettings& generation, int32_t end_token) {
   return {.end_token = end_token,
-          .max_tokens = MostGeneratedTokens(spec),
-          .beams = generation.beams(),
-          .length_penalty = generation.length_penalty(),
-          .temperature = generation.temperature(),
-          .top_k = generation.top_k(),
-          .top_p = generation.top_p()};
+          .max_tokens = generation.max_tokens,
+          .beams = generation.beams,
+          .length_penalty = generation.length_penalty,
+          .temperature = generation.temperature,
+          .top_k = generation.top_k,
+          .top_p = generation.top_p};
 }
 
 Predictor::Predictor(Replica& replica, at::Tensor weights)
     : replica_(replica),
-      examples_(TestedExamples(replica.spec, replica.dataset)),
+      examples_(TestedExamples(replica.settings.data, replica.dataset)),
       weights_(std::move(weights)) {
   if (!examples_.empty()) kind_ = TestKindOf(replica.dataset.examples.Record(examples_[0]));
   // A round's batches then take about as long as each other, and the one that needs most memory is
@@ -46,7 +40,7 @@ Predictor::Predictor(Replica& replica, at::Tensor weights)
     return replica.dataset.examples.Source(examples_[place]).size();
   });
   for (const int place : longest_first) {
-    if (batches_.empty() || std::ssize(batches_.back()) == replica.spec.generation().batch_size())
+    if (batches_.empty() || std::ssize(batches_.back()) == replica.settings.generation.batch_size)
       batches_.emplace_back();
     batches_.back().push_back(place);
   }
@@ -54,7 +48,7 @@ Predictor::Predictor(Replica& replica, at::Tensor weights)
 
 std::string Predictor::Describe() const {
   const int64_t done =
-      replica_.findings.predictions.batches_size() * replica_.spec.generation().batch_size();
+      replica_.findings.predictions.batches_size() * replica_.settings.generation.batch_size;
   return std::format("{}: {} of {} examples",
                      kind_ == TestKind::kGeneration ? "generating" : "scoring",
                      std::min(done, std::ssize(examples_)), examples_.size());
@@ -66,11 +60,11 @@ void Predictor::Generate(const std::vector<int>& places, const Pulse& pulse,
   std::vector<uint64_t> keys;
   for (const int place : places) {
     sources.push_back(replica_.ModelIds(replica_.dataset.examples.Source(examples_[place])));
-    keys.push_back(RandomKey(replica_.spec.train().seed(), RandomUse::kSampling, place));
+    keys.push_back(RandomKey(replica_.settings.train.seed, RandomUse::kSampling, place));
   }
-  const SearchOptions options =
-      SearchOptionsOf(replica_.spec, replica_.prompting ? replica_.prompting->end_token()
-                                                        : replica_.tokenizer.end_id());
+  const SearchOptions options = SearchOptionsOf(
+      replica_.settings.generation,
+      replica_.prompting ? replica_.prompting->end_token() : replica_.tokenizer.end_id());
   for (const Tokens& tokens : Search(*replica_.model, sources, options, keys, pulse))
     batch.add_sequences()->mutable_tokens()->Assign(tokens.begin(), tokens.end());
 }
@@ -92,7 +86,7 @@ void Predictor::Weigh(const MicroBatch& examples, const Pulse& pulse,
     owners.resize(pairs.size(), batch.add_sequences());
   }
   const std::vector<double> losses =
-      LossOfEach(*replica_.model, pairs, replica_.spec.train().micro_batch_tokens(), pulse);
+      LossOfEach(*replica_.model, pairs, replica_.settings.train.micro_batch_tokens, pulse);
   for (size_t i = 0; i < losses.size(); ++i) owners[i]->add_losses(losses[i]);
 }
 
@@ -109,7 +103,7 @@ v1::Predictions::Batch Predictor::Predict(const std::vector<int>& places,
     Weigh(examples, pulse, batch);
   }
   batch.set_seconds(Seconds(Clock::now() - start).count());
-  if (kind_ == TestKind::kGeneration && replica_.spec.kind() != "generate")
+  if (kind_ == TestKind::kGeneration && replica_.settings.data.needs_targets)
     batch.set_loss(replica_.model->Loss(replica_.Pack(examples, /*step=*/0)).item<double>());
   replica_.dataset.examples.ReleasePages();
   return batch;

@@ -11,8 +11,7 @@ namespace muster {
 enum class TestKind : uint8_t { kGeneration, kDocuments, kChoices };
 TestKind TestKindOf(const ExampleRecord& record);
 
-int64_t MostGeneratedTokens(const v1::JobSpec& spec);
-SearchOptions SearchOptionsOf(const v1::JobSpec& spec, int32_t end_token);
+SearchOptions SearchOptionsOf(const GenerationSettings& generation, int32_t end_token);
 
 // Generates for the test set, or finds its likelihoods, with the kept weights. The batches depend
 // on the job alone, so no number of ranks, and no failure, changes a prediction.

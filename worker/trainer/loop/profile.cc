@@ -15,7 +15,7 @@ double Microseconds(auto duration) {
 }  // namespace
 
 StepProfile::StepProfile(Replica& replica) : replica_(replica) {
-  const auto steps = ParseStepRange(replica.spec.profile().steps());
+  const std::optional<StepRange>& steps = replica.settings.profiled_steps;
   if (const int64_t step = replica.loop.step() + 1;
       steps && steps->first <= step && step <= steps->last)
     trace_.emplace([device = replica.device] { Settle(device); });

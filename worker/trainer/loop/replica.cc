@@ -22,13 +22,18 @@ namespace muster {
 namespace {
 
 bool StartsFromModel(const LocalJob& job) {
-  return !Trains(job.spec) || (job.from_storage && !job.checkpoint);
+  return !job.settings.Trains() || (job.from_storage && !job.checkpoint);
 }
 
 std::optional<v1::TokenizerSwap> SwapIfAsked(const LocalJob& job, Pretrained& pretrained) {
-  if (!SwapsTokenizer(job.spec)) return std::nullopt;
-  SwapInputs inputs{job.spec, job.data, DataCache(job.cache), at::get_num_threads()};
-  inputs.needs_rows = StartsFromModel(job) && job.spec.model().init() != "random";
+  if (!job.settings.model.swap_tokenizer) return std::nullopt;
+  SwapInputs inputs{*job.settings.model.swap_tokenizer,
+                    job.settings.data,
+                    job.settings.train.seed,
+                    job.data,
+                    DataCache(job.cache),
+                    at::get_num_threads()};
+  inputs.needs_rows = StartsFromModel(job) && !job.settings.model.random_init;
   if (const auto& saved = job.checkpoint)
     inputs.saved =
         ChangedFilesOf(Json::parse(ReadFile(saved->store.PathOf(saved->manifest.index()))));
@@ -38,7 +43,7 @@ std::optional<v1::TokenizerSwap> SwapIfAsked(const LocalJob& job, Pretrained& pr
 // Returns the ids that are kept, if the job trims its vocabulary.
 std::vector<int64_t> TrimIfAsked(const LocalJob& job, const Dataset& dataset,
                                  const Tokenizer& tokenizer, Pretrained& pretrained) {
-  if (!job.spec.model().trim_vocabulary()) return {};
+  if (!job.settings.model.trim_vocabulary) return {};
   const ExampleStore& examples = dataset.examples;
   std::vector<bool> used(pretrained.spec().vocabulary.size);
   const auto use = [&](std::span<const int32_t> tokens) {
@@ -80,8 +85,9 @@ void LogSizes(const Replica& replica) {
   });
   const Dataset& dataset = replica.dataset;
   spdlog::info("{:.1f}M parameters on {}; {} training, {} validation and {} test examples; {}", all,
-               replica.device.str(), Trains(replica.spec) ? dataset.parts.train.size() : 0,
-               dataset.parts.validation.size(), TestedExamples(replica.spec, dataset).size(),
+               replica.device.str(), replica.settings.Trains() ? dataset.parts.train.size() : 0,
+               dataset.parts.validation.size(),
+               TestedExamples(replica.settings.data, dataset).size(),
                Count(replica.plan.total_steps(), "step"));
   if (trained < all) spdlog::info("{:.2f}M of them train", trained);
   if (replica.coordinate().HoldsAll()) return;
@@ -96,26 +102,26 @@ void LogSizes(const Replica& replica) {
 }  // namespace
 
 Replica::Replica(const LocalJob& job, at::Device device)
-    : spec(job.spec),
+    : settings(job.settings),
       device(device),
       pretrained(job.model),
       swap(SwapIfAsked(job, pretrained)),
       tokenizer(
           LoadVocabulary(WithChanges(ReadTokenizerFiles(job.model), pretrained.changed_files()))),
-      dataset(LoadDataset(spec, job.data, DataCache(job.cache),
+      dataset(LoadDataset(settings.data, job.data, DataCache(job.cache),
                           {&tokenizer, at::get_num_threads(), pretrained.spec().text})),
-      warnings(CheckFitness(spec, dataset, pretrained.spec(), tokenizer)),
-      plan(dataset, spec),
+      warnings(CheckFitness(settings, dataset, pretrained.spec(), tokenizer)),
+      plan(dataset, settings.data, settings.train),
       kept_ids(TrimIfAsked(job, dataset, tokenizer, pretrained)),
       has_state(job.from_storage) {
   if (pretrained.spec().text.Prompts()) {
-    prompting.emplace(tokenizer, spec.data().chat_format());
+    prompting.emplace(tokenizer, settings.data.reading.chat_format);
   } else if (!tokenizer.Sentinels().empty()) {
     corruption.emplace(tokenizer);
   }
   for (const auto& [reason, count] : dataset.dropped)
     spdlog::info("left out {}: {}", Count(count, "example"), reason);
-  if (!LayoutOf(spec).Splits()) TakeSeat(job, {LayoutOf(spec), 0, job.most_ranks});
+  if (!settings.layout.Splits()) TakeSeat(job, {settings.layout, 0, job.most_ranks});
 }
 
 void Replica::TakeSeat(const LocalJob& job, const MeshCoordinate& coordinate) {
@@ -126,16 +132,17 @@ void Replica::TakeSeat(const LocalJob& job, const MeshCoordinate& coordinate) {
   optimizer.reset();
   model.reset();
   place = std::make_shared<RankPlace>(coordinate);
-  const PlannedJob planned{spec, pretrained.spec(),
-                           MeasureWorkload(spec, dataset, plan, /*count_job_rows=*/false)};
+  const PlannedJob planned{settings, pretrained.spec(),
+                           MeasureWorkload(settings, dataset, plan, /*count_job_rows=*/false)};
   model = AllocateModel(planned, *place, device);
   LogSizes(*this);
   const Parameters& parameters = model->parameters;
-  if (Trains(spec)) optimizer = MakeOptimizer(spec, parameters);
-  LoadWeights(spec, pretrained, /*only_fixed=*/Trains(spec) && !(first && StartsFromModel(job)),
-              parameters);
+  if (settings.Trains()) optimizer = MakeOptimizer(settings, parameters);
+  LoadWeights(settings, pretrained,
+              /*only_fixed=*/settings.Trains() && !(first && StartsFromModel(job)), parameters);
   // Another coordinate would need its own part of the weights that aren't state.
-  if (coordinate.layout.replica_size() == 1 || (Trains(spec) && parameters.fixed_infos().empty()))
+  if (coordinate.layout.replica_size() == 1 ||
+      (settings.Trains() && parameters.fixed_infos().empty()))
     pretrained.ReleaseWeights();
   if (!first || !job.checkpoint) return;
   AdoptLoop(job.checkpoint->manifest.loop());
@@ -159,7 +166,7 @@ std::string Replica::Decode(std::span<const int32_t> model_ids) const {
 }
 
 Batch Replica::Pack(const MicroBatch& examples, int64_t step) const {
-  const uint64_t key = RandomKey(spec.train().seed(), RandomUse::kDropout, step);
+  const uint64_t key = RandomKey(settings.train.seed, RandomUse::kDropout, step);
   std::deque<std::vector<int32_t>> ids;
   std::vector<TokenizedExample> tokenized;
   for (const ExampleId id : examples) {
@@ -169,7 +176,7 @@ Batch Replica::Pack(const MicroBatch& examples, int64_t step) const {
     if (corruption && step > 0 && dataset.examples.Record(id).Is(ExampleRecord::kDocument)) {
       redrawn =
           corruption->Corrupt(corruption->Restore(source, target),
-                              HashWords({RandomKey(spec.train().seed(), RandomUse::kSpans, step),
+                              HashWords({RandomKey(settings.train.seed, RandomUse::kSpans, step),
                                          static_cast<uint64_t>(id)}));
       source = redrawn.source;
       target = redrawn.target;
@@ -177,8 +184,7 @@ Batch Replica::Pack(const MicroBatch& examples, int64_t step) const {
     tokenized.push_back({ids.emplace_back(ModelIds(source)), ids.emplace_back(ModelIds(target)),
                          HashWords({key, static_cast<uint64_t>(id)})});
   }
-  const double rate =
-      spec.model().has_dropout() ? spec.model().dropout() : pretrained.spec().dropout.rate;
+  const double rate = settings.model.dropout.value_or(pretrained.spec().dropout.rate);
   return model->Pack(tokenized, step == 0 ? 0 : rate);
 }
 
@@ -214,8 +220,7 @@ bool Replica::Passed(const Interval& interval, const v1::StepMetrics& row) const
 
 bool Replica::StepsAreDone() const {
   return loop.step() == plan.total_steps() ||
-         (spec.validation().has_patience() &&
-          loop.validations_since_best() >= spec.validation().patience());
+         loop.validations_since_best() >= settings.validation.patience.value_or(INT64_MAX);
 }
 
 void Replica::ApplyUpdate() {
@@ -262,8 +267,7 @@ const at::Tensor& Replica::WeightsOf(int64_t step) const {
 }
 
 int64_t Replica::KeptStep() const {
-  return spec.validation().keep() == "best" && loop.best_step() > 0 ? loop.best_step()
-                                                                    : loop.step();
+  return settings.validation.keeps_best && loop.best_step() > 0 ? loop.best_step() : loop.step();
 }
 
 at::Tensor Replica::UploadKeptWeights() const {

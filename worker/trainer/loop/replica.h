@@ -36,7 +36,7 @@ struct Replica {
   Batch Pack(const MicroBatch& examples, int64_t step) const;
   // The UTF-8 bytes that the example's loss is on. Not a number if it hides spans.
   double TargetBytes(ExampleId id) const;
-  ModelExporter Exporter() const { return {spec, pretrained, model->parameters, *place}; }
+  ModelExporter Exporter() const { return {settings.model, pretrained, model->parameters, *place}; }
   // Throws kInvalid if a weight that this rank owns is infinite or not a number.
   void RequireFiniteWeights() const;
   // Whether the step that gave `row` passed a multiple of an interval that is not a time.
@@ -63,7 +63,7 @@ struct Replica {
   // Those weights on the device, once the steps are done. They are valid until Abandon.
   at::Tensor UploadKeptWeights() const;
 
-  v1::JobSpec spec;
+  JobSettings settings;
   at::Device device;
   Pretrained pretrained;
   std::optional<v1::TokenizerSwap> swap;

@@ -37,18 +37,19 @@ v1::Result MakeResult(const Replica& replica, const Predictor& predictor,
   result.set_best_step(loop.best_step() > 0 ? loop.best_step() : loop.step());
   result.set_train_tokens(loop.tokens());
   result.set_train_seconds(loop.train_seconds());
-  result.set_train_examples(Trains(replica.spec) ? std::ssize(replica.dataset.parts.train) : 0);
+  result.set_train_examples(replica.settings.Trains() ? std::ssize(replica.dataset.parts.train)
+                                                      : 0);
   result.set_skipped_rows(replica.dataset.report.skipped_rows);
   result.set_ranks(group.size());
   result.set_validation_examples(validation.examples);
   if (validation.loss) result.set_validation_loss(*validation.loss);
   if (validation.bits_per_byte) result.set_validation_bits_per_byte(*validation.bits_per_byte);
   if (replica.swap) *result.mutable_tokenizer() = *replica.swap;
-  if (Trains(replica.spec)) result.set_state_bytes(StateBytes(replica));
+  if (replica.settings.Trains()) result.set_state_bytes(StateBytes(replica));
   if (group.rank() == 0) predictor.Report(store, result);
   if (group.rank() == 0 && !replica.findings.trace.empty())
     *result.add_outputs() = MakeFile(kTraceFile, store.Add(TraceFile(replica.findings)));
-  if (!Trains(replica.spec) && result.test().has_loss()) {
+  if (!replica.settings.Trains() && result.test().has_loss()) {
     result.set_validation_loss(result.test().loss());
     result.set_validation_examples(result.test().examples());
     if (result.test().has_bits_per_byte())
@@ -56,7 +57,7 @@ v1::Result MakeResult(const Replica& replica, const Predictor& predictor,
   }
 
   const ModelExporter exporter = replica.Exporter();
-  const bool writes = group.rank() == 0 && Trains(replica.spec);
+  const bool writes = group.rank() == 0 && replica.settings.Trains();
   const bool divided = !replica.coordinate().HoldsAll();
   const auto export_step = [&](int64_t step) {
     v1::ExportedModel model;

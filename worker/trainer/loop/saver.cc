@@ -7,10 +7,7 @@
 namespace muster {
 
 Saver::Saver(const Replica& replica, Host& host)
-    : replica_(replica),
-      host_(host),
-      interval_(
-          ParseInterval(replica.spec.checkpoint().every()).value_or(Interval{.amount = 300})) {}
+    : replica_(replica), host_(host), interval_(replica.settings.checkpoint.every) {}
 
 SaveVote Saver::Vote() const {
   return {.due = Clock::now() - last_save_ >=

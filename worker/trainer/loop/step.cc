@@ -78,14 +78,14 @@ Work Prepare(Replica& replica, int64_t step) {
 StepOutcome ComputeGradients(Replica& replica, Group& group, Work& work, double loss_scale,
                              SaveVote vote, const Pulse& pulse) {
   const Stopwatch watch(replica);
-  const v1::JobSpec::Train& train = replica.spec.train();
+  const TrainSettings& train = replica.settings.train;
   const MeshCoordinate& coordinate = replica.coordinate();
   const auto target_tokens = static_cast<double>(work.target_tokens);
   GradientSum sum(*replica.place, *replica.model, work.used_tokens,
-                  train.send_gradients() == "bf16" ? at::kBFloat16 : at::kFloat);
+                  train.sends_bf16 ? at::kBFloat16 : at::kFloat);
   work.used_rows = sum.used_rows();
   const auto loss = RunBatches(*replica.model, coordinate, work.batches,
-                               {loss_scale / target_tokens, train.activation_checkpointing()},
+                               {loss_scale / target_tokens, train.activation_checkpointing},
                                [&](int64_t sublayer, bool last_batch) {
                                  pulse();
                                  sum.Advance(sublayer, last_batch);
@@ -147,20 +147,14 @@ StepOutcome ComputeFiniteGradients(Replica& replica, Group& group, Work& work, L
 
 // Of the parameters that have no rate of their own, if there is no `group`.
 double LearningRate(const Replica& replica, int64_t step, std::optional<ParameterGroup> group) {
-  const v1::JobSpec::Train& train = replica.spec.train();
-  const v1::JobSpec::LearningRates& own = train.learning_rates();
+  const TrainSettings& train = replica.settings.train;
   const int64_t steps = replica.plan.total_steps();
-  Schedule schedule{train.schedule(), train.learning_rate(), train.warmup_steps(), steps};
-  if (train.learning_rate() > 0)
-    schedule.floor = train.final_learning_rate() / train.learning_rate();
-  if (train.has_warmup_ratio())
+  Schedule schedule{train.schedule, train.learning_rate, train.warmup_steps, steps};
+  if (train.learning_rate > 0) schedule.floor = train.final_learning_rate / train.learning_rate;
+  if (train.warmup_ratio)
     schedule.warmup_steps =
-        std::llround(std::ceil(train.warmup_ratio() * static_cast<double>(steps)));
-  if (group == ParameterGroup::kEmbedding && own.has_embedding()) schedule.peak = own.embedding();
-  if (group == ParameterGroup::kHead && own.has_head()) schedule.peak = own.head();
-  if (group == ParameterGroup::kEncoder && own.has_encoder()) schedule.peak = own.encoder();
-  if (group == ParameterGroup::kDecoder && own.has_decoder()) schedule.peak = own.decoder();
-  if (group == ParameterGroup::kNorms && own.has_norms()) schedule.peak = own.norms();
+        std::llround(std::ceil(*train.warmup_ratio * static_cast<double>(steps)));
+  if (group) schedule.peak = train.learning_rates.at(static_cast<size_t>(*group));
   return schedule.RateAt(step);
 }
 
@@ -174,16 +168,16 @@ std::optional<Pooling> PoolingOf(const Replica& replica, Group& group) {
 void UpdateWeights(Replica& replica, Group& group, const Work& work, const v1::StepMetrics& metrics,
                    double loss_scale) {
   const TraceSpan span("optimizer");
-  const v1::JobSpec::Train& train = replica.spec.train();
+  const TrainSettings& train = replica.settings.train;
   const int64_t step = metrics.step();
   const Update update{
       .step = step,
       .learning_rate = [&replica,
                         step](ParameterGroup of) { return LearningRate(replica, step, of); },
-      .weight_decay = train.weight_decay(),
-      .gradient_scale = ClippingFactor(metrics.grad_norm(), train.clip_norm()) / loss_scale,
+      .weight_decay = train.weight_decay,
+      .gradient_scale = ClippingFactor(metrics.grad_norm(), train.clip_norm) / loss_scale,
       .used_rows = work.used_rows,
-      .vocabulary_steps = train.embeddings_only_steps()};
+      .vocabulary_steps = train.embeddings_only_steps};
   replica.optimizer->Prepare(update, PoolingOf(replica, group));
   replica.prepared = update;
   // No other rank may have this one's part. If any gets past here, all can finish the step alone.
@@ -219,8 +213,8 @@ StepOutcome TakeStep(Replica& replica, Group& group, SaveVote vote, const Pulse&
   const int64_t step = replica.loop.step() + 1;
   Work work = Prepare(replica, step);
   replica.model->parameters.TrainOnlyVocabulary(step <=
-                                                replica.spec.train().embeddings_only_steps());
-  LossScale scale(PrecisionOf(replica.spec, replica.device) == Precision::kFp16, step,
+                                                replica.settings.train.embeddings_only_steps);
+  LossScale scale(PrecisionOf(replica.settings.train, replica.device) == Precision::kFp16, step,
                   {replica.loop.loss_scale_halvings(), replica.loop.loss_scale_step()});
   StepOutcome outcome = ComputeFiniteGradients(replica, group, work, scale, vote, pulse);
   v1::StepMetrics& metrics = outcome.metrics;
@@ -244,7 +238,7 @@ StepOutcome TakeStep(Replica& replica, Group& group, SaveVote vote, const Pulse&
 std::vector<MicroBatch> OwnShare(const Replica& replica, std::span<const ExampleId> examples) {
   std::vector<MicroBatch> batches =
       ShareOf(replica.dataset.examples, examples, replica.coordinate(),
-              replica.spec.train().micro_batch_tokens());
+              replica.settings.train.micro_batch_tokens);
   batches.resize(replica.place->Passes(std::ssize(batches)));
   return batches;
 }

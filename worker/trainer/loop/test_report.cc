@@ -35,9 +35,7 @@ void AddTimes(const v1::Predictions& predictions, v1::TestResult& test) {
 class TestRows {
  public:
   explicit TestRows(const Replica& replica)
-      : replica_(replica),
-        data_(replica.dataset.examples),
-        texts_(replica.spec.scores().normalize() == "nfc") {
+      : replica_(replica), data_(replica.dataset.examples), texts_(replica.settings.scores_nfc) {
     for (const auto& batch : replica.findings.predictions.batches()) loss_ += batch.loss();
   }
 
@@ -67,7 +65,7 @@ class TestRows {
   Json AddText(ExampleId id, const v1::Predictions::Sequence& found) {
     const std::string prediction = replica_.Decode(found.tokens());
     const std::string reference(data_.TargetText(id));
-    const bool scored = replica_.spec.kind() != "generate";
+    const bool scored = replica_.settings.data.needs_targets;
     Json row = {{"source", data_.SourceText(id)}, {"prediction", prediction}};
     if (scored || !reference.empty()) row["reference"] = reference;
     if (scored) texts_.Add(prediction, {reference}, data_.Language(id), data_.Task(id));
@@ -127,7 +125,7 @@ void ReportTest(const Replica& replica, std::span<const TestedExample> tested,
   test.set_sha256(identity.Finish());
   AddTimes(replica.findings.predictions, test);
   *result.add_outputs() = MakeFile(kPredictionsFile, writer.Commit());
-  if (replica.spec.kind() == "generate") return;
+  if (!replica.settings.data.needs_targets) return;
   rows.SetLoss(test);
   const Json scores = rows.Scores();
   if (scores.is_null()) return;

@@ -25,7 +25,8 @@ class Generation {
       : replica_(replica), saver_(saver), host_(host), placement_(std::move(placement)) {}
 
   void Run(const LocalJob& job) {
-    const MeshCoordinate coordinate{LayoutOf(job.spec), placement_.rank(), placement_.world_size()};
+    const MeshCoordinate coordinate{job.settings.layout, placement_.rank(),
+                                    placement_.world_size()};
     if (!replica_.IsSeatedFor(coordinate)) {
       Enter(v1::LOADING);
       replica_.TakeSeat(job, coordinate);
@@ -133,7 +134,7 @@ class Generation {
         Save(std::nullopt);
     }
     Validation validation;
-    if (Trains(replica_.spec)) {
+    if (replica_.settings.Trains()) {
       Enter(v1::FINISHING, "validating");
       const Parameters::Substitution kept(replica_.model->parameters, kept_weights);
       validation = Validate(replica_, group, pulse_);

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "common/job/job_file.h"
 #include "worker/trainer/kernels/trace.h"
 
 namespace muster {
@@ -15,7 +14,7 @@ std::optional<double> BitsPerByte(double loss, double bytes) {
 
 Validation Validate(const Replica& replica, Group& group, const Pulse& pulse, int64_t limit) {
   const std::vector<ExampleId> examples =
-      SampleOf(replica.dataset.parts.validation, limit, replica.spec);
+      SampleOf(replica.dataset.parts.validation, limit, replica.settings.data);
   if (examples.empty()) return {};
   const TraceSpan span("validation");
   enum : uint8_t { kLoss, kTokens, kExamples, kBytes };
@@ -36,16 +35,16 @@ Validation Validate(const Replica& replica, Group& group, const Pulse& pulse, in
 }
 
 bool IsValidationDue(const Replica& replica, const v1::StepMetrics& row) {
-  const v1::JobSpec& spec = replica.spec;
-  if (spec.validation().examples() == 0 || replica.dataset.parts.validation.empty()) return false;
+  const JobSettings& settings = replica.settings;
+  if (settings.validation.examples == 0 || replica.dataset.parts.validation.empty()) return false;
   // The last weights need this validation only to be compared with earlier ones.
   if (row.step() == replica.plan.total_steps()) return replica.loop.best_step() > 0;
-  return replica.Passed(ValidationInterval(spec), row);
+  return replica.Passed(settings.validation.every, row);
 }
 
 v1::StepMetrics ValidateLastStep(Replica& replica, Group& group, const Pulse& pulse) {
   const Validation validation =
-      Validate(replica, group, pulse, replica.spec.validation().examples());
+      Validate(replica, group, pulse, replica.settings.validation.examples);
   const double loss = validation.loss.value_or(NAN);
   v1::LoopState loop = replica.loop;
   v1::StepMetrics row = loop.unvalidated();

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
+
+#include "common/job/choices.h"
 
 namespace muster {
 
 // The learning-rate schedules of Transformers' get_scheduler.
 struct Schedule {
-  std::string kind;  // "linear", "cosine", "constant" or "inverse_sqrt".
+  ScheduleKind kind{};
   double peak = 0;
   int64_t warmup_steps = 0;
   int64_t total_steps = 0;

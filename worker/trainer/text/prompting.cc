@@ -26,13 +26,13 @@ std::string DefaultSystemText(const std::string& chat_template) {
 
 }  // namespace
 
-Prompting::Prompting(const Tokenizer& tokenizer, const std::string& chat_format)
+Prompting::Prompting(const Tokenizer& tokenizer, ChatFormat chat_format)
     : tokenizer_(tokenizer),
       begin_token_(tokenizer.vocabulary().begin_id),
       end_token_(tokenizer.end_id()) {
   const PieceVocabulary& vocabulary = tokenizer.vocabulary();
-  if (chat_format == "none") format_ = Format::kNone;
-  if (chat_format != "auto" || vocabulary.chat_template.empty()) return;
+  if (chat_format == ChatFormat::kNone) format_ = Format::kNone;
+  if (chat_format != ChatFormat::kAuto || vocabulary.chat_template.empty()) return;
   const auto mentions = [&](const char* text) {
     return vocabulary.chat_template.find(text) != std::string::npos;
   };

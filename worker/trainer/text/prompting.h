@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "common/job/choices.h"
 #include "worker/trainer/text/utterance.h"
 
 namespace muster {
@@ -16,8 +17,7 @@ class Tokenizer;
 // The tokenizer must outlive it. `is_choice` says that the reply is one of several to be compared.
 class Prompting {
  public:
-  // `chat_format` is the job's key of that name.
-  Prompting(const Tokenizer& tokenizer, const std::string& chat_format);
+  Prompting(const Tokenizer& tokenizer, ChatFormat chat_format);
 
   // All that comes before the reply; never empty. `transcript` is the turns as labelled lines.
   std::vector<int32_t> Prompt(std::span<const Utterance> turns, std::string_view transcript,

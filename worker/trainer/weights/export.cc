@@ -2,8 +2,6 @@
 
 #include <map>
 
-#include "common/base/text.h"
-#include "common/job/sources.h"
 #include "common/models/model_files.h"
 #include "common/models/safetensors_header.h"
 #include "common/records/records.h"
@@ -11,15 +9,6 @@
 #include "worker/trainer/weights/safetensors.h"
 
 namespace muster {
-
-std::optional<LoraOptions> LoraOptionsOf(const v1::JobSpec& spec) {
-  const v1::JobSpec::Lora& lora = spec.model().lora();
-  if (!lora.has_rank()) return std::nullopt;
-  std::string modules = lora.modules();
-  std::ranges::replace(modules, '\n', ',');
-  return LoraOptions{lora.rank(), lora.alpha(), Split(modules, ","),
-                     SwapsTokenizer(spec) || spec.train().embeddings_only_steps() > 0};
-}
 
 void ModelExporter::WriteWeights(const at::Tensor& weights,
                                  const std::function<void(std::string_view)>& sink) const {
@@ -37,7 +26,7 @@ void ModelExporter::WriteWeights(const at::Tensor& weights,
     return CollectRows(place_, info, parameters_.IsFixed(info) ? parameters_.fixed() : weights,
                        rows);
   };
-  const double scale = LoraOptionsOf(spec_).value_or(LoraOptions{.rank = 1}).scale();
+  const double scale = model_.lora ? LoraOptions{model_.lora->rank, model_.lora->alpha}.scale() : 0;
   sink(SafetensorsHeader(shapes, StoredTypeOf(weights)));
   for (const auto& [name, info] : written) {
     const auto a = by_name.find(AdapterName(info->name, 'A'));
@@ -55,12 +44,12 @@ void ModelExporter::WriteWeights(const at::Tensor& weights,
   }
 }
 
-Json ModelExporter::AdapterConfig() const {
+Json ModelExporter::AdapterConfig(const LoraSettings& lora) const {
   return {{"peft_type", "LORA"},
           {"task_type", pretrained_.spec().encoder ? "SEQ_2_SEQ_LM" : "CAUSAL_LM"},
-          {"base_model_name_or_path", spec_.model().from()},
-          {"r", spec_.model().lora().rank()},
-          {"lora_alpha", spec_.model().lora().alpha()},
+          {"base_model_name_or_path", model_.from},
+          {"r", lora.rank},
+          {"lora_alpha", lora.alpha},
           {"lora_dropout", 0.0},
           {"target_modules", AdaptedModules(parameters_)},
           {"bias", "none"},
@@ -68,9 +57,9 @@ Json ModelExporter::AdapterConfig() const {
 }
 
 ModelDescription ModelExporter::Describe() const {
-  const bool has_adapter = spec_.model().lora().has_rank() && KeepsItsBase(spec_);
   return {pretrained_.Config(parameters_.weights().scalar_type()),
-          has_adapter ? AdapterConfig() : Json(), pretrained_.changed_files()};
+          model_.lora && model_.lora->keeps_base ? AdapterConfig(*model_.lora) : Json(),
+          pretrained_.changed_files()};
 }
 
 v1::ExportedModel ModelExporter::Export(const at::Tensor& weights, const BlobStore& store) const {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "common/blobs/blob_store.h"
+#include "common/job/settings.h"
 #include "worker/trainer/layers/lora.h"
 #include "worker/trainer/parallel/rank_place.h"
 #include "worker/trainer/weights/pretrained.h"
@@ -17,17 +18,14 @@ struct ModelDescription {
   FileContents files;   // Those that the job changed. An empty one is removed.
 };
 
-// Nothing unless the job uses LoRA.
-std::optional<LoraOptions> LoraOptionsOf(const v1::JobSpec& spec);
-
 // Writes a job's model as a folder that Transformers or PEFT opens. Its arguments must outlive it.
 // `weights` is laid out as the parameters' own are. If the model is divided, rank 0 gets it a few
 // rows at a time, so all must make the same calls, and only its results mean anything.
 class ModelExporter {
  public:
-  ModelExporter(const v1::JobSpec& spec, const Pretrained& pretrained, const Parameters& parameters,
-                const RankPlace& place)
-      : spec_(spec), pretrained_(pretrained), parameters_(parameters), place_(place) {}
+  ModelExporter(const ModelSettings& model, const Pretrained& pretrained,
+                const Parameters& parameters, const RankPlace& place)
+      : model_(model), pretrained_(pretrained), parameters_(parameters), place_(place) {}
 
   v1::ExportedModel Export(const at::Tensor& weights, const BlobStore& store) const;
   // What Export would give as weights_sha256.
@@ -35,12 +33,12 @@ class ModelExporter {
   ModelDescription Describe() const;
 
  private:
-  bool AsAdapter() const { return spec_.model().lora().export_() == "adapter"; }
-  Json AdapterConfig() const;
+  bool AsAdapter() const { return model_.lora && model_.lora->exports_adapter; }
+  Json AdapterConfig(const LoraSettings& lora) const;
   void WriteWeights(const at::Tensor& weights,
                     const std::function<void(std::string_view)>& sink) const;
 
-  const v1::JobSpec& spec_;
+  const ModelSettings& model_;
   const Pretrained& pretrained_;
   const Parameters& parameters_;
   const RankPlace& place_;

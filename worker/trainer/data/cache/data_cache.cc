@@ -74,8 +74,8 @@ class CacheWriter {
 };
 
 // This thread reads and writes, in order, while others tokenise.
-CachedSource Tokenize(const BlobStore& store, const DataSource& source,
-                      const v1::JobSpec::Data& data, RowUse use, const TokenizerOptions& options) {
+CachedSource Tokenize(const BlobStore& store, const DataSource& source, const ReadingSettings& data,
+                      RowUse use, const TokenizerOptions& options) {
   using Work = std::vector<std::pair<Dialogue, std::vector<EncodedExample>>>;
   const ExampleEncoder replies(data, options);
   const DocumentEncoder documents(data, options);
@@ -114,7 +114,7 @@ CachedSource Tokenize(const BlobStore& store, const DataSource& source,
 }
 
 // Only what shapes a cached file counts, so jobs that differ in their split or filters share it.
-std::string KeyOf(const DataSource& source, const v1::JobSpec::Data& data, RowUse use,
+std::string KeyOf(const DataSource& source, const ReadingSettings& data, RowUse use,
                   const TokenizerOptions& options) {
   const Json key = {kCacheVersion,
                     source.file.name,
@@ -127,22 +127,7 @@ std::string KeyOf(const DataSource& source, const v1::JobSpec::Data& data, RowUs
                     options.text.documents,
                     use.needs_targets,
                     use.documents,
-                    data.text(),
-                    data.choices(),
-                    data.chat_format(),
-                    data.source(),
-                    data.target(),
-                    data.prefix(),
-                    data.language(),
-                    data.task(),
-                    data.group(),
-                    data.replies(),
-                    data.header(),
-                    data.encoding(),
-                    data.bad_rows(),
-                    data.deduplicate() == "near",
-                    data.max_source_tokens(),
-                    data.max_target_tokens()};
+                    data.identity};
   Sha256 hash;
   hash.Update(key.dump());
   return hash.Finish();
@@ -200,7 +185,7 @@ std::string FindOrMake(const BlobStore& store, const std::string& key,
 
 }  // namespace
 
-CachedSource DataCache::Get(const DataSource& source, const v1::JobSpec::Data& data, RowUse use,
+CachedSource DataCache::Get(const DataSource& source, const ReadingSettings& data, RowUse use,
                             const TokenizerOptions& options) const {
   CachedSource set;
   const auto accept = [&](const std::string& text) {

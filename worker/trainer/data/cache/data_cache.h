@@ -16,7 +16,7 @@ class DataCache {
   explicit DataCache(const BlobStore& store) : store_(store) {}
 
   const BlobStore& store() const { return store_; }
-  CachedSource Get(const DataSource& source, const v1::JobSpec::Data& data, RowUse use,
+  CachedSource Get(const DataSource& source, const ReadingSettings& data, RowUse use,
                    const TokenizerOptions& options) const;
   // Keeps anything else that is slow to make from data. `key` is a hash of all that it depends on.
   std::string Remember(const std::string& key, const std::function<std::string()>& make) const;

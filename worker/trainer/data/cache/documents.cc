@@ -29,11 +29,11 @@ std::vector<std::string_view> TextsOfRuns(std::string_view text, std::span<const
 
 }  // namespace
 
-DocumentEncoder::DocumentEncoder(const v1::JobSpec::Data& data, const TokenizerOptions& options)
+DocumentEncoder::DocumentEncoder(const ReadingSettings& data, const TokenizerOptions& options)
     : options_(options),
-      piece_tokens_(options.text.PredictsDocuments() ? data.max_target_tokens()
-                                                     : data.max_source_tokens() - 1),
-      sign_(data.deduplicate() == "near") {}
+      piece_tokens_(options.text.PredictsDocuments() ? data.max_target_tokens
+                                                     : data.max_source_tokens - 1),
+      sign_(data.signs) {}
 
 const SpanCorruption& DocumentEncoder::Corruption() const {
   const std::scoped_lock lock(mutex_);

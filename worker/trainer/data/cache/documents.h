@@ -14,7 +14,7 @@ namespace muster {
 // between threads.
 class DocumentEncoder {
  public:
-  DocumentEncoder(const v1::JobSpec::Data& data, const TokenizerOptions& options);
+  DocumentEncoder(const ReadingSettings& data, const TokenizerOptions& options);
 
   std::vector<EncodedExample> Encode(const Dialogue& document) const;
 

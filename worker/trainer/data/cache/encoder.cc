@@ -52,15 +52,15 @@ uint64_t GroupOf(const Dialogue& dialogue) {
 
 }  // namespace
 
-ExampleEncoder::ExampleEncoder(const v1::JobSpec::Data& data, const TokenizerOptions& options)
+ExampleEncoder::ExampleEncoder(const ReadingSettings& data, const TokenizerOptions& options)
     : tokenizer_(options.tokenizer),
       max_source_(tokenizer_ == nullptr
                       ? SIZE_MAX
-                      : data.max_source_tokens() - (options.text.Prompts() ? 0 : 1)),
-      max_target_(tokenizer_ == nullptr ? SIZE_MAX : data.max_target_tokens() - 1),
-      sign_(data.deduplicate() == "near") {
+                      : data.max_source_tokens - (options.text.Prompts() ? 0 : 1)),
+      max_target_(tokenizer_ == nullptr ? SIZE_MAX : data.max_target_tokens - 1),
+      sign_(data.signs) {
   if (tokenizer_ != nullptr && options.text.Prompts())
-    prompting_.emplace(*tokenizer_, data.chat_format());
+    prompting_.emplace(*tokenizer_, data.chat_format);
 }
 
 ExampleEncoder::Input ExampleEncoder::Spell(const History& history,

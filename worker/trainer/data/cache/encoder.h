@@ -13,7 +13,7 @@ namespace muster {
 // between threads.
 class ExampleEncoder {
  public:
-  ExampleEncoder(const v1::JobSpec::Data& data, const TokenizerOptions& options);
+  ExampleEncoder(const ReadingSettings& data, const TokenizerOptions& options);
 
   std::vector<EncodedExample> Encode(const Dialogue& dialogue) const;
 

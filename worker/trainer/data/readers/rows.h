@@ -23,7 +23,7 @@ std::vector<DataSource> SourcesOf(std::span<const NamedPath> files);
 
 struct RowOptions {
   std::string encoding;
-  std::string header = "auto";
+  std::optional<bool> header;  // Absent if the contents are to tell.
   // Whether these are the names of columns that the caller can use.
   std::function<bool(const std::vector<std::string>&)> knows_columns;
 };

@@ -54,7 +54,7 @@ TableSample Sample(const NamedPath& file, const RowOptions& options, TableDialec
     for (const std::string& cell : record.cells) bytes += cell.size();
     ++widths[record.cells.size()];
     if (!sample.known_header && sample.records.size() < kMaxTitleRecords &&
-        options.header != "false" && options.knows_columns(record.cells))
+        options.header != false && options.knows_columns(record.cells))
       sample.known_header = sample.records.size();
     sample.records.push_back(record);
   }
@@ -73,8 +73,8 @@ TableSample Sample(const NamedPath& file, const RowOptions& options, TableDialec
 
 std::optional<TableSample> BestSample(const NamedPath& file, const RowOptions& options) {
   const std::string extension = FormatExtension(file.name);
-  const bool named_as_table =
-      extension == ".csv" || extension == ".tsv" || extension == ".tab" || options.header != "auto";
+  const bool named_as_table = extension == ".csv" || extension == ".tsv" || extension == ".tab" ||
+                              options.header.has_value();
   std::optional<TableSample> best;
   std::tuple<bool, double> best_merit;
   for (const char delimiter : {'\t', ';', ',', '|'}) {
@@ -159,8 +159,7 @@ TableColumns FindColumns(const TableSample& sample, const RowOptions& options) {
   records = records.subspan(first);
   const bool has_header =
       records[0].problem.empty() &&
-      (options.header == "auto" ? sample.known_header || LooksLikeHeader(records)
-                                : options.header == "true");
+      (options.header ? *options.header : sample.known_header || LooksLikeHeader(records));
   TableColumns columns{.first_line = records[0].line};
   if (has_header) columns.header = records[0].cells;
   int used = 0;

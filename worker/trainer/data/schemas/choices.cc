@@ -99,12 +99,12 @@ size_t PlaceOfAnswer(const Json& row, const TextTemplate& answer, const Options&
   return *place;
 }
 
-std::vector<TextTemplate> ChoiceTemplates(const Json& row, const v1::JobSpec::Data& data) {
-  std::vector<std::string> lines = Split(data.choices(), "\n");
+std::vector<TextTemplate> ChoiceTemplates(const Json& row, const ReadingSettings& data) {
+  std::vector<std::string> lines = data.choices;
   if (lines.empty() && IsBelebele(row))
     lines = {"{mc_answer1}", "{mc_answer2}", "{mc_answer3}", "{mc_answer4}"};
   // A job that names its output wants it written, unless it also names the choices.
-  if (lines.empty() && !data.has_target() && HoldsAList(row, ListColumn(row)))
+  if (lines.empty() && data.target.empty() && HoldsAList(row, ListColumn(row)))
     lines = {Braced(ListColumn(row))};
   return {lines.begin(), lines.end()};
 }
@@ -115,19 +115,19 @@ bool NamesChoices(const Json& row) {
   return IsBelebele(row) || (!ListColumn(row).empty() && !AnswerColumn(row).empty());
 }
 
-std::optional<Schema> ChoicesSchema(const Json& first_row, const v1::JobSpec::Data& data) {
+std::optional<Schema> ChoicesSchema(const Json& first_row, const ReadingSettings& data) {
   const std::vector<TextTemplate> choices = ChoiceTemplates(first_row, data);
   if (choices.empty() || !HasColumnsOf(first_row, choices[0])) return std::nullopt;
-  const std::string question = data.has_source() ? data.source() : QuestionTemplate(first_row);
-  const bool has_answer = data.has_target() || !AnswerColumn(first_row).empty();
+  const std::string question = !data.source.empty() ? data.source : QuestionTemplate(first_row);
+  const bool has_answer = !data.target.empty() || !AnswerColumn(first_row).empty();
   if (question.empty() || !has_answer) {
-    if (!data.has_choices()) return std::nullopt;
+    if (data.choices.empty()) return std::nullopt;
     FailInvalid(
         "can't tell the question and its answer from the columns {}; name them with "
         "data.source and data.target",
         Join(ColumnNames(first_row)));
   }
-  const TextTemplate answer(data.has_target() ? data.target() : Braced(AnswerColumn(first_row)));
+  const TextTemplate answer(!data.target.empty() ? data.target : Braced(AnswerColumn(first_row)));
   return Schema{"multiple choice",
                 [choices, answer, question = TextTemplate(question)](const Json& row) {
                   const Options options = ReadOptions(row, choices);

@@ -10,7 +10,7 @@ namespace muster {
 inline constexpr size_t kMaxChoices = 256;
 
 // Nothing unless that row is a question with choices and an answer.
-std::optional<Schema> ChoicesSchema(const Json& first_row, const v1::JobSpec::Data& data);
+std::optional<Schema> ChoicesSchema(const Json& first_row, const ReadingSettings& data);
 // Whether the columns' names, whatever they hold, are those of such a row.
 bool NamesChoices(const Json& row);
 

@@ -10,20 +10,20 @@
 namespace muster {
 namespace {
 
-std::optional<TextTemplate> TemplateIf(bool given, const std::string& text) {
-  return given ? std::optional(TextTemplate(text)) : std::nullopt;
+std::optional<TextTemplate> TemplateIf(const std::string& text) {
+  return text.empty() ? std::nullopt : std::optional(TextTemplate(text));
 }
 
 // Applies the settings that mean the same in every schema.
 class Finisher {
  public:
-  Finisher(const v1::JobSpec::Data& data, bool needs_targets)
-      : every_reply_(data.replies() == "every"),
+  Finisher(const ReadingSettings& data, bool needs_targets)
+      : every_reply_(data.every_reply),
         needs_targets_(needs_targets),
-        prefix_(TemplateIf(data.has_prefix(), data.prefix())),
-        language_(TemplateIf(data.has_language(), data.language())),
-        task_(TemplateIf(data.has_task(), data.task())),
-        group_(TemplateIf(data.has_group(), data.group())) {}
+        prefix_(TemplateIf(data.prefix)),
+        language_(TemplateIf(data.language)),
+        task_(TemplateIf(data.task)),
+        group_(TemplateIf(data.group)) {}
 
   void Finish(const Json& row, Dialogue& dialogue) const {
     if (language_) {
@@ -67,14 +67,14 @@ class Finisher {
 
 }  // namespace
 
-ReadReport ReadDialogues(const DataSource& source, const v1::JobSpec::Data& data, RowUse use,
+ReadReport ReadDialogues(const DataSource& source, const ReadingSettings& data, RowUse use,
                          const std::function<void(Dialogue)>& visit) {
   const Finisher finisher(data, use.needs_targets);
   ReadReport report;
   std::optional<Schema> schema;
   RowSink sink;
   sink.refuse = [&](const std::string& cause, const std::string& where) {
-    if (data.bad_rows() != "skip")
+    if (!data.skip_bad_rows)
       FailInvalid("{}: {}{}", where, cause,
                   schema ? " (data.bad_rows: skip passes over such rows)" : "");
     if (report.skipped_rows++ == 0) report.first_skipped = where + ": " + cause;
@@ -98,7 +98,7 @@ ReadReport ReadDialogues(const DataSource& source, const v1::JobSpec::Data& data
   const auto knows = [&](const std::vector<std::string>& names) {
     return NamesASchema(names, data, use);
   };
-  ReadRows(source, {data.encoding(), data.header(), knows}, sink);
+  ReadRows(source, {data.encoding, data.header, knows}, sink);
   return report;
 }
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/job.pb.h"
+#include "common/job/settings.h"
 #include "worker/trainer/data/readers/rows.h"
 #include "worker/trainer/text/utterance.h"
 
@@ -44,7 +44,7 @@ struct ReadReport {
 };
 
 // A bad row throws kInvalid with its file, line and cause, unless `data` says to skip it.
-ReadReport ReadDialogues(const DataSource& source, const v1::JobSpec::Data& data, RowUse use,
+ReadReport ReadDialogues(const DataSource& source, const ReadingSettings& data, RowUse use,
                          const std::function<void(Dialogue)>& visit);
 
 }  // namespace muster

@@ -139,16 +139,16 @@ Schema TemplateSchema(std::string name, const std::string& source, const std::st
           }};
 }
 
-std::optional<Schema> WithTemplates(const Json& row, const v1::JobSpec::Data& data,
+std::optional<Schema> WithTemplates(const Json& row, const ReadingSettings& data,
                                     bool needs_targets) {
   const std::string source =
-      data.has_source()
-          ? data.source()
+      !data.source.empty()
+          ? data.source
           : Braced(Has(row, "instruction")
                        ? ""
                        : FirstColumn(row, {"source", "input", "inputs", "prompt", "question"}));
-  const std::string target = data.has_target()
-                                 ? data.target()
+  const std::string target = !data.target.empty()
+                                 ? data.target
                                  : Braced(FirstColumn(row, {"target", "output", "targets",
                                                             "response", "completion", "answer"}));
   if (source.empty() || (target.empty() && needs_targets)) return std::nullopt;
@@ -197,11 +197,10 @@ std::optional<Schema> DocumentSchema(const Json& row, const TextTemplate& text) 
 }
 
 // A job's files may be of several kinds, such as documents to train on and questions to test on.
-std::optional<Schema> DocumentsOrChoices(const Json& row, const v1::JobSpec::Data& data,
-                                         RowUse use) {
+std::optional<Schema> DocumentsOrChoices(const Json& row, const ReadingSettings& data, RowUse use) {
   if (!use.needs_targets) return std::nullopt;
   if (std::optional<Schema> choices = ChoicesSchema(row, data)) return choices;
-  if (data.has_text()) return DocumentSchema(row, TextTemplate(data.text()));
+  if (!data.text.empty()) return DocumentSchema(row, TextTemplate(data.text));
   if (use.documents != RowUse::Documents::kFirst) return std::nullopt;
   return DocumentSchema(row, TextTemplate("{text}"));
 }
@@ -230,11 +229,11 @@ std::optional<Schema> DocumentsOrChoices(const Json& row, const v1::JobSpec::Dat
 
 }  // namespace
 
-Schema ChooseSchema(const Json& row, const DataSource& source, const v1::JobSpec::Data& data,
+Schema ChooseSchema(const Json& row, const DataSource& source, const ReadingSettings& data,
                     RowUse use) {
   std::optional<Schema> schema = DocumentsOrChoices(row, data, use);
   if (schema) return *schema;
-  if (data.has_source() || data.has_target()) {
+  if (!data.source.empty() || !data.target.empty()) {
     schema = WithTemplates(row, data, use.needs_targets);
   } else if (source.targets) {
     schema = AlignedSchema(source.one_of_many);
@@ -250,18 +249,17 @@ Schema ChooseSchema(const Json& row, const DataSource& source, const v1::JobSpec
   } else if (use.documents != RowUse::Documents::kNever) {
     schema = DocumentSchema(row, TextTemplate("{text}"));
   }
-  if (!schema && data.has_text()) Render(TextTemplate(data.text()), row);  // For its error.
+  if (!schema && !data.text.empty()) Render(TextTemplate(data.text), row);  // For its error.
   if (!schema) FailUnknownSchema(row);
   return *schema;
 }
 
-bool NamesASchema(const std::vector<std::string>& cells, const v1::JobSpec::Data& data,
-                  RowUse use) {
+bool NamesASchema(const std::vector<std::string>& cells, const ReadingSettings& data, RowUse use) {
   Json row = Json::object();
   for (const std::string& cell : cells) {
     if (!cell.empty()) row[cell] = "";
   }
-  for (const std::string& text : {data.source() + data.target(), data.text(), data.choices()}) {
+  for (const std::string& text : {data.source + data.target, data.text, Join(data.choices)}) {
     std::vector<std::string> wanted = TextTemplate(text).Columns();
     std::erase_if(wanted, [](const std::string& name) { return ParseCount(name).has_value(); });
     if (!wanted.empty() &&

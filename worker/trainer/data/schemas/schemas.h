@@ -16,10 +16,10 @@ struct Schema {
 };
 
 // From a file's first row. Throws kInvalid, with the columns and a template to try, if none fits.
-Schema ChooseSchema(const Json& row, const DataSource& source, const v1::JobSpec::Data& data,
+Schema ChooseSchema(const Json& row, const DataSource& source, const ReadingSettings& data,
                     RowUse use);
 
 // True if a table's row of these cells must be its header.
-bool NamesASchema(const std::vector<std::string>& cells, const v1::JobSpec::Data& data, RowUse use);
+bool NamesASchema(const std::vector<std::string>& cells, const ReadingSettings& data, RowUse use);
 
 }  // namespace muster

@@ -1,0 +1,42 @@
+// The keys that take one of a few words. Each list of words is in the order of its enum. This needs
+// only the standard library.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace muster {
+
+enum class JobKind : uint8_t { kTrain, kEvaluate, kGenerate, kCommand };
+inline constexpr std::array kKindNames = {"train", "evaluate", "generate", "command"};
+
+enum class NewRowInit : uint8_t { kFocus, kMean, kRandom };
+inline constexpr std::array kNewRowInitNames = {"focus", "mean", "random"};
+
+enum class ChatFormat : uint8_t { kAuto, kPlain, kNone };
+inline constexpr std::array kChatFormatNames = {"auto", "plain", "none"};
+
+enum class Deduplication : uint8_t { kNone, kExact, kNear };
+inline constexpr std::array kDeduplicationNames = {"none", "exact", "near"};
+
+enum class Objective : uint8_t { kAuto, kReplies, kText, kSpans };
+inline constexpr std::array kObjectiveNames = {"auto", "replies", "text", "spans"};
+
+enum class OptimizerKind : uint8_t { kAdamW, kAdafactor };
+inline constexpr std::array kOptimizerNames = {"adamw", "adafactor"};
+
+enum class ScheduleKind : uint8_t { kLinear, kCosine, kConstant, kInverseSqrt };
+inline constexpr std::array kScheduleNames = {"linear", "cosine", "constant", "inverse_sqrt"};
+
+enum class TrainingPrecision : uint8_t { kFp32, kBf16, kBf16Mixed, kFp16Mixed };
+inline constexpr std::array kPrecisionNames = {"fp32", "bf16", "bf16-mixed", "fp16-mixed"};
+
+enum class UpdateRounding : uint8_t { kCompensated, kStochastic, kNearest };
+inline constexpr std::array kRoundingNames = {"compensated", "stochastic", "nearest"};
+
+template <typename Enum, size_t kCount>
+const char* NameIn(const std::array<const char*, kCount>& names, Enum choice) {
+  return names.at(static_cast<size_t>(choice));
+}
+
+}  // namespace muster
