@@ -13,7 +13,7 @@
 #include "common/hub/hub.h"
 #include "common/job/local_inputs.h"
 #include "common/models/families.h"
-#include "worker/trainer/loop/replica.h"
+#include "worker/trainer/loop/rank.h"
 #include "worker/trainer/text/tokenizer.h"
 #include "worker/trainer/weights/safetensors.h"
 
@@ -26,9 +26,10 @@ Json Probe(const std::string& command, const JobFile& file, const fs::path& outp
   const TemporaryFolder folder;
   const BlobStore cache(folder.path() / "blobs");
   if (command == "logits" || command == "gradients") {
-    Replica replica({file.settings, inputs.model, inputs.data, cache}, at::kCPU);
-    const Model& model = *replica.model;
-    const Batch batch = replica.Pack(replica.plan.ExamplesOf(1), /*step=*/0);
+    const LocalJob job{file.settings, inputs.model, inputs.data, cache};
+    const Rank rank(job, at::kCPU);
+    const Model& model = rank.model();
+    const Batch batch = rank.job().Pack(model, rank.job().plan.ExamplesOf(1), /*step=*/0);
     TensorMap tensors = {{"logits", model.Logits(batch)}};
     if (command == "gradients") {
       model.LossAndGradients(batch, {});

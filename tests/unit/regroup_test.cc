@@ -1,5 +1,5 @@
 // Where no rank has a copy of another's part, an interruption at any moment must still lose
-// nothing. Two real replicas run on two threads, and one of them leaves each collective of a step
+// nothing. Two real ranks run on two threads, and one of them leaves each collective of a step
 // in turn.
 
 #include <c10/core/InferenceMode.h>
@@ -14,6 +14,7 @@
 #include "tests/unit/testing.h"
 #include "worker/trainer/kernels/reductions.h"
 #include "worker/trainer/loop/catch_up.h"
+#include "worker/trainer/loop/step.h"
 
 namespace muster {
 namespace {
@@ -66,19 +67,19 @@ class Regroup : public testing::TestWithParam<const char*> {
   }
 
   // Runs `body` as each rank, and returns the fingerprints of what they then own.
-  std::array<uint64_t, 2> OnBothRanks(const std::function<void(Replica&, int)>& body) {
+  std::array<uint64_t, 2> OnBothRanks(const std::function<void(Rank&, int)>& body) {
     std::array<uint64_t, 2> fingerprints{};
     std::array<std::jthread, 2> threads;
-    for (const int rank : {0, 1}) {
-      threads[rank] = std::jthread([&, rank] {
+    for (const int number : {0, 1}) {
+      threads[number] = std::jthread([&, number] {
         const c10::InferenceMode no_autograd;
-        Replica replica(job_, at::kCPU);
-        replica.TakeSeat(job_, {job_.settings.layout, rank, 2});
-        body(replica, rank);
-        const Parameters& parameters = replica.model->parameters;
+        Rank rank(job_, at::kCPU);
+        rank.TakePlace({job_.settings.layout, number, 2});
+        body(rank, number);
+        const Parameters& parameters = rank.model().parameters;
         for (const ParameterInfo& info : parameters.infos()) {
           if (info.owned.size() > 0)
-            fingerprints[rank] += Fingerprint(info.In(parameters.weights(), info.owned));
+            fingerprints[number] += Fingerprint(info.In(parameters.weights(), info.owned));
         }
         together_.arrive_and_wait();
       });
@@ -87,24 +88,23 @@ class Regroup : public testing::TestWithParam<const char*> {
     return fingerprints;
   }
 
-  Group& Join(Replica& replica, int rank, int64_t generation) {
-    Group& group = replica.place->Connect({.rank = rank,
-                                           .size = 2,
-                                           .host = "127.0.0.1",
-                                           .rendezvous = keys_,
-                                           .name = std::to_string(generation),
-                                           .interrupted = [this] { return interrupted_.load(); },
-                                           .waiting =
-                                               [this, rank](bool begins) {
-                                                 if (rank == 1 && begins && ++waits_ == leave_at_)
-                                                   throw Interrupted();
-                                               }});
-    EXPECT_TRUE(CatchUp(replica, group, [] {}));
-    return group;
+  void Join(Rank& rank, int number, int64_t generation) {
+    rank.place().Connect({.rank = number,
+                          .size = 2,
+                          .host = "127.0.0.1",
+                          .rendezvous = keys_,
+                          .name = std::to_string(generation),
+                          .interrupted = [this] { return interrupted_.load(); },
+                          .waiting =
+                              [this, number](bool begins) {
+                                if (number == 1 && begins && ++waits_ == leave_at_)
+                                  throw Interrupted();
+                              }});
+    EXPECT_TRUE(CatchUp(rank, [] {}));
   }
 
   Scratch scratch_;
-  LocalJob job_{.shards = BlobStore(scratch_ / "blobs")};
+  LocalJob job_{.cache = BlobStore(scratch_ / "blobs")};
   std::shared_ptr<Rendezvous> keys_ = std::make_shared<SharedKeys>();
   std::barrier<> together_{2};
   std::atomic<bool> interrupted_ = false;
@@ -114,37 +114,37 @@ class Regroup : public testing::TestWithParam<const char*> {
 
 TEST_P(Regroup, NoInterruptionChangesTheWeights) {
   int64_t in_a_step = 0;
-  const auto clean = OnBothRanks([&](Replica& replica, int rank) {
-    Group& group = Join(replica, rank, 0);
-    if (rank == 1) waits_ = 0;
-    TakeStep(replica, group, {}, [] {});
-    if (rank == 1) in_a_step = waits_;
+  const auto clean = OnBothRanks([&](Rank& rank, int number) {
+    Join(rank, number, 0);
+    if (number == 1) waits_ = 0;
+    TakeStep(rank, {}, {}, [] {});
+    if (number == 1) in_a_step = waits_;
     together_.arrive_and_wait();
-    while (replica.loop.step() < in_a_step) TakeStep(replica, group, {}, [] {});
+    while (rank.state().loop().step() < in_a_step) TakeStep(rank, {}, {}, [] {});
   });
 
-  const auto harmed = OnBothRanks([&](Replica& replica, int rank) {
+  const auto harmed = OnBothRanks([&](Rank& rank, int number) {
     int64_t generation = 1;
-    Group* group = &Join(replica, rank, generation);
+    Join(rank, number, generation);
     for (int64_t step = 1; step <= in_a_step; ++step) {
       // From the step's last collective, which the other rank is left to finish, to its first.
-      if (rank == 1) leave_at_ = waits_ + in_a_step - (step - 1);
+      if (number == 1) leave_at_ = waits_ + in_a_step - (step - 1);
       try {
-        TakeStep(replica, *group, {}, [] {});
+        TakeStep(rank, {}, {}, [] {});
       } catch (const Interrupted&) {
         if (step > 1) interrupted_ = true;
-        replica.Abandon();
+        rank.Abandon();
       }
       if (step == 1) {
-        EXPECT_EQ(replica.loop.step(), 1 - rank);
+        EXPECT_EQ(rank.state().loop().step(), 1 - number);
       }
       together_.arrive_and_wait();
       interrupted_ = false;
-      if (rank == 1) leave_at_ = -1;
+      if (number == 1) leave_at_ = -1;
       together_.arrive_and_wait();
-      group = &Join(replica, rank, ++generation);
-      if (replica.loop.step() < step) TakeStep(replica, *group, {}, [] {});
-      ASSERT_EQ(replica.loop.step(), step);
+      Join(rank, number, ++generation);
+      if (rank.state().loop().step() < step) TakeStep(rank, {}, {}, [] {});
+      ASSERT_EQ(rank.state().loop().step(), step);
       together_.arrive_and_wait();
     }
   });
@@ -153,15 +153,15 @@ TEST_P(Regroup, NoInterruptionChangesTheWeights) {
 
 TEST_P(Regroup, OnlyTheWeightsThatARankOwnsCanFailItsJob) {
   const c10::InferenceMode no_autograd;
-  Replica replica(job_, at::kCPU);
-  replica.TakeSeat(job_, {job_.settings.layout, 0, 2});
-  const at::Tensor& weights = replica.model->parameters.weights();
+  Rank rank(job_, at::kCPU);
+  rank.TakePlace({job_.settings.layout, 0, 2});
+  const at::Tensor& weights = rank.model().parameters.weights();
   weights.fill_(NAN);
-  EXPECT_THAT(ErrorOf([&] { replica.RequireFiniteWeights(); }), HasSubstr("not finite"));
-  for (const ParameterInfo& info : replica.model->parameters.infos()) {
+  EXPECT_THAT(ErrorOf([&] { rank.state().RequireFiniteWeights(); }), HasSubstr("not finite"));
+  for (const ParameterInfo& info : rank.model().parameters.infos()) {
     if (info.owned.size() > 0) info.In(weights, info.owned).zero_();
   }
-  EXPECT_NO_THROW(replica.RequireFiniteWeights());
+  EXPECT_NO_THROW(rank.state().RequireFiniteWeights());
 }
 
 INSTANTIATE_TEST_SUITE_P(Layouts, Regroup,

@@ -1,5 +1,5 @@
-foreach(folder kernels layers optim parallel text data weights checkpoint scores adapt eval host loop
-               cli)
+foreach(folder kernels layers optim parallel text data weights checkpoint scores adapt host setup
+               eval loop cli)
   add_subdirectory(${folder})
 endforeach()
 

@@ -9,9 +9,10 @@
 #include "common/hub/hub.h"
 #include "common/os/process.h"
 #include "worker/trainer/cli/commands.h"
+#include "worker/trainer/eval/prediction.h"
 #include "worker/trainer/kernels/hash.h"
-#include "worker/trainer/loop/prediction.h"
 #include "worker/trainer/parallel/device.h"
+#include "worker/trainer/setup/model_setup.h"
 
 namespace muster {
 namespace {
@@ -52,7 +53,7 @@ void Generate(const GenerateOptions& options) {
   job.settings.layout = {};
   LocalInputs inputs = FindLocalInputs(job);
   FetchMissingInputs(job.settings, inputs);
-  const Pretrained pretrained(inputs.model);
+  Pretrained pretrained(inputs.model);
 
   const Tokenizer tokenizer(LoadVocabulary(ReadTokenizerFiles(inputs.model)));
   const auto prompting =
@@ -63,7 +64,8 @@ void Generate(const GenerateOptions& options) {
       AllocateModel(PlannedJob{job.settings, pretrained.spec(),
                                Workload::AtItsLimits(job.settings, pretrained.spec())},
                     *std::make_shared<RankPlace>(), device);
-  LoadWeights(job.settings, pretrained, /*only_fixed=*/false, model->parameters);
+  LoadWeights(job.settings, pretrained.TakeWeights(), model->parameters,
+              [](const ParameterInfo&) { return true; });
   const SearchOptions search = SearchOptionsOf(
       job.settings.generation, prompting ? prompting->end_token() : tokenizer.end_id());
 

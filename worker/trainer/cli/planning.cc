@@ -14,7 +14,8 @@
 #include "common/os/process.h"
 #include "common/plan/planner.h"
 #include "worker/trainer/cli/commands.h"
-#include "worker/trainer/loop/replica.h"
+#include "worker/trainer/setup/model_setup.h"
+#include "worker/trainer/setup/prepared_job.h"
 
 namespace muster {
 namespace {

@@ -100,6 +100,11 @@ std::vector<ExampleId> TestedExamples(const DataSettings& data, const Dataset& d
   return SampleOf(dataset.parts[*part], data.most_tested, data);
 }
 
+TestKind TestKindOf(const ExampleRecord& record) {
+  if (record.Is(ExampleRecord::kDocument)) return TestKind::kDocuments;
+  return record.Is(ExampleRecord::kChoices) ? TestKind::kChoices : TestKind::kGeneration;
+}
+
 std::vector<ExampleId> Shuffled(std::vector<ExampleId> ids, uint64_t key) {
   for (size_t left = ids.size(); left > 1; --left)
     std::swap(ids[left - 1], ids[HashWords({key, left}) % left]);

@@ -29,6 +29,9 @@ std::string HashOf(const Dataset& dataset);
 // The examples that get predictions, in the files' order. Empty if the job has no test set.
 std::vector<ExampleId> TestedExamples(const DataSettings& data, const Dataset& dataset);
 
+enum class TestKind : uint8_t { kGeneration, kDocuments, kChoices };
+TestKind TestKindOf(const ExampleRecord& record);
+
 // A shuffle that depends on the key alone, not on any library's generator.
 std::vector<ExampleId> Shuffled(std::vector<ExampleId> ids, uint64_t key);
 // At most `size` of them, sorted, and the same for every job with this split.

@@ -9,7 +9,7 @@
 namespace muster {
 
 StepPlan::StepPlan(const Dataset& dataset, const DataSettings& data, const TrainSettings& train)
-    : dataset_(dataset), seed_(train.seed), batch_size_(train.batch_size.value_or(0)) {
+    : dataset_(&dataset), seed_(train.seed), batch_size_(train.batch_size.value_or(0)) {
   if (!data.trains) return;
   if (data.temperature != 1) ShareByTemperature(data.temperature);
   const int64_t examples = std::ssize(dataset.parts.train);
@@ -29,12 +29,12 @@ StepPlan::StepPlan(const Dataset& dataset, const DataSettings& data, const Train
 }
 
 void StepPlan::ShareByTemperature(double temperature) {
-  const std::vector<ExampleId>& train = dataset_.parts.train;
+  const std::vector<ExampleId>& train = dataset_->parts.train;
   std::map<std::string, Language> by_name;
   auto next = train.begin();
-  dataset_.examples.Scan([&](ExampleId id, const ExampleRecord&) {
+  dataset_->examples.Scan([&](ExampleId id, const ExampleRecord&) {
     if (next != train.end() && *next == id)
-      by_name[dataset_.examples.Language(*next++)].examples.push_back(id);
+      by_name[dataset_->examples.Language(*next++)].examples.push_back(id);
   });
   const auto weight = [&](const Language& language) {
     return std::pow(static_cast<double>(language.examples.size()), 1 / temperature);
@@ -54,9 +54,9 @@ void StepPlan::ShareByTemperature(double temperature) {
 
 // Each language goes round its own examples, so none is repeated before all have been seen.
 std::vector<ExampleId> StepPlan::Draw(int64_t epoch) const {
-  if (languages_.empty()) return dataset_.parts.train;
+  if (languages_.empty()) return dataset_->parts.train;
   std::vector<ExampleId> drawn;
-  drawn.reserve(dataset_.parts.train.size());
+  drawn.reserve(dataset_->parts.train.size());
   for (const Language& language : languages_) {
     const int64_t size = std::ssize(language.examples);
     std::vector<ExampleId> round;
@@ -72,17 +72,17 @@ std::vector<ExampleId> StepPlan::Draw(int64_t epoch) const {
 // With a temperature, epochs differ a little, and the first stands for all.
 int64_t StepPlan::TokensPerEpoch() const {
   int64_t tokens = 0;
-  for (const ExampleId id : Draw(0)) tokens += dataset_.examples.Tokens(id);
+  for (const ExampleId id : Draw(0)) tokens += dataset_->examples.Tokens(id);
   return tokens;
 }
 
-void StepPlan::Order(int64_t epoch) {
+void StepPlan::Order(int64_t epoch) const {
   order_ = {};
   order_ = Shuffled(Draw(epoch), RandomKey(seed_, RandomUse::kOrder, epoch));
   ordered_epoch_ = epoch;
   if (batch_size_ > 0) return;
   double total = 0;
-  for (const ExampleId id : order_) total += static_cast<double>(dataset_.examples.Tokens(id));
+  for (const ExampleId id : order_) total += static_cast<double>(dataset_->examples.Tokens(id));
   starts_ = {0};
   double taken = 0;
   int64_t next = 0;
@@ -91,13 +91,13 @@ void StepPlan::Order(int64_t epoch) {
     // Every step gets an example, and leaves one for each of those after it.
     const int64_t last = std::ssize(order_) - (steps_per_epoch_ - step);
     while (next == starts_.back() || (taken < goal && next < last))
-      taken += static_cast<double>(dataset_.examples.Tokens(order_[next++]));
+      taken += static_cast<double>(dataset_->examples.Tokens(order_[next++]));
     starts_.push_back(next);
   }
   starts_.push_back(std::ssize(order_));
 }
 
-std::vector<ExampleId> StepPlan::ExamplesOf(int64_t step) {
+std::vector<ExampleId> StepPlan::ExamplesOf(int64_t step) const {
   if (const int64_t epoch = (step - 1) / steps_per_epoch_; epoch != ordered_epoch_) Order(epoch);
   if (batch_size_ == 0) {
     const int64_t place = (step - 1) % steps_per_epoch_;
@@ -112,12 +112,12 @@ double StepPlan::EpochsAfter(int64_t step) const {
   return static_cast<double>(step) / static_cast<double>(steps_per_epoch_);
 }
 
-int64_t StepPlan::StepsToReach(int64_t tokens) {
+int64_t StepPlan::StepsToReach(int64_t tokens) const {
   const int64_t per_epoch = TokensPerEpoch();
   const int64_t whole_epochs = tokens / std::max<int64_t>(per_epoch, 1);
   int64_t step = whole_epochs * steps_per_epoch_;
   for (int64_t left = tokens - whole_epochs * per_epoch; left > 0;) {
-    for (const ExampleId id : ExamplesOf(++step)) left -= dataset_.examples.Tokens(id);
+    for (const ExampleId id : ExamplesOf(++step)) left -= dataset_->examples.Tokens(id);
   }
   return step;
 }
@@ -139,7 +139,7 @@ std::vector<MicroBatch> ShareOf(const ExampleStore& store, std::span<const Examp
   return batches;
 }
 
-Workload MeasureWorkload(const JobSettings& settings, const Dataset& dataset, StepPlan& plan,
+Workload MeasureWorkload(const JobSettings& settings, const Dataset& dataset, const StepPlan& plan,
                          bool count_job_rows) {
   const ExampleStore& store = dataset.examples;
   const auto count_rows = [&](std::span<const ExampleId> examples) {

@@ -12,14 +12,15 @@ namespace muster {
 // Names each step's examples from the data, the seed and the step number alone. An epoch is a new
 // shuffle of as many examples as the training set has, and its last step may be short. With no
 // temperature that is each of them once. With train.batch_tokens an epoch is cut into steps of
-// about equal tokens. The dataset must outlive it.
+// about equal tokens. The dataset must outlive it. For one thread.
 class StepPlan {
  public:
+  StepPlan() = default;
   StepPlan(const Dataset& dataset, const DataSettings& data, const TrainSettings& train);
 
   int64_t total_steps() const { return total_steps_; }
   // Steps count from 1.
-  std::vector<ExampleId> ExamplesOf(int64_t step);
+  std::vector<ExampleId> ExamplesOf(int64_t step) const;
   double EpochsAfter(int64_t step) const;
 
  private:
@@ -31,18 +32,19 @@ class StepPlan {
   void ShareByTemperature(double temperature);
   std::vector<ExampleId> Draw(int64_t epoch) const;
   int64_t TokensPerEpoch() const;
-  void Order(int64_t epoch);
-  int64_t StepsToReach(int64_t tokens);
+  void Order(int64_t epoch) const;
+  int64_t StepsToReach(int64_t tokens) const;
 
-  const Dataset& dataset_;
-  int64_t seed_;
-  int64_t batch_size_;  // 0 if steps are measured in tokens.
+  const Dataset* dataset_ = nullptr;
+  int64_t seed_ = 0;
+  int64_t batch_size_ = 0;  // 0 if steps are measured in tokens.
   int64_t steps_per_epoch_ = 1;
   int64_t total_steps_ = 0;
   std::vector<Language> languages_;  // Empty with no temperature.
-  int64_t ordered_epoch_ = -1;
-  std::vector<ExampleId> order_;
-  std::vector<int64_t> starts_;  // Of that epoch's steps, and its end, if they are in tokens.
+  // The epoch that was last asked for, which saves shuffling it again.
+  mutable int64_t ordered_epoch_ = -1;
+  mutable std::vector<ExampleId> order_;
+  mutable std::vector<int64_t> starts_;  // Of its steps, and its end, if they are in tokens.
 };
 
 using MicroBatch = std::vector<ExampleId>;
@@ -53,7 +55,7 @@ std::vector<MicroBatch> ShareOf(const ExampleStore& store, std::span<const Examp
 
 // From the job's first steps; or, if it doesn't train, its first test examples. Counting `job_rows`
 // reads all the data, and without that it is `step_rows`.
-Workload MeasureWorkload(const JobSettings& settings, const Dataset& dataset, StepPlan& plan,
+Workload MeasureWorkload(const JobSettings& settings, const Dataset& dataset, const StepPlan& plan,
                          bool count_job_rows);
 
 }  // namespace muster

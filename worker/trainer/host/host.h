@@ -26,6 +26,9 @@ struct LocalJob {
   std::optional<SavedCheckpoint> checkpoint;
   int most_ranks = 1;     // That it may come to have.
   std::string peer_host;  // Where peers reach this rank; empty leaves it to the backend.
+
+  // Whether the weights are to come from model.from, and not from a checkpoint or a peer.
+  bool StartsFromModel() const { return !settings.Trains() || (from_storage && !checkpoint); }
 };
 
 // The training loop's only link to the world: a worker, or a folder. Safe to call from any thread.

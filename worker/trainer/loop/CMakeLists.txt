@@ -1,4 +1,4 @@
 muster_library(muster_loop PCH torch
-  SOURCES catch_up.cc fitness.cc model_setup.cc prediction.cc profile.cc replica.cc result.cc
-          saver.cc step.cc test_report.cc train.cc validation.cc warnings.cc
-  LINKS muster_adapt muster_checkpoint muster_eval muster_trainer_host)
+  SOURCES catch_up.cc profile.cc rank.cc result.cc saver.cc step.cc train.cc
+          training_state.cc warnings.cc
+  LINKS muster_checkpoint muster_eval)

@@ -24,19 +24,19 @@ enum Standing : uint8_t {
 };
 
 // Each rank computes a swapped vocabulary's first rows itself, and processors round differently.
-bool HasOwnFirstRows(const Replica& replica) { return replica.swap && replica.loop.step() == 0; }
+bool HasOwnFirstRows(const Rank& rank) {
+  return rank.job().swap && rank.state().loop().step() == 0;
+}
 
-std::vector<double> StandingOf(const Replica& replica) {
-  const bool compared =
-      replica.has_state && HasOwnFirstRows(replica) && !replica.coordinate().InLockstep();
-  return {
-      replica.has_state ? static_cast<double>(replica.loop.step()) : -1,
-      replica.loop.has_unvalidated() ? 0.0 : 1.0,
-      static_cast<double>(replica.findings.predictions.batches_size()),
-      static_cast<double>(replica.findings.trace.size()),
-      compared ? static_cast<double>(Fingerprint(replica.model->parameters.weights()) >> 11) : 0,
-      replica.has_state && replica.prepared ? 1.0 : 0.0,
-      static_cast<double>(std::stoull(replica.data_sha256.substr(0, 13), nullptr, 16))};
+std::vector<double> StandingOf(const Rank& rank) {
+  const bool compared = rank.HasState() && HasOwnFirstRows(rank) && !rank.coordinate().InLockstep();
+  return {rank.HasState() ? static_cast<double>(rank.state().loop().step()) : -1,
+          rank.state().loop().has_unvalidated() ? 0.0 : 1.0,
+          static_cast<double>(rank.state().findings().predictions.batches_size()),
+          static_cast<double>(rank.state().findings().trace.size()),
+          compared ? static_cast<double>(Fingerprint(rank.model().parameters.weights()) >> 11) : 0,
+          rank.state().CanFinishStep() ? 1.0 : 0.0,
+          static_cast<double>(std::stoull(rank.job().data_sha256.substr(0, 13), nullptr, 16))};
 }
 
 // A coordinator finds this out sooner, and replaces the odd rank. This is for runs that have none.
@@ -68,77 +68,68 @@ std::vector<int> FindSuppliers(const RankTable& table, const MeshCoordinate& coo
   return suppliers;
 }
 
-void TakeLoop(Replica& replica, Group& group, int from, bool lacks_buffers) {
-  const auto from_there = [&](auto message) {
-    Check(message.ParseFromString(
-        group.AllGatherBytes(group.rank() == from ? message.SerializeAsString() : "")[from]));
-    return message;
+Progress ProgressOf(const Rank& rank, int from) {
+  const auto from_there = [&](const std::string& own) {
+    return rank.world().AllGatherBytes(rank.world().rank() == from ? own : "")[from];
   };
-  const v1::LoopState loop = from_there(replica.loop);
-  Findings findings{from_there(replica.findings.predictions),
-                    group.AllGatherBytes(group.rank() == from ? replica.findings.trace : "")[from]};
-  // A rank that lacks no buffers is whole again before any more can fail.
-  if (lacks_buffers) {
-    replica.has_state = false;
-  } else if (replica.loop.step() < loop.step()) {
-    replica.ApplyUpdate();
-    spdlog::info("finished step {}, as rank {} had", loop.step(), from);
-  }
-  replica.AdoptLoop(loop);
-  replica.findings = std::move(findings);
-  if (!lacks_buffers) replica.KeepWeightsIfBest();
+  const Findings& findings = rank.state().findings();
+  Progress progress;
+  Check(progress.loop.ParseFromString(from_there(rank.state().loop().SerializeAsString())));
+  Check(progress.findings.predictions.ParseFromString(
+      from_there(findings.predictions.SerializeAsString())));
+  progress.findings.trace = from_there(findings.trace);
+  return progress;
 }
 
-void TakeBuffers(Replica& replica, const std::vector<int>& suppliers, const Pulse& pulse) {
-  const MeshCoordinate& coordinate = replica.coordinate();
-  for (int copy = 0; copy < coordinate.replicas(); ++copy) {
-    const int rank = coordinate.RankAt(copy, coordinate.stage(), coordinate.tensor_rank());
-    if (suppliers[rank] == rank) continue;
+// Among the ranks that hold this one's part, if any of them needs it.
+void SupplyBuffers(const Rank& rank, std::span<const StateBuffer> state,
+                   const std::vector<int>& suppliers, const Pulse& pulse) {
+  const MeshCoordinate& own = rank.coordinate();
+  for (int replica = 0; replica < own.replicas(); ++replica) {
+    const int peer = own.RankAt(replica, own.stage(), own.tensor_rank());
+    if (suppliers[peer] == peer) continue;
     std::vector<at::Tensor> buffers;
-    for (const StateBuffer& buffer : replica.State()) buffers.push_back(buffer.flat);
-    SupplyState(replica.place->mesh().peers(), buffers,
-                suppliers[rank] / coordinate.layout.replica_size(), !replica.has_state, pulse);
-    break;
+    for (const StateBuffer& buffer : state) buffers.push_back(buffer.flat);
+    SupplyState(rank.place().mesh().peers(), buffers, suppliers[peer] / own.layout.replica_size(),
+                suppliers[own.rank] != own.rank, pulse);
+    return;
   }
-  if (replica.has_state) return;
-  replica.AdoptBuffers();
-  replica.has_state = true;
-  spdlog::info("took the state of step {} from rank {}", replica.loop.step(),
-               suppliers[coordinate.rank]);
 }
 
-void MatchEmbeddingCopies(const Replica& replica, const Pulse& pulse) {
-  Group& holders = replica.place->mesh().embedding();
-  const Parameters& parameters = replica.model->parameters;
-  for (const ParameterInfo& info : parameters.infos()) {
+void MatchEmbeddingCopies(const Rank& rank, const StateBuffer& weights, const Pulse& pulse) {
+  Group& holders = rank.place().mesh().embedding();
+  for (const ParameterInfo& info : weights.layout) {
     if (info.group == ParameterGroup::kEmbedding && holders.size() > 1)
-      SupplyState(holders, std::array{info.Place().In(parameters.weights())}, 0, holders.rank() > 0,
-                  pulse);
+      SupplyState(holders, std::array{info.Place().In(weights.flat)}, 0, holders.rank() > 0, pulse);
   }
 }
 
 }  // namespace
 
-bool CatchUp(Replica& replica, Group& group, const Pulse& pulse) {
-  const RankTable table = group.AllGather(StandingOf(replica));
+bool CatchUp(Rank& rank, const Pulse& pulse) {
+  const RankTable table = rank.world().AllGather(StandingOf(rank));
   RequireSameData(table);
   const auto progress = [](const std::vector<double>& row) {
     return std::vector(row.begin(), row.begin() + kFirstWeights);
   };
   const auto latest = std::ranges::max_element(table, {}, progress);
   const double step = (*latest)[kStep];
-  const std::vector<int> suppliers = FindSuppliers(table, replica.coordinate(), step);
+  const std::vector<int> suppliers = FindSuppliers(table, rank.coordinate(), step);
   if (step < 0 || suppliers.empty()) return false;
 
-  const bool lacks_buffers = suppliers[group.rank()] != group.rank();
-  if (progress(std::ranges::min(table, {}, progress)) != progress(*latest)) {
-    TakeLoop(replica, group, static_cast<int>(latest - table.begin()), lacks_buffers);
-  } else if (lacks_buffers) {
-    replica.has_state = false;
-  }
-  if (std::exchange(replica.prepared, std::nullopt)) replica.model->parameters.ReplaceGradients();
-  TakeBuffers(replica, suppliers, pulse);
-  if (HasOwnFirstRows(replica)) MatchEmbeddingCopies(replica, pulse);
+  const int supplier = suppliers[rank.world().rank()];
+  const bool lacks_buffers = supplier != rank.world().rank();
+  std::optional<Progress> later;
+  if (progress(std::ranges::min(table, {}, progress)) != progress(*latest))
+    later = ProgressOf(rank, static_cast<int>(latest - table.begin()));
+  rank.state().AdoptFromPeers(std::move(later), lacks_buffers,
+                              [&](std::span<const StateBuffer> buffers) {
+                                SupplyBuffers(rank, buffers, suppliers, pulse);
+                                if (HasOwnFirstRows(rank))
+                                  MatchEmbeddingCopies(rank, buffers[0], pulse);
+                              });
+  if (lacks_buffers)
+    spdlog::info("took the state of step {} from rank {}", rank.state().loop().step(), supplier);
   return true;
 }
 

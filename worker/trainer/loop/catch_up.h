@@ -1,10 +1,11 @@
 #pragma once
 
-#include "worker/trainer/loop/step.h"
+#include "worker/trainer/loop/rank.h"
 
 namespace muster {
 
 // Brings every rank to the latest state that any holds. Returns false if a part of that is lost.
-bool CatchUp(Replica& replica, Group& group, const Pulse& pulse);
+// training_state.h has the protocol.
+bool CatchUp(Rank& rank, const Pulse& pulse);
 
 }  // namespace muster

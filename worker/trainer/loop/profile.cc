@@ -14,15 +14,16 @@ double Microseconds(auto duration) {
 
 }  // namespace
 
-StepProfile::StepProfile(Replica& replica) : replica_(replica) {
-  const std::optional<StepRange>& steps = replica.settings.profiled_steps;
-  if (const int64_t step = replica.loop.step() + 1;
+StepProfile::StepProfile(Rank& rank) : rank_(rank) {
+  const std::optional<StepRange>& steps = rank.job().settings.profiled_steps;
+  if (const int64_t step = rank.state().loop().step() + 1;
       steps && steps->first <= step && step <= steps->last)
-    trace_.emplace([device = replica.device] { Settle(device); });
+    trace_.emplace([device = rank.device()] { Settle(device); });
 }
 
-void StepProfile::Gather(Group& group) {
+void StepProfile::Gather() {
   if (!trace_) return;
+  Group& group = rank_.world();
   const std::vector<Trace::Span> spans = trace_->spans();
   trace_.reset();
   // Machines' clocks differ. Ranks leave a collective together, so all take rank 0's time for that.
@@ -39,10 +40,10 @@ void StepProfile::Gather(Group& group) {
     events += std::format(
         R"({{"ph":"X","name":"{}","pid":{},"tid":{},"ts":{},"dur":{},"args":{{"step":{}}}}},)",
         span.name, group.rank() + 1, group.rank() + 1, std::llround(time) + start,
-        std::llround(Microseconds(span.end - together)) - start, replica_.loop.step());
+        std::llround(Microseconds(span.end - together)) - start, rank_.state().loop().step());
   }
   for (const std::string& of_rank : group.AllGatherBytes(events))
-    replica_.findings.trace += of_rank;
+    rank_.state().CommitTrace(of_rank);
 }
 
 std::string TraceFile(const Findings& findings) {

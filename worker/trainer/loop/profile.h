@@ -4,20 +4,20 @@
 #include <string>
 
 #include "worker/trainer/kernels/trace.h"
-#include "worker/trainer/loop/step.h"
+#include "worker/trainer/loop/rank.h"
 
 namespace muster {
 
-// Covers the step that the replica is about to take, if the job profiles that one.
+// Covers the step that the rank is about to take, if the job profiles that one.
 class StepProfile {
  public:
-  explicit StepProfile(Replica& replica);
+  explicit StepProfile(Rank& rank);
 
-  // Adds every rank's spans to the replica's findings.
-  void Gather(Group& group);
+  // Adds every rank's spans to the state's findings.
+  void Gather();
 
  private:
-  Replica& replica_;
+  Rank& rank_;
   std::optional<Trace> trace_;
 };
 

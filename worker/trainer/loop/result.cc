@@ -7,70 +7,71 @@
 namespace muster {
 namespace {
 
-int64_t StateBytes(const Replica& replica) {
-  const Parameters& parameters = replica.model->parameters;
+int64_t StateBytes(const Rank& rank) {
+  const Parameters& parameters = rank.model().parameters;
   int64_t bytes =
       (2 * parameters.size() + parameters.fixed_size()) * parameters.weights().element_size();
-  for (const StateBuffer& buffer : replica.optimizer->State())
+  for (const StateBuffer& buffer : rank.state().optimizer().State())
     bytes += buffer.flat.numel() * buffer.flat.element_size();
   return bytes;
 }
 
 // Only rank 0 sees a divided model whole. The others vouch for it if their replica's copy is the
 // same.
-std::string AgreeOnHash(const Replica& replica, Group& group, const std::string& hash) {
+std::string AgreeOnHash(const Rank& rank, const std::string& hash) {
   const std::string own = std::to_string(FingerprintOfCopy(
-      *replica.place, replica.model->parameters, replica.WeightsOf(replica.KeptStep())));
-  const bool same = group.AllGatherBytes(own)[0] == own;
-  const std::string first = group.AllGatherBytes(hash)[0];
+      rank.place(), rank.model().parameters, rank.state().WeightsOf(rank.state().KeptStep())));
+  const bool same = rank.world().AllGatherBytes(own)[0] == own;
+  const std::string first = rank.world().AllGatherBytes(hash)[0];
   return same ? first : own;
 }
 
 }  // namespace
 
-v1::Result MakeResult(const Replica& replica, const Predictor& predictor,
-                      const Validation& validation, Group& group, const BlobStore& store) {
-  const v1::LoopState& loop = replica.loop;
+v1::Result MakeResult(const Rank& rank, const Predictor& predictor, const Validation& validation,
+                      const BlobStore& store) {
+  const v1::LoopState& loop = rank.state().loop();
   v1::Result result;
-  result.set_step(replica.KeptStep());
+  result.set_step(rank.state().KeptStep());
   result.set_last_step(loop.step());
   result.set_best_step(loop.best_step() > 0 ? loop.best_step() : loop.step());
   result.set_train_tokens(loop.tokens());
   result.set_train_seconds(loop.train_seconds());
-  result.set_train_examples(replica.settings.Trains() ? std::ssize(replica.dataset.parts.train)
-                                                      : 0);
-  result.set_skipped_rows(replica.dataset.report.skipped_rows);
-  result.set_ranks(group.size());
+  result.set_train_examples(
+      rank.job().settings.Trains() ? std::ssize(rank.job().dataset.parts.train) : 0);
+  result.set_skipped_rows(rank.job().dataset.report.skipped_rows);
+  result.set_ranks(rank.world().size());
   result.set_validation_examples(validation.examples);
   if (validation.loss) result.set_validation_loss(*validation.loss);
   if (validation.bits_per_byte) result.set_validation_bits_per_byte(*validation.bits_per_byte);
-  if (replica.swap) *result.mutable_tokenizer() = *replica.swap;
-  if (replica.settings.Trains()) result.set_state_bytes(StateBytes(replica));
-  if (group.rank() == 0) predictor.Report(store, result);
-  if (group.rank() == 0 && !replica.findings.trace.empty())
-    *result.add_outputs() = MakeFile(kTraceFile, store.Add(TraceFile(replica.findings)));
-  if (!replica.settings.Trains() && result.test().has_loss()) {
+  if (rank.job().swap) *result.mutable_tokenizer() = *rank.job().swap;
+  if (rank.job().settings.Trains()) result.set_state_bytes(StateBytes(rank));
+  if (rank.world().rank() == 0)
+    predictor.Report(rank.state().findings().predictions, store, result);
+  if (rank.world().rank() == 0 && !rank.state().findings().trace.empty())
+    *result.add_outputs() = MakeFile(kTraceFile, store.Add(TraceFile(rank.state().findings())));
+  if (!rank.job().settings.Trains() && result.test().has_loss()) {
     result.set_validation_loss(result.test().loss());
     result.set_validation_examples(result.test().examples());
     if (result.test().has_bits_per_byte())
       result.set_validation_bits_per_byte(result.test().bits_per_byte());
   }
 
-  const ModelExporter exporter = replica.Exporter();
-  const bool writes = group.rank() == 0 && replica.settings.Trains();
-  const bool divided = !replica.coordinate().HoldsAll();
+  const ModelExporter exporter = rank.Exporter();
+  const bool writes = rank.world().rank() == 0 && rank.job().settings.Trains();
+  const bool divided = !rank.coordinate().HoldsAll();
   const auto export_step = [&](int64_t step) {
     v1::ExportedModel model;
     if (writes) {
-      model = exporter.Export(replica.WeightsOf(step), store);
+      model = exporter.Export(rank.state().WeightsOf(step), store);
     } else {
-      model.set_weights_sha256(exporter.HashWeights(replica.WeightsOf(step)));
+      model.set_weights_sha256(exporter.HashWeights(rank.state().WeightsOf(step)));
     }
     model.set_step(step);
     return model;
   };
   const v1::ExportedModel kept = export_step(result.step());
-  result.set_weights_sha256(divided ? AgreeOnHash(replica, group, kept.weights_sha256())
+  result.set_weights_sha256(divided ? AgreeOnHash(rank, kept.weights_sha256())
                                     : kept.weights_sha256());
   *result.mutable_files() = kept.files();
   if (result.best_step() == result.last_step() || !(writes || divided)) return result;
@@ -78,7 +79,7 @@ v1::Result MakeResult(const Replica& replica, const Predictor& predictor,
       export_step(result.step() == result.last_step() ? result.best_step() : result.last_step());
   if (writes) *result.mutable_other() = other;
   // With no cluster a rank now ends, and rank 0 must have had all that it sent.
-  if (divided) group.Confirm();
+  if (divided) rank.world().Confirm();
   return result;
 }
 

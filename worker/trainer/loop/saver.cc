@@ -6,8 +6,8 @@
 
 namespace muster {
 
-Saver::Saver(const Replica& replica, Host& host)
-    : replica_(replica), host_(host), interval_(replica.settings.checkpoint.every) {}
+Saver::Saver(const Rank& rank, Host& host)
+    : rank_(rank), host_(host), interval_(rank.job().settings.checkpoint.every) {}
 
 SaveVote Saver::Vote() const {
   return {.due = Clock::now() - last_save_ >=
@@ -16,9 +16,16 @@ SaveVote Saver::Vote() const {
 }
 
 bool Saver::IsDue(const StepOutcome& outcome) const {
-  if (replica_.StepsAreDone()) return false;  // The export follows at once.
-  return interval_.unit == Interval::Unit::kSeconds ? IsDue(outcome.vote)
-                                                    : replica_.Passed(interval_, outcome.metrics);
+  if (rank_.state().StepsAreDone()) return false;  // The export follows at once.
+  return interval_.unit == Interval::Unit::kSeconds
+             ? IsDue(outcome.vote)
+             : rank_.state().Passed(interval_, outcome.metrics);
+}
+
+bool Saver::IsDueByClock() const {
+  const SaveVote own = Vote();
+  const RankTable votes = rank_.world().AllGather({own.due ? 1.0 : 0.0, own.busy ? 1.0 : 0.0});
+  return IsDue(SaveVote{Total(votes, 0) > 0, Total(votes, 1) > 0});
 }
 
 void Saver::Save(const v1::Placement& placement, std::optional<double> validation_loss) {
@@ -26,18 +33,19 @@ void Saver::Save(const v1::Placement& placement, std::optional<double> validatio
     if (host_.Superseded(placement.generation())) throw Interrupted();
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
-  replica_.RequireFiniteWeights();
-  const Parameters& parameters = replica_.model->parameters;
-  const RankPlace& place = *replica_.place;
+  rank_.state().RequireFiniteWeights();
+  const Parameters& parameters = rank_.model().parameters;
+  const RankPlace& place = rank_.place();
   v1::JournalEntry entry;
   entry.set_generation(placement.generation());
-  *entry.mutable_part()->mutable_loop() = replica_.loop;
+  *entry.mutable_part()->mutable_loop() = rank_.state().loop();
   if (validation_loss) entry.mutable_part()->set_validation_loss(*validation_loss);
   entry.mutable_part()->set_fingerprint(FingerprintOfCopy(place, parameters, parameters.weights()));
-  if (!snapshot_) snapshot_.emplace(replica_.Exporter().Describe());
-  snapshot_->Take(replica_.State(), replica_.findings, placement.rank(), placement.world_size(),
-                  [&](const ParameterInfo& info, int rank) { return place.ShareOf(info, rank); });
-  Settle(replica_.device);
+  if (!snapshot_) snapshot_.emplace(rank_.Exporter().Describe());
+  snapshot_->Take(rank_.state().Buffers(), rank_.state().findings(), placement.rank(),
+                  placement.world_size(),
+                  [&](const ParameterInfo& info, int other) { return place.ShareOf(info, other); });
+  Settle(rank_.device());
   last_save_ = Clock::now();
   writing_ = true;
   writer_ = std::jthread([this, &snapshot = *snapshot_, entry,

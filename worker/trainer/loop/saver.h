@@ -13,13 +13,14 @@ namespace muster {
 // Decides when to save, and writes this rank's part in the background.
 class Saver {
  public:
-  Saver(const Replica& replica, Host& host);
+  Saver(const Rank& rank, Host& host);
 
   SaveVote Vote() const;
   // The same on every rank, after the step that gave `outcome`.
   bool IsDue(const StepOutcome& outcome) const;
-  // Likewise during generation, which saves by the clock whatever the job's interval.
-  static bool IsDue(SaveVote pooled) { return pooled.due && !pooled.busy; }
+  // Likewise during generation, which saves by the clock whatever the job's interval. It takes a
+  // collective.
+  bool IsDueByClock() const;
   // Waits for the previous part, takes a snapshot, and returns while it is written. A failure to
   // write is recorded, not thrown.
   void Save(const v1::Placement& placement, std::optional<double> validation_loss);
@@ -27,9 +28,10 @@ class Saver {
   void Flush();
 
  private:
+  static bool IsDue(SaveVote pooled) { return pooled.due && !pooled.busy; }
   bool Busy() const { return writing_ || !host_.ReadyForPart(); }
 
-  const Replica& replica_;
+  const Rank& rank_;
   Host& host_;
   Interval interval_;
   Clock::time_point last_save_ = Clock::now();

@@ -14,6 +14,7 @@
 #include "worker/trainer/optim/schedule.h"
 #include "worker/trainer/parallel/device.h"
 #include "worker/trainer/parallel/gradient_sum.h"
+#include "worker/trainer/setup/model_setup.h"
 
 namespace muster {
 namespace {
@@ -24,12 +25,12 @@ std::vector<double> Column(const RankTable& table, size_t column) {
   return values;
 }
 
-std::vector<int64_t> UsedTokens(const Replica& replica, std::span<const ExampleId> examples) {
-  std::set<int64_t> used = {replica.model->decoder_start.value_or(0)};
+std::vector<int64_t> UsedTokens(const Rank& rank, std::span<const ExampleId> examples) {
+  std::set<int64_t> used = {rank.model().decoder_start.value_or(0)};
   for (const ExampleId id : examples) {
     for (const auto tokens :
-         {replica.dataset.examples.Source(id), replica.dataset.examples.Target(id)}) {
-      for (const int32_t token : replica.ModelIds(tokens)) used.insert(token);
+         {rank.job().dataset.examples.Source(id), rank.job().dataset.examples.Target(id)}) {
+      for (const int32_t token : rank.job().ModelIds(tokens)) used.insert(token);
     }
   }
   return {used.begin(), used.end()};
@@ -37,7 +38,7 @@ std::vector<int64_t> UsedTokens(const Replica& replica, std::span<const ExampleI
 
 class Stopwatch {
  public:
-  explicit Stopwatch(const Replica& replica) : mesh_(replica.place->mesh()) {}
+  explicit Stopwatch(const Rank& rank) : mesh_(rank.place().mesh()) {}
 
   Seconds Elapsed() const { return Clock::now() - start_; }
   Seconds Waited() const { return Seconds(mesh_.seconds_waited() - waited_before_); }
@@ -59,32 +60,32 @@ struct Work {
   Seconds time_taken{};
 };
 
-Work Prepare(Replica& replica, int64_t step) {
+Work Prepare(const Rank& rank, int64_t step) {
   const TraceSpan span("data");
-  const Stopwatch watch(replica);
-  const std::vector<ExampleId> examples = replica.plan.ExamplesOf(step);
-  Work work{.examples = std::ssize(examples), .used_tokens = UsedTokens(replica, examples)};
+  const Stopwatch watch(rank);
+  const std::vector<ExampleId> examples = rank.job().plan.ExamplesOf(step);
+  Work work{.examples = std::ssize(examples), .used_tokens = UsedTokens(rank, examples)};
   for (const ExampleId id : examples)
-    work.target_tokens += std::ssize(replica.dataset.examples.Target(id));
-  for (const MicroBatch& micro_batch : OwnShare(replica, examples))
-    work.batches.push_back(replica.Pack(micro_batch, step));
-  if (step % 16 == 0) replica.dataset.examples.ReleasePages();
-  replica.dataset.examples.Prefetch(replica.plan.ExamplesOf(step + 1));
+    work.target_tokens += std::ssize(rank.job().dataset.examples.Target(id));
+  for (const MicroBatch& micro_batch : rank.job().OwnShare(rank.place(), examples))
+    work.batches.push_back(rank.job().Pack(rank.model(), micro_batch, step));
+  if (step % 16 == 0) rank.job().dataset.examples.ReleasePages();
+  rank.job().dataset.examples.Prefetch(rank.job().plan.ExamplesOf(step + 1));
   work.time_taken = watch.Busy();
   return work;
 }
 
 // Leaves the whole step's gradients with their owners, multiplied by `loss_scale`.
-StepOutcome ComputeGradients(Replica& replica, Group& group, Work& work, double loss_scale,
-                             SaveVote vote, const Pulse& pulse) {
-  const Stopwatch watch(replica);
-  const TrainSettings& train = replica.settings.train;
-  const MeshCoordinate& coordinate = replica.coordinate();
+StepOutcome ComputeGradients(const Rank& rank, Work& work, double loss_scale, SaveVote vote,
+                             const Pulse& pulse) {
+  const Stopwatch watch(rank);
+  const TrainSettings& train = rank.job().settings.train;
+  const MeshCoordinate& coordinate = rank.coordinate();
   const auto target_tokens = static_cast<double>(work.target_tokens);
-  GradientSum sum(*replica.place, *replica.model, work.used_tokens,
+  GradientSum sum(rank.place(), rank.model(), work.used_tokens,
                   train.sends_bf16 ? at::kBFloat16 : at::kFloat);
   work.used_rows = sum.used_rows();
-  const auto loss = RunBatches(*replica.model, coordinate, work.batches,
+  const auto loss = RunBatches(rank.model(), coordinate, work.batches,
                                {loss_scale / target_tokens, train.activation_checkpointing},
                                [&](int64_t sublayer, bool last_batch) {
                                  pulse();
@@ -98,9 +99,9 @@ StepOutcome ComputeGradients(Replica& replica, Group& group, Work& work, double 
   sum.Finish();
   enum : uint8_t { kLoss, kSquaredNorm, kTokens, kSeconds, kDue, kBusy, kMemory };
   const RankTable table =
-      group.AllGather({coordinate.Leads() ? loss : 0, sum.ShareOfSquaredNorm(), tokens,
-                       own_time.count(), vote.due ? 1.0 : 0.0, vote.busy ? 1.0 : 0.0,
-                       static_cast<double>(PeakMemoryBytes(replica.device))});
+      rank.world().AllGather({coordinate.Leads() ? loss : 0, sum.ShareOfSquaredNorm(), tokens,
+                              own_time.count(), vote.due ? 1.0 : 0.0, vote.busy ? 1.0 : 0.0,
+                              static_cast<double>(PeakMemoryBytes(rank.device()))});
   StepOutcome outcome{.vote = {Total(table, kDue) > 0, Total(table, kBusy) > 0}};
   // Ranks can't be compared if they are stages, or mostly work on other replicas' tokens.
   const auto [fewest, most] = std::ranges::minmax(Column(table, kTokens));
@@ -109,14 +110,14 @@ StepOutcome ComputeGradients(Replica& replica, Group& group, Work& work, double 
     outcome.rank_tokens = Column(table, kTokens);
   }
   v1::StepMetrics& metrics = outcome.metrics;
-  metrics.set_step(replica.loop.step() + 1);
+  metrics.set_step(rank.state().loop().step() + 1);
   metrics.set_loss(Total(table, kLoss) / target_tokens);
   metrics.set_grad_norm(std::sqrt(Total(table, kSquaredNorm)) / loss_scale);
   metrics.set_tokens(std::llround(Total(table, kTokens)) / coordinate.layout.replica_size());
   metrics.set_target_tokens(work.target_tokens);
   metrics.set_examples(work.examples);
-  metrics.set_epoch(replica.plan.EpochsAfter(metrics.step()));
-  metrics.set_ranks(group.size());
+  metrics.set_epoch(rank.job().plan.EpochsAfter(metrics.step()));
+  metrics.set_ranks(coordinate.ranks);
   metrics.set_data_seconds(work.time_taken.count());
   metrics.set_peak_memory_bytes(std::llround(std::ranges::max(Column(table, kMemory))));
   return outcome;
@@ -124,10 +125,10 @@ StepOutcome ComputeGradients(Replica& replica, Group& group, Work& work, double 
 
 // A step is a pure function, so it can be repeated: with a lower scale if fp16 overflowed, and
 // otherwise once, to tell a hardware glitch from a diverged run.
-StepOutcome ComputeFiniteGradients(Replica& replica, Group& group, Work& work, LossScale& scale,
-                                   SaveVote vote, const Pulse& pulse) {
-  for (bool repeated = false;; replica.model->parameters.ReplaceGradients()) {
-    StepOutcome outcome = ComputeGradients(replica, group, work, scale.value(), vote, pulse);
+StepOutcome ComputeFiniteGradients(Rank& rank, Work& work, LossScale& scale, SaveVote vote,
+                                   const Pulse& pulse) {
+  for (bool repeated = false;; rank.state().DropGradients()) {
+    StepOutcome outcome = ComputeGradients(rank, work, scale.value(), vote, pulse);
     const v1::StepMetrics& metrics = outcome.metrics;
     if (std::isfinite(metrics.loss() + metrics.grad_norm())) return outcome;
     if (std::isfinite(metrics.loss()) && scale.Halve()) {
@@ -146,9 +147,9 @@ StepOutcome ComputeFiniteGradients(Replica& replica, Group& group, Work& work, L
 }
 
 // Of the parameters that have no rate of their own, if there is no `group`.
-double LearningRate(const Replica& replica, int64_t step, std::optional<ParameterGroup> group) {
-  const TrainSettings& train = replica.settings.train;
-  const int64_t steps = replica.plan.total_steps();
+double LearningRate(const PreparedJob& job, int64_t step, std::optional<ParameterGroup> group) {
+  const TrainSettings& train = job.settings.train;
+  const int64_t steps = job.plan.total_steps();
   Schedule schedule{train.schedule, train.learning_rate, train.warmup_steps, steps};
   if (train.learning_rate > 0) schedule.floor = train.final_learning_rate / train.learning_rate;
   if (train.warmup_ratio)
@@ -158,47 +159,40 @@ double LearningRate(const Replica& replica, int64_t step, std::optional<Paramete
   return schedule.RateAt(step);
 }
 
-std::optional<Pooling> PoolingOf(const Replica& replica, Group& group) {
-  if (replica.coordinate().HoldsAll()) return std::nullopt;
+std::optional<Pooling> PoolingOf(const Rank& rank) {
+  if (rank.coordinate().HoldsAll()) return std::nullopt;
+  Group& world = rank.world();
   return Pooling{
-      [&](const ParameterInfo& info) { return replica.place->ShareOf(info, group.rank()); },
-      [&](const at::Tensor& x) { x.copy_(group.Finish(group.StartSum(x.to(group.device())))); }};
+      [&](const ParameterInfo& info) { return rank.place().ShareOf(info, world.rank()); },
+      [&](const at::Tensor& x) { x.copy_(world.Finish(world.StartSum(x.to(world.device())))); }};
 }
 
-void UpdateWeights(Replica& replica, Group& group, const Work& work, const v1::StepMetrics& metrics,
-                   double loss_scale) {
-  const TraceSpan span("optimizer");
-  const TrainSettings& train = replica.settings.train;
+Update UpdateOf(const PreparedJob& job, const Work& work, const v1::StepMetrics& metrics,
+                double loss_scale) {
+  const TrainSettings& train = job.settings.train;
   const int64_t step = metrics.step();
-  const Update update{
-      .step = step,
-      .learning_rate = [&replica,
-                        step](ParameterGroup of) { return LearningRate(replica, step, of); },
-      .weight_decay = train.weight_decay,
-      .gradient_scale = ClippingFactor(metrics.grad_norm(), train.clip_norm) / loss_scale,
-      .used_rows = work.used_rows,
-      .vocabulary_steps = train.embeddings_only_steps};
-  replica.optimizer->Prepare(update, PoolingOf(replica, group));
-  replica.prepared = update;
-  // No other rank may have this one's part. If any gets past here, all can finish the step alone.
-  if (!replica.coordinate().HoldsAll()) group.Confirm();
-  replica.ApplyUpdate();
+  return {.step = step,
+          .learning_rate = [&job, step](ParameterGroup of) { return LearningRate(job, step, of); },
+          .weight_decay = train.weight_decay,
+          .gradient_scale = ClippingFactor(metrics.grad_norm(), train.clip_norm) / loss_scale,
+          .used_rows = work.used_rows,
+          .vocabulary_steps = train.embeddings_only_steps};
 }
 
-void NoteLostUpdates(const Replica& replica, Group& group, v1::StepMetrics& metrics) {
-  RankTable counts = {replica.optimizer->CountUpdates()};
+void NoteLostUpdates(const Rank& rank, v1::StepMetrics& metrics) {
+  RankTable counts = {rank.state().optimizer().CountUpdates()};
   if (counts[0].empty()) return;
   try {
-    if (!replica.coordinate().HoldsAll()) counts = group.AllGather(counts[0]);
+    if (!rank.coordinate().HoldsAll()) counts = rank.world().AllGather(counts[0]);
   } catch (const std::runtime_error& error) {
     // The step is taken and must be reported. The group will throw again.
     spdlog::debug("counting only this rank's lost updates: {}", error.what());
   }
   for (size_t i = 0; i < kGroupNames.size(); ++i) {
     const auto has_it = [&](const ParameterInfo& info) {
-      return static_cast<size_t>(info.group) == i && replica.model->parameters.Trains(info);
+      return static_cast<size_t>(info.group) == i && rank.model().parameters.Trains(info);
     };
-    if (std::ranges::any_of(replica.model->parameters.infos(), has_it)) {
+    if (std::ranges::any_of(rank.model().parameters.infos(), has_it)) {
       (*metrics.mutable_lost_updates())[kGroupNames.at(i)] =
           Total(counts, 2 * i + 1) / std::max(Total(counts, 2 * i), 1.0);
     }
@@ -207,46 +201,32 @@ void NoteLostUpdates(const Replica& replica, Group& group, v1::StepMetrics& metr
 
 }  // namespace
 
-StepOutcome TakeStep(Replica& replica, Group& group, SaveVote vote, const Pulse& pulse) {
+StepOutcome TakeStep(Rank& rank, SaveVote vote, Seconds stood_still, const Pulse& pulse) {
   const TraceSpan span("step");
-  const Stopwatch watch(replica);
-  const int64_t step = replica.loop.step() + 1;
-  Work work = Prepare(replica, step);
-  replica.model->parameters.TrainOnlyVocabulary(step <=
-                                                replica.settings.train.embeddings_only_steps);
-  LossScale scale(PrecisionOf(replica.settings.train, replica.device) == Precision::kFp16, step,
-                  {replica.loop.loss_scale_halvings(), replica.loop.loss_scale_step()});
-  StepOutcome outcome = ComputeFiniteGradients(replica, group, work, scale, vote, pulse);
+  const Stopwatch watch(rank);
+  TrainingState& state = rank.state();
+  const int64_t step = state.loop().step() + 1;
+  Work work = Prepare(rank, step);
+  state.BeginStep();
+  LossScale scale(PrecisionOf(rank.job().settings.train, rank.device()) == Precision::kFp16, step,
+                  {state.loop().loss_scale_halvings(), state.loop().loss_scale_step()});
+  StepOutcome outcome = ComputeFiniteGradients(rank, work, scale, vote, pulse);
   v1::StepMetrics& metrics = outcome.metrics;
-  UpdateWeights(replica, group, work, metrics, scale.value());
-  NoteLostUpdates(replica, group, metrics);
-  replica.loop.set_loss_scale_halvings(scale.state().halvings);
-  replica.loop.set_loss_scale_step(scale.state().changed_at);
-  metrics.set_learning_rate(LearningRate(replica, step, std::nullopt));
-  metrics.set_step_seconds(watch.Elapsed().count());
-  metrics.set_communication_seconds(watch.Waited().count());
-  metrics.set_compute_seconds(metrics.step_seconds() - metrics.data_seconds() -
-                              metrics.communication_seconds());
-  metrics.set_time(UnixMilliseconds());
-  replica.loop.set_step(metrics.step());
-  replica.loop.set_tokens(replica.loop.tokens() + metrics.tokens());
-  replica.loop.set_train_seconds(replica.loop.train_seconds() + metrics.step_seconds());
-  metrics.set_train_seconds(replica.loop.train_seconds());
+  const TraceSpan updating("optimizer");
+  state.PrepareUpdate(UpdateOf(rank.job(), work, metrics, scale.value()), PoolingOf(rank));
+  // No other rank may have this one's part. If any gets past here, all can finish the step alone.
+  if (!rank.coordinate().HoldsAll()) rank.world().Confirm();
+  state.CommitStep(metrics, scale.state(), [&] {
+    NoteLostUpdates(rank, metrics);
+    metrics.set_learning_rate(LearningRate(rank.job(), step, std::nullopt));
+    metrics.set_step_seconds(watch.Elapsed().count());
+    metrics.set_communication_seconds(watch.Waited().count());
+    metrics.set_compute_seconds(metrics.step_seconds() - metrics.data_seconds() -
+                                metrics.communication_seconds());
+    metrics.set_save_seconds(stood_still.count());
+    metrics.set_time(UnixMilliseconds());
+  });
   return outcome;
-}
-
-std::vector<MicroBatch> OwnShare(const Replica& replica, std::span<const ExampleId> examples) {
-  std::vector<MicroBatch> batches =
-      ShareOf(replica.dataset.examples, examples, replica.coordinate(),
-              replica.settings.train.micro_batch_tokens);
-  batches.resize(replica.place->Passes(std::ssize(batches)));
-  return batches;
-}
-
-double Total(const RankTable& table, size_t column) {
-  double total = 0;
-  for (const auto& row : table) total += row[column];
-  return total;
 }
 
 }  // namespace muster

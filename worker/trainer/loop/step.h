@@ -1,11 +1,9 @@
-// This and all other work that takes a Group may throw Interrupted or GroupBroken.
+// This and all other work with collectives may throw Interrupted or GroupBroken.
 #pragma once
 
-#include <functional>
 #include <vector>
 
-#include "worker/trainer/loop/replica.h"
-#include "worker/trainer/parallel/group.h"
+#include "worker/trainer/loop/rank.h"
 
 namespace muster {
 
@@ -22,20 +20,8 @@ struct StepOutcome {
   std::vector<double> rank_tokens;
 };
 
-// Called between pieces of work, as a sign of life. It may throw Interrupted.
-using Pulse = std::function<void()>;
-
-// The replica's state changes only after the last collective has succeeded. After an exception it
-// must be abandoned.
-StepOutcome TakeStep(Replica& replica, Group& group, SaveVote vote, const Pulse& pulse);
-
-// This replica's part of these examples, then an empty micro-batch for each further pass that other
-// replicas need it in.
-std::vector<MicroBatch> OwnShare(const Replica& replica, std::span<const ExampleId> examples);
-
-// A row from each rank, as Group::AllGather gives it.
-using RankTable = std::vector<std::vector<double>>;
-// Adds in rank order, so that every rank gets the same bits.
-double Total(const RankTable& table, size_t column);
+// The state changes only after the last collective has succeeded. After an exception the rank must
+// Abandon. `stood_still` is how long a checkpoint held this step up.
+StepOutcome TakeStep(Rank& rank, SaveVote vote, Seconds stood_still, const Pulse& pulse);
 
 }  // namespace muster

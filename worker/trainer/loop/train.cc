@@ -5,7 +5,6 @@
 
 #include "common/base/error.h"
 #include "common/base/text.h"
-#include "common/job/layout_keys.h"
 #include "common/os/process.h"
 #include "worker/trainer/kernels/trouble.h"
 #include "worker/trainer/loop/catch_up.h"
@@ -21,29 +20,29 @@ namespace {
 // One rank's part in one generation. Its groups stay open until the next.
 class Generation {
  public:
-  Generation(Replica& replica, Saver& saver, Host& host, v1::Placement placement)
-      : replica_(replica), saver_(saver), host_(host), placement_(std::move(placement)) {}
+  Generation(Rank& rank, Saver& saver, Host& host, v1::Placement placement)
+      : rank_(rank), saver_(saver), host_(host), placement_(std::move(placement)) {}
 
-  void Run(const LocalJob& job) {
-    const MeshCoordinate coordinate{job.settings.layout, placement_.rank(),
+  void Run(const std::string& peer_host) {
+    const MeshCoordinate coordinate{job_.settings.layout, placement_.rank(),
                                     placement_.world_size()};
-    if (!replica_.IsSeatedFor(coordinate)) {
+    if (!rank_.IsPlacedFor(coordinate)) {
       Enter(v1::LOADING);
-      replica_.TakeSeat(job, coordinate);
+      rank_.TakePlace(coordinate);
     }
-    Group& group = Join(job.peer_host);
+    Join(peer_host);
     if (!placement_.save_and_stop()) Enter(v1::TRAINING);
-    std::optional<double> validation_loss;
-    if (replica_.loop.has_unvalidated()) validation_loss = FinishValidation(group);
+    const std::optional<double> validation_loss = ValidateIfDue();
     if (placement_.save_and_stop()) {
       Save(validation_loss);
       return;
     }
-    if (replica_.loop.step() == 0 && replica_.findings.predictions.batches().empty()) {
-      for (const std::string& text : SetupWarnings(replica_)) Warn(text);
+    if (rank_.state().loop().step() == 0 &&
+        rank_.state().findings().predictions.batches().empty()) {
+      for (const std::string& text : job_.warnings) Warn(text);
     }
-    TakeSteps(group);
-    Finish(group);
+    TakeSteps();
+    Finish();
   }
 
   void Enter(v1::Phase phase, const std::string& detail = "") {
@@ -51,19 +50,19 @@ class Generation {
       if (progress.generation() != placement_.generation()) progress.clear_rendezvous();
       progress.set_generation(placement_.generation());
       progress.set_phase(phase);
-      progress.set_has_state(replica_.has_state);
+      progress.set_has_state(rank_.HasState());
       progress.set_detail(detail);
     });
   }
 
  private:
-  Group& Join(const std::string& peer_host) {
+  void Join(const std::string& peer_host) {
     Enter(v1::JOINING);
     Host* host = &host_;
-    Group& group = replica_.place->Connect(
+    rank_.place().Connect(
         {.rank = placement_.rank(),
          .size = placement_.world_size(),
-         .device = replica_.device,
+         .device = rank_.device(),
          .host = peer_host,
          .rendezvous = host_.RendezvousOf(placement_.generation()),
          .generation = placement_.generation(),
@@ -73,29 +72,22 @@ class Generation {
              [host](bool waiting) {
                host->UpdateProgress([&](v1::Progress& progress) { progress.set_waiting(waiting); });
              }});
-    if (!CatchUp(replica_, group, pulse_)) throw StateLost();
-    spdlog::info("rank {} of {} in generation {}, after step {}", group.rank(), group.size(),
-                 placement_.generation(), replica_.loop.step());
-    return group;
+    if (!CatchUp(rank_, pulse_)) throw StateLost();
+    spdlog::info("rank {} of {} in generation {}, after step {}", placement_.rank(),
+                 placement_.world_size(), placement_.generation(), rank_.state().loop().step());
   }
 
-  void TakeSteps(Group& group) {
+  void TakeSteps() {
     StragglerWatch stragglers;
     Seconds stood_still{};
-    while (!replica_.StepsAreDone()) {
+    while (!rank_.state().StepsAreDone()) {
       pulse_();
-      StepProfile profile(replica_);
-      StepOutcome outcome = TakeStep(replica_, group, saver_.Vote(), pulse_);
-      outcome.metrics.set_save_seconds(std::exchange(stood_still, {}).count());
-      std::optional<double> validation_loss;
-      if (IsValidationDue(replica_, outcome.metrics)) {
-        // The row is part of the state until it is whole, so that a failure can't lose it.
-        *replica_.loop.mutable_unvalidated() = outcome.metrics;
-        validation_loss = FinishValidation(group);
-      } else {
-        Record(outcome.metrics);
-      }
-      profile.Gather(group);
+      StepProfile profile(rank_);
+      const StepOutcome outcome =
+          TakeStep(rank_, saver_.Vote(), std::exchange(stood_still, {}), pulse_);
+      if (!rank_.state().loop().has_unvalidated()) Record(outcome.metrics);
+      const std::optional<double> validation_loss = ValidateIfDue();
+      profile.Gather();
       if (const auto text = stragglers.Add(outcome.rank_seconds, outcome.rank_tokens)) Warn(*text);
       if (saver_.IsDue(outcome)) {
         stood_still = Save(validation_loss);
@@ -104,8 +96,11 @@ class Generation {
     }
   }
 
-  std::optional<double> FinishValidation(Group& group) {
-    const v1::StepMetrics row = ValidateLastStep(replica_, group, pulse_);
+  // Returns the loss, if there was a validation and that is finite.
+  std::optional<double> ValidateIfDue() {
+    if (!rank_.state().loop().has_unvalidated()) return std::nullopt;
+    const v1::StepMetrics row = rank_.state().CommitValidation(
+        Validate(job_, rank_.place(), rank_.model(), pulse_, job_.settings.validation.examples));
     Record(row);
     return row.has_validation_loss() ? std::optional(row.validation_loss()) : std::nullopt;
   }
@@ -124,27 +119,31 @@ class Generation {
     return Clock::now() - start;
   }
 
-  void Finish(Group& group) {
-    replica_.RequireFiniteWeights();
-    const at::Tensor kept_weights = replica_.UploadKeptWeights();
-    Predictor predictor(replica_, kept_weights);
-    while (!predictor.Done()) {
-      Enter(v1::FINISHING, predictor.Describe());
-      if (Saver::IsDue(predictor.RunRound(group, saver_.Vote(), pulse_)) && !predictor.Done())
-        Save(std::nullopt);
+  void Finish() {
+    TrainingState& state = rank_.state();
+    state.RequireFiniteWeights();
+    const at::Tensor kept_weights = state.UploadKeptWeights();
+    const Predictor predictor(job_, rank_.model());
+    const v1::Predictions& found = state.findings().predictions;
+    while (!predictor.Done(found)) {
+      Enter(v1::FINISHING, predictor.Describe(found));
+      {
+        const Parameters::Substitution kept = state.ComputeWith(kept_weights);
+        state.CommitPredictions(predictor.RunRound(rank_.place(), found, pulse_));
+      }
+      if (!predictor.Done(found) && saver_.IsDueByClock()) Save(std::nullopt);
     }
     Validation validation;
-    if (replica_.settings.Trains()) {
+    if (job_.settings.Trains()) {
       Enter(v1::FINISHING, "validating");
-      const Parameters::Substitution kept(replica_.model->parameters, kept_weights);
-      validation = Validate(replica_, group, pulse_);
+      const Parameters::Substitution kept = state.ComputeWith(kept_weights);
+      validation = Validate(job_, rank_.place(), rank_.model(), pulse_);
     }
     Enter(v1::SAVING, "writing the results");
     saver_.Flush();
     v1::JournalEntry entry = NewEntry();
     try {
-      *entry.mutable_result() =
-          MakeResult(replica_, predictor, validation, group, host_.ResultStore());
+      *entry.mutable_result() = MakeResult(rank_, predictor, validation, host_.ResultStore());
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kSystem) throw;
       // A full disk is no reason to let go of the weights.
@@ -167,7 +166,8 @@ class Generation {
     return entry;
   }
 
-  Replica& replica_;
+  Rank& rank_;
+  const PreparedJob& job_ = rank_.job();
   Saver& saver_;
   Host& host_;
   v1::Placement placement_;
@@ -180,28 +180,29 @@ class Generation {
 
 void TrainInEachGeneration(const LocalJob& job, at::Device device, Host& host) {
   const c10::InferenceMode no_autograd;  // Sublayers do their own backward passes.
-  Replica replica(job, device);
-  Saver saver(replica, host);
+  Rank rank(job, device);
+  Saver saver(rank, host);
   host.UpdateProgress([&](v1::Progress& progress) {
     progress.set_phase(v1::STANDBY);
-    progress.set_has_state(replica.has_state);
-    progress.set_total_steps(replica.plan.total_steps());
-    progress.set_data_sha256(replica.data_sha256);
+    progress.set_has_state(rank.HasState());
+    progress.set_total_steps(rank.job().plan.total_steps());
+    progress.set_data_sha256(rank.job().data_sha256);
   });
   for (auto placement = host.AwaitPlacement(0); placement;) {
     const int64_t number = placement->generation();
-    Generation generation(replica, saver, host, *placement);
+    Generation generation(rank, saver, host, *placement);
     std::optional<std::string> fault;
     try {
-      generation.Run(job);
+      generation.Run(job.peer_host);
     } catch (const Interrupted&) {
       generation.Enter(v1::STANDBY);
-      replica.Abandon();
+      rank.Abandon();
     } catch (const GroupBroken& error) {
       fault = Printable(error.what());
-      spdlog::warn("lost contact with a peer after step {}: {}", replica.loop.step(), *fault);
+      spdlog::warn("lost contact with a peer after step {}: {}", rank.state().loop().step(),
+                   *fault);
       generation.Enter(v1::BROKEN, *fault);
-      replica.Abandon();
+      rank.Abandon();
     }
     // The group stays open meanwhile: a peer may still be reading our last message.
     placement = host.AwaitPlacement(number);

@@ -5,36 +5,6 @@
 
 namespace muster {
 
-std::vector<std::string> SetupWarnings(const Replica& replica) {
-  std::vector<std::string> warnings = replica.warnings;
-  const JobSettings& settings = replica.settings;
-  const int64_t total_steps = replica.plan.total_steps();
-  if (settings.Trains() && settings.train.warmup_steps >= total_steps) {
-    warnings.push_back(std::format(
-        "the job ends at step {}, inside its warm-up of {}, so it never reaches its learning rate; "
-        "lower train.warmup_steps",
-        total_steps, settings.train.warmup_steps));
-  }
-  if (const auto& steps = settings.profiled_steps; steps && steps->first > total_steps) {
-    warnings.push_back(std::format(
-        "the job ends at step {}, before profile.steps, so it writes no trace; name earlier steps",
-        total_steps));
-  }
-  if (settings.Trains() && settings.train.embeddings_only_steps >= total_steps) {
-    warnings.push_back(std::format(
-        "the job ends at step {}, so its layers never train; lower train.embeddings_only_steps",
-        total_steps));
-  }
-  if (const auto& wanted = settings.model.swap_tokenizer;
-      wanted && replica.swap && replica.swap->vocab_size() < wanted->vocab_size) {
-    warnings.push_back(std::format(
-        "the training text gives only {} pieces, many of them seen once; add text, or lower "
-        "model.swap_tokenizer.vocab_size",
-        replica.swap->vocab_size()));
-  }
-  return warnings;
-}
-
 std::optional<std::string> StragglerWatch::Add(std::span<const double> seconds,
                                                std::span<const double> tokens) {
   if (reported_ || seconds.size() < 2) return std::nullopt;

@@ -1,4 +1,3 @@
-// What can spoil a run without stopping it.
 #pragma once
 
 #include <optional>
@@ -6,11 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "worker/trainer/loop/replica.h"
-
 namespace muster {
-
-std::vector<std::string> SetupWarnings(const Replica& replica);
 
 // Notices a rank that keeps the others waiting, and says so once.
 class StragglerWatch {

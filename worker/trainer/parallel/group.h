@@ -12,6 +12,18 @@
 
 namespace muster {
 
+// Called between pieces of work, as a sign of life. It may throw Interrupted.
+using Pulse = std::function<void()>;
+
+// A row from each rank, as Group::AllGather gives it.
+using RankTable = std::vector<std::vector<double>>;
+// Adds in rank order, so that every rank gets the same bits.
+inline double Total(const RankTable& table, size_t column) {
+  double total = 0;
+  for (const auto& row : table) total += row[column];
+  return total;
+}
+
 // Ranks of one generation, over NCCL on GPUs and Gloo on CPUs. For one thread.
 //
 // All ranks must start their collectives in the same order. Any method may wait for peers, though
@@ -67,7 +79,7 @@ class Group {
   Counts EvenCounts(int64_t total) const;
   Counts AllCounts(int64_t own);
   // Returns every rank's values, in rank order.
-  std::vector<std::vector<double>> AllGather(const std::vector<double>& values);
+  RankTable AllGather(const std::vector<double>& values);
   std::vector<std::string> AllGatherBytes(const std::string& bytes);
   // The same in one collective, where all know how many bytes each has.
   std::vector<std::string> AllGatherBytes(std::string_view bytes, const Counts& sizes);

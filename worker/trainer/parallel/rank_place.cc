@@ -54,12 +54,11 @@ void RankPlace::Divide(Model& model, std::vector<int64_t> cuts) {
   model.route = shared_from_this();
 }
 
-Group& RankPlace::Connect(const GroupOptions& options) {
+void RankPlace::Connect(const GroupOptions& options) {
   TORCH_INTERNAL_ASSERT(
       coordinate().HoldsTheSameAs({coordinate().layout, options.rank, options.size}));
   Reset();
   mesh_.Connect(options, partition_);
-  return mesh_.world();
 }
 
 void RankPlace::Abandon() {

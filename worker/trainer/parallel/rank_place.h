@@ -20,9 +20,8 @@ class RankPlace final : public Route, public std::enable_shared_from_this<RankPl
   // Partition, and may be empty for a single stage.
   void Divide(Model& model, std::vector<int64_t> cuts = {});
 
-  // Begins a generation, in a coordinate that holds the same as the last. Returns the group of all
-  // ranks.
-  Group& Connect(const GroupOptions& options);
+  // Begins a generation, at a coordinate that holds the same as the last.
+  void Connect(const GroupOptions& options);
   // After a failure, and before any more work on the device.
   void Abandon();
   // To be called after each step of the optimiser.
@@ -30,6 +29,7 @@ class RankPlace final : public Route, public std::enable_shared_from_this<RankPl
 
   const MeshCoordinate& coordinate() const { return mesh_.coordinate(); }
   const Mesh& mesh() const { return mesh_; }
+  Group& world() const { return mesh_.world(); }
   const Partition& partition() const { return partition_; }
   // Null unless the layers' state is sharded.
   ShardedSublayers* sharded_sublayers() { return sharded_ ? &*sharded_ : nullptr; }

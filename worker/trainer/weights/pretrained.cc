@@ -122,11 +122,11 @@ void Pretrained::ChangeVocabulary(const NewVocabulary& vocabulary) {
   changed_files_ = vocabulary.files;
 }
 
-void Pretrained::CopyWeightsTo(const Parameters& parameters,
-                               const Parameters::Choice& which) const {
+void CopyWeights(const TensorMap& weights, const Parameters& parameters,
+                 const Parameters::Choice& which) {
   parameters.ForEach([&](const ParameterInfo& info, const at::Tensor& weight) {
-    if (!which || which(info))
-      CopyStored(info.held.In(Stored(weights_, info.name, info.shape), info.Whole()), weight);
+    if (which(info))
+      CopyStored(info.held.In(Stored(weights, info.name, info.shape), info.Whole()), weight);
   });
 }
 

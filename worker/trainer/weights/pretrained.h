@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "common/base/json.h"
@@ -35,10 +36,8 @@ class Pretrained {
   int64_t LastSpecialId() const;
 
   void ChangeVocabulary(const NewVocabulary& vocabulary);
-  // Gives the parameters what they hold, in their type.
-  void CopyWeightsTo(const Parameters& parameters, const Parameters::Choice& which = nullptr) const;
-  // Unmaps the files' weights.
-  void ReleaseWeights() { weights_.clear(); }
+  // The files' weights stay mapped for as long as the result lives. No change may follow.
+  TensorMap TakeWeights() { return std::exchange(weights_, {}); }
 
  private:
   std::vector<NamedPath> files_;
@@ -48,5 +47,9 @@ class Pretrained {
 
   TensorMap weights_;
 };
+
+// Gives the chosen parameters what they hold, in their type.
+void CopyWeights(const TensorMap& weights, const Parameters& parameters,
+                 const Parameters::Choice& which);
 
 }  // namespace muster

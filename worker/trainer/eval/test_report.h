@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "worker/trainer/loop/replica.h"
+#include "worker/trainer/setup/prepared_job.h"
 
 namespace muster {
 
@@ -13,7 +13,7 @@ struct TestedExample {
 
 // Fills in the result's `test`, and adds predictions.jsonl and any scores.json to its outputs.
 // `tested` is in the files' order, and not empty.
-void ReportTest(const Replica& replica, std::span<const TestedExample> tested,
-                const BlobStore& store, v1::Result& result);
+void ReportTest(const PreparedJob& job, const v1::Predictions& predictions,
+                std::span<const TestedExample> tested, const BlobStore& store, v1::Result& result);
 
 }  // namespace muster

@@ -1,9 +1,7 @@
-#include "worker/trainer/loop/fitness.h"
+#include "worker/trainer/setup/fitness.h"
 
 #include "common/base/error.h"
 #include "worker/trainer/data/summary.h"
-#include "worker/trainer/loop/prediction.h"
-#include "worker/trainer/text/prompting.h"
 
 namespace muster {
 namespace {
@@ -25,10 +23,40 @@ int64_t CheckTestSet(const JobSettings& settings, const Dataset& dataset) {
   return longest;
 }
 
+void WarnOfSettings(const PreparedJob& job, std::vector<std::string>& warnings) {
+  const JobSettings& settings = job.settings;
+  const int64_t total_steps = job.plan.total_steps();
+  if (settings.Trains() && settings.train.warmup_steps >= total_steps) {
+    warnings.push_back(std::format(
+        "the job ends at step {}, inside its warm-up of {}, so it never reaches its learning rate; "
+        "lower train.warmup_steps",
+        total_steps, settings.train.warmup_steps));
+  }
+  if (const auto& steps = settings.profiled_steps; steps && steps->first > total_steps) {
+    warnings.push_back(std::format(
+        "the job ends at step {}, before profile.steps, so it writes no trace; name earlier steps",
+        total_steps));
+  }
+  if (settings.Trains() && settings.train.embeddings_only_steps >= total_steps) {
+    warnings.push_back(std::format(
+        "the job ends at step {}, so its layers never train; lower train.embeddings_only_steps",
+        total_steps));
+  }
+  if (const auto& wanted = settings.model.swap_tokenizer;
+      wanted && job.swap && job.swap->vocab_size() < wanted->vocab_size) {
+    warnings.push_back(std::format(
+        "the training text gives only {} pieces, many of them seen once; add text, or lower "
+        "model.swap_tokenizer.vocab_size",
+        job.swap->vocab_size()));
+  }
+}
+
 }  // namespace
 
-std::vector<std::string> CheckFitness(const JobSettings& settings, const Dataset& dataset,
-                                      const TransformerSpec& model, const Tokenizer& tokenizer) {
+std::vector<std::string> CheckFitness(const PreparedJob& job) {
+  const JobSettings& settings = job.settings;
+  const Dataset& dataset = job.dataset;
+  const TransformerSpec& model = job.pretrained.spec();
   DataSummary summary = Summarize(settings.data, dataset, settings.scores_nfc);
   if (summary.largest_token >= model.vocabulary.size) {
     FailInvalid(
@@ -45,12 +73,13 @@ std::vector<std::string> CheckFitness(const JobSettings& settings, const Dataset
         longest, model.trained_length));
     if (model.refuses_longer) FailInvalid("{}", summary.warnings.back());
   }
-  if (model.text.Prompts() && summary.flagged[ExampleRecord::kDocument] < summary.examples &&
-      Prompting(tokenizer, settings.data.reading.chat_format).ignores_template()) {
+  if (job.prompting && summary.flagged[ExampleRecord::kDocument] < summary.examples &&
+      job.prompting->ignores_template()) {
     summary.warnings.emplace_back(
         "this model's chat template is neither ChatML nor Llama 3's, so its prompts have plain "
         "labels; spell its format in data.source and set data.chat_format: none");
   }
+  WarnOfSettings(job, summary.warnings);
   return std::move(summary.warnings);
 }
 

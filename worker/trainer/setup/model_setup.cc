@@ -1,4 +1,4 @@
-#include "worker/trainer/loop/model_setup.h"
+#include "worker/trainer/setup/model_setup.h"
 
 #include <ATen/Parallel.h>
 
@@ -6,13 +6,12 @@
 
 #include "common/base/error.h"
 #include "common/base/text.h"
-#include "common/job/sources.h"
 #include "common/os/memory.h"
 #include "common/plan/planner.h"
 #include "worker/trainer/kernels/hash.h"
 #include "worker/trainer/kernels/trouble.h"
+#include "worker/trainer/layers/lora.h"
 #include "worker/trainer/parallel/device.h"
-#include "worker/trainer/weights/export.h"
 
 namespace muster {
 namespace {
@@ -81,16 +80,15 @@ std::unique_ptr<Model> AllocateModel(const PlannedJob& job, RankPlace& place, at
   return model;
 }
 
-void LoadWeights(const JobSettings& settings, const Pretrained& pretrained, bool only_fixed,
-                 const Parameters& parameters) {
+void LoadWeights(const JobSettings& settings, const TensorMap& stored, const Parameters& parameters,
+                 const Parameters::Choice& which) {
   const auto drawn = [&](bool wanted) {
     return [&, wanted](const ParameterInfo& info) {
-      return (!only_fixed || parameters.IsFixed(info)) &&
-             (info.adapter || settings.model.random_init) == wanted;
+      return which(info) && (info.adapter || settings.model.random_init) == wanted;
     };
   };
   parameters.InitializeRandomly(settings.train.seed, drawn(true));
-  pretrained.CopyWeightsTo(parameters, drawn(false));
+  CopyWeights(stored, parameters, drawn(false));
 }
 
 std::unique_ptr<Optimizer> MakeOptimizer(const JobSettings& settings,

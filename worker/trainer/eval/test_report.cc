@@ -1,10 +1,9 @@
-#include "worker/trainer/loop/test_report.h"
+#include "worker/trainer/eval/test_report.h"
 
 #include <algorithm>
 
 #include "common/records/records.h"
-#include "worker/trainer/loop/prediction.h"
-#include "worker/trainer/loop/validation.h"
+#include "worker/trainer/eval/validation.h"
 #include "worker/trainer/scores/scores.h"
 
 namespace muster {
@@ -34,9 +33,9 @@ void AddTimes(const v1::Predictions& predictions, v1::TestResult& test) {
 // Makes the rows of predictions.jsonl, and adds up what they come to.
 class TestRows {
  public:
-  explicit TestRows(const Replica& replica)
-      : replica_(replica), data_(replica.dataset.examples), texts_(replica.settings.scores_nfc) {
-    for (const auto& batch : replica.findings.predictions.batches()) loss_ += batch.loss();
+  TestRows(const PreparedJob& job, const v1::Predictions& predictions)
+      : job_(job), data_(job.dataset.examples), texts_(job.settings.scores_nfc) {
+    for (const auto& batch : predictions.batches()) loss_ += batch.loss();
   }
 
   Json Add(ExampleId id, const v1::Predictions::Sequence& found) {
@@ -46,7 +45,7 @@ class TestRows {
                                               : AddDocument(id, found);
     if (!data_.Language(id).empty()) row["language"] = data_.Language(id);
     if (!data_.Task(id).empty()) row["task"] = data_.Task(id);
-    bytes_ += replica_.TargetBytes(id);
+    bytes_ += job_.TargetBytes(id);
     return row;
   }
 
@@ -63,9 +62,9 @@ class TestRows {
 
  private:
   Json AddText(ExampleId id, const v1::Predictions::Sequence& found) {
-    const std::string prediction = replica_.Decode(found.tokens());
+    const std::string prediction = job_.Decode(found.tokens());
     const std::string reference(data_.TargetText(id));
-    const bool scored = replica_.settings.data.needs_targets;
+    const bool scored = job_.settings.data.needs_targets;
     Json row = {{"source", data_.SourceText(id)}, {"prediction", prediction}};
     if (scored || !reference.empty()) row["reference"] = reference;
     if (scored) texts_.Add(prediction, {reference}, data_.Language(id), data_.Task(id));
@@ -95,7 +94,7 @@ class TestRows {
             {"tokens", data_.Target(id).size()}};
   }
 
-  const Replica& replica_;
+  const PreparedJob& job_;
   const ExampleStore& data_;
   TestKind kind_ = TestKind::kGeneration;
   Scorer texts_;
@@ -107,25 +106,25 @@ class TestRows {
 
 }  // namespace
 
-void ReportTest(const Replica& replica, std::span<const TestedExample> tested,
-                const BlobStore& store, v1::Result& result) {
+void ReportTest(const PreparedJob& job, const v1::Predictions& predictions,
+                std::span<const TestedExample> tested, const BlobStore& store, v1::Result& result) {
   v1::TestResult& test = *result.mutable_test();
-  TestRows rows(replica);
+  TestRows rows(job, predictions);
   BlobWriter writer(store);
   Sha256 identity;
   for (const auto& [id, found] : tested) {
     writer.Write(rows.Add(id, *found).dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
     // Documents are the same however a tokenizer cuts them.
-    if (const ExampleRecord& record = replica.dataset.examples.Record(id);
+    if (const ExampleRecord& record = job.dataset.examples.Record(id);
         !record.Is(ExampleRecord::kContinued))
       identity.Update(std::format("{}\n", record.hash));
     test.set_tokens(test.tokens() + found->tokens_size());
   }
   test.set_examples(std::ssize(tested));
   test.set_sha256(identity.Finish());
-  AddTimes(replica.findings.predictions, test);
+  AddTimes(predictions, test);
   *result.add_outputs() = MakeFile(kPredictionsFile, writer.Commit());
-  if (!replica.settings.data.needs_targets) return;
+  if (!job.settings.data.needs_targets) return;
   rows.SetLoss(test);
   const Json scores = rows.Scores();
   if (scores.is_null()) return;
