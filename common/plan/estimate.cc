@@ -13,6 +13,7 @@ constexpr double kGpuRuntimeBytes = 800e6;  // CUDA's context, cuBLAS and NCCL.
 constexpr double kHostRuntimeBytes = 250e6;
 constexpr double kTokenizerBytes = 300;  // For each piece.
 constexpr double kMessageSeconds = 200e-6;
+constexpr size_t kPricedBatches = 64;
 
 StepLoad DivideStep(std::vector<Workload::Example> examples, const PlannedJob& job,
                     const MeshCoordinate& coordinate) {
@@ -35,7 +36,7 @@ StepLoad DivideStep(std::vector<Workload::Example> examples, const PlannedJob& j
       step.busiest = replica;
   }
   // The first are the longest, and the fullest.
-  if (step.batches.size() > 64) step.batches.resize(64);
+  if (step.batches.size() > kPricedBatches) step.batches.resize(kPricedBatches);
   return step;
 }
 
@@ -43,10 +44,12 @@ double StepSeconds(const StageCost& stage, const StepLoad& step, const MeshCoord
                    const Hardware& hardware) {
   const StageCost::Traffic sent = stage.Sent(step);
   const double passes = stage.PassSeconds(step);
-  // Unless all is sharded, gradients leave only during the last backward pass.
+  // Unless all is sharded, gradients leave only during the last backward pass, which has two of
+  // the three products that each matrix takes.
   const double hidden =
       coordinate.shard() == Sharding::kAll ? passes : passes * 2 / 3 / step.rounds;
   const double busy = passes + sent.blocking / hardware.network + sent.messages * kMessageSeconds;
+  // A pipeline takes one more round for each later stage, to fill and to drain.
   return busy * (step.rounds + coordinate.layout.pipeline - 1) / step.rounds +
          std::max(sent.background / hardware.network - hidden, 0.0) + stage.UpdateSeconds();
 }

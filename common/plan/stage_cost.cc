@@ -9,9 +9,30 @@ namespace muster {
 namespace {
 
 constexpr double kFloat = 4;
+constexpr double kHalf = 2;
+constexpr double kPageBytes = 4096;
 constexpr double kGpuMemoryRate = 400e9;  // Bytes a second.
 constexpr double kHostMemoryRate = 10e9;
 constexpr double kBusRate = 6e9;  // Between the two, from memory that isn't pinned.
+
+// LogitChunks in the trainer holds this many logits at once, for no more than this many tokens.
+constexpr double kChunkLogits = 1 << 27;
+constexpr double kChunkTokens = 1024;
+
+// These count the collectives of one micro-batch, since each pays the network's latency.
+// Tensor ranks sum a sublayer's output on the way forwards, and its input's gradient on the way
+// back.
+constexpr double kTensorMessages = 2;
+// A sharded head takes 6 and each sharded embedding 7, and a model has one embedding or two.
+constexpr double kVocabularyMessages = 16;
+// A sublayer has 3 to 5 parameters. Each is gathered for both passes, and its gradient is
+// scattered.
+constexpr double kShardedSublayerMessages = 10;
+
+// A backward pass repeats each product for the input's gradient, and again for the weight's.
+double ProductsForEach(bool backward, bool weight_trains) {
+  return 1 + (backward ? 1 : 0) + (backward && weight_trains ? 1 : 0);
+}
 
 // Of what it sums, the share that each rank of an all-reduce sends.
 double SumShare(double ranks) { return 2 * (ranks - 1) / ranks; }
@@ -38,9 +59,10 @@ StageCost::StageCost(const PlannedJob& job, const Hardware& hardware,
       vocabulary_rows_(std::ceil(static_cast<double>(job.model.vocabulary.size) /
                                  coordinate.vocabulary_parts())) {
   const TrainSettings& train = job.settings.train;
-  if (train.StoresBf16()) element_ = 2;
+  if (train.StoresBf16()) element_ = kHalf;
+  // AdamW has two moments, and compensated rounding keeps each weight's remainder beside them.
   if (trains_ && train.optimizer == OptimizerKind::kAdamW)
-    moments_ = element_ == 2 && train.rounding == UpdateRounding::kCompensated ? 3 : 2;
+    moments_ = element_ == kHalf && train.rounding == UpdateRounding::kCompensated ? 3 : 2;
   const std::optional<LoraSettings>& lora = job.settings.model.lora;
   trains_vocabulary_ = trains_ && (!lora || lora->trains_vocabulary);
   for (int64_t sublayer = first_; sublayer < end_; ++sublayer) ++sublayers_[shapes_[sublayer]];
@@ -74,10 +96,10 @@ double StageCost::State(bool only_certain) const {
   double elements = (layers_.all() + layers_.trained) * ShareFrom(Sharding::kAll) + embedding_ +
                     head_ + (trains_vocabulary_ ? embedding_ + head_ : 0) + moments * Updated();
   if (trains_vocabulary_ && !hardware_.gpu && !job_.model.vocabulary.tied) {
-    // A CPU maps only the pages of the rows that are used, and a row takes a page or two.
+    // A CPU maps only the pages of the rows that are used, which wastes about half a page for each.
     const double rows =
         static_cast<double>(job_.workload.job_rows) / coordinate_.vocabulary_parts();
-    const double mapped = only_certain ? 0 : rows * (width_ + 2048 / element_);
+    const double mapped = only_certain ? 0 : rows * (width_ + kPageBytes / 2 / element_);
     elements -= (1 + moments) * std::max(embedding_ - mapped, 0.0);
   }
   return elements * element_;
@@ -144,27 +166,32 @@ double StageCost::Scratch(const StepLoad& step) const {
         sublayer.kind == SublayerShape::Kind::kCrossAttention
             ? step.whole.source
             : step.whole.decoder * static_cast<double>(job_.settings.generation.beams);
+    // A cache has a key and a value for each row.
     caches +=
         count * 2 * kFloat * rows * static_cast<double>(sublayer.key_heads * sublayer.head_width);
   }
   std::ranges::sort(sizes, std::greater());
+  // Recomputing holds one sublayer's activations beside their gradients. Each sublayer reads the
+  // hidden states or their gradient, and writes another such.
   double bytes = saved * (job_.settings.train.activation_checkpointing ? 2 : 1) + 2 * flow + caches;
 
-  // A sublayer, its gradient and their sum in flight; the next sublayer, and the last one's sum.
+  // Two neighbouring sublayers are in flight, each with a gradient and the parts of its sum, and
+  // with its gathered weights if those are sharded too.
   if (coordinate_.shard() == Sharding::kAll) bytes += element_ * 3 * (sizes[0] + sizes[1]);
   if (coordinate_.shard() == Sharding::kOptimizer) bytes += element_ * 2 * (sizes[0] + sizes[1]);
 
-  double operand = sizes[0] / 2;
+  double operands = sizes[0];  // In elements, of the largest product.
   if (has_head_) {
     targets *= coordinate_.InLockstep() ? replicas_ : 1;
-    const double most = std::clamp(std::floor(0x1p27 / vocabulary_rows_), 1.0, 1024.0);
+    const double most = std::clamp(std::floor(kChunkLogits / vocabulary_rows_), 1.0, kChunkTokens);
     const double chunk = hardware_.gpu ? most : targets / std::max(std::ceil(targets / most), 1.0);
+    // Beside the logits are the hidden states, their gradient and the pooled copy of either.
     bytes += kFloat * (chunk * vocabulary_rows_ + 3 * targets * width_);
-    operand = std::max(operand, vocabulary_rows_ * (width_ + chunk) / 2);
+    operands = std::max(operands, vocabulary_rows_ * (width_ + chunk));
   }
   // A product in 16 bits rounds its operands into copies, which a CPU then widens again.
   if (job_.settings.train.precision != TrainingPrecision::kFp32)
-    bytes += operand * (hardware_.gpu ? 4 : 12);
+    bytes += operands * (hardware_.gpu ? kHalf : kHalf + kFloat);
   return bytes;
 }
 
@@ -179,11 +206,11 @@ double StageCost::FlowInto(int64_t sublayer, const TokenLoad& load) const {
 StageCost::Traffic StageCost::Sent(const StepLoad& step) const {
   const TrainSettings& train = job_.settings.train;
   const TokenLoad& whole = step.whole;
-  const double row =
-      kFloat * width_ / replicas_;  // Times a step's tokens, it gives a replica's bytes.
+  // Multiplied by a step's tokens, this gives a replica's bytes.
+  const double row = kFloat * width_ / replicas_;
   const double tensor_ranks = coordinate_.layout.tensor;
   const double parts = coordinate_.vocabulary_parts();
-  const double ways = trains_ ? 2 : 1;
+  const double ways = trains_ ? 2 : 1;  // Forwards, and perhaps back.
   const double forwards = trains_ && train.activation_checkpointing ? 2 : 1;
   Traffic sent;
   double layers = 0;
@@ -203,13 +230,15 @@ StageCost::Traffic StageCost::Sent(const StepLoad& step) const {
   if (has_head_)
     sent.blocking += row * whole.target / tensor_ranks * (ways * (parts - 1) + tensor_ranks - 1);
   sent.blocking += (FlowInto(end_, whole) + (ways - 1) * FlowInto(first_, whole)) / replicas_;
-  sent.messages = step.rounds * ((tensor_ranks > 1 ? 2 * layers : 0) + (parts > 1 ? 16 : 0) +
-                                 (coordinate_.shard() == Sharding::kAll ? 10 * layers : 0));
+  sent.messages =
+      step.rounds *
+      ((tensor_ranks > 1 ? kTensorMessages * layers : 0) + (parts > 1 ? kVocabularyMessages : 0) +
+       (coordinate_.shard() == Sharding::kAll ? kShardedSublayerMessages * layers : 0));
 
-  const double gradient = train.sends_bf16 ? 2 : 4;
+  const double gradient = train.sends_bf16 ? kHalf : kFloat;
   const double others = (replicas_ - 1) / replicas_;
   if (coordinate_.shard() == Sharding::kAll) {
-    // Generation goes through the layers once for each token.
+    // Training gathers the layers for both passes, and generation once for each token.
     const double passes =
         trains_ ? 2 : static_cast<double>(job_.settings.data.reading.max_target_tokens);
     sent.background =
@@ -230,19 +259,21 @@ StageCost::Traffic StageCost::Sent(const StepLoad& step) const {
 }
 
 double StageCost::PassSeconds(const StepLoad& step) const {
-  const auto passes = [&](bool trained) { return trains_ ? (trained ? 3 : 2) : 1; };
   double products = 0;
   for (const auto& [sublayer, count] : sublayers_)
     products += count * step.busiest.ProductsIn(sublayer);
-  products *= passes(layers_.fixed == 0) + (job_.settings.train.activation_checkpointing ? 1 : 0);
+  products *= ProductsForEach(trains_, layers_.fixed == 0) +
+              (job_.settings.train.activation_checkpointing ? 1 : 0);
   if (has_head_)
-    products += passes(trains_vocabulary_) * step.busiest.ProductsInHead(job_.model) /
-                coordinate_.layout.tensor;
+    products += ProductsForEach(trains_, trains_vocabulary_) *
+                step.busiest.ProductsInHead(job_.model) / coordinate_.layout.tensor;
+  // Each term of a product is a multiplication and an addition.
   return 2 * products / hardware_.speed;
 }
 
 double StageCost::UpdateSeconds() const {
-  const double bytes = 2 * element_ * Updated();  // Read, and written.
+  // Each weight, its gradient and its moments are read once and written once.
+  const double bytes = 2 * element_ * Updated();
   return bytes * (2 + moments_) / (hardware_.gpu ? kGpuMemoryRate : kHostMemoryRate) +
          (coordinate_.layout.host_optimizer ? bytes * moments_ / kBusRate : 0);
 }
