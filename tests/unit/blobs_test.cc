@@ -5,37 +5,15 @@
 
 #include "common/os/contents.h"
 #include "common/os/file_stamp.h"
-#include "common/rpc/blob_client.h"
-#include "common/rpc/blob_service.h"
 #include "common/rpc/wire.h"
-#include "tests/unit/testing.h"
+#include "tests/unit/served_blobs.h"
 
 namespace muster {
 namespace {
 
-class Blobs : public testing::Test {
+class Blobs : public ServedBlobs {
  protected:
-  Blobs() {
-    std::mt19937 random(1);
-    for (char& byte : bytes) byte = static_cast<char>(random());
-    blob = DescribeFile(scratch.Write("original", bytes));
-  }
-
-  Connection Connect(const std::string& token = "abc") const {
-    return Connection::ToCoordinator({server.address().ToString(), token, authority.certificate});
-  }
-  void Download(const TransferOptions& options = {}) const {
-    DownloadBlob(Connect(), blob, scratch / "partial", scratch / "copy", options);
-  }
-
-  Scratch scratch;
-  std::string bytes = std::string(3 * kBlobChunkBytes + 17, '\0');
-  v1::Blob blob;
-  BlobStore store{scratch / "store"};
-  KeyPair authority = MakeAuthority("seed");
-  Gate gate = Gate::OneOf([] { return std::vector<std::string>{"abc"}; });
-  BlobService service{store, gate, gate};
-  RpcServer server{{"127.0.0.1", 0}, IssueCertificate(authority, kCoordinatorName), {&service}};
+  Blobs() : ServedBlobs(3 * kBlobChunkBytes + 17) {}
 };
 
 TEST_F(Blobs, AreNamedByTheStandardHash) {

@@ -1,37 +1,15 @@
 #include <thread>
 #include <utility>
 
-#include "common/rpc/blob_client.h"
-#include "common/rpc/blob_service.h"
 #include "common/rpc/transfer_window.h"
-#include "tests/unit/testing.h"
+#include "tests/unit/served_blobs.h"
 
 namespace muster {
 namespace {
 
-class Transfers : public testing::Test {
+class Transfers : public ServedBlobs {
  protected:
-  Transfers() {
-    std::mt19937 random(1);
-    for (char& byte : bytes) byte = static_cast<char>(random());
-    blob = DescribeFile(scratch.Write("original", bytes));
-  }
-
-  Connection Connect() const {
-    return Connection::ToCoordinator({server.address().ToString(), "abc", authority.certificate});
-  }
-  void Upload(const TransferOptions& options) const {
-    UploadBlob(Connect(), blob, scratch / "original", options);
-  }
-
-  Scratch scratch;
-  std::string bytes = std::string((8 << 20) + 17, '\0');
-  v1::Blob blob;
-  BlobStore store{scratch / "store"};
-  KeyPair authority = MakeAuthority("seed");
-  Gate gate = Gate::OneOf([] { return std::vector<std::string>{"abc"}; });
-  BlobService service{store, gate, gate};
-  RpcServer server{{"127.0.0.1", 0}, IssueCertificate(authority, kCoordinatorName), {&service}};
+  Transfers() : ServedBlobs((8 << 20) + 17) {}
 };
 
 TEST_F(Transfers, ADownloadLosesNothingWhenItWidensItsWindow) {
@@ -41,7 +19,7 @@ TEST_F(Transfers, ADownloadLosesNothingWhenItWidensItsWindow) {
     // By this chunk, the link has then been measured for long enough.
     if (++chunks == 3) std::this_thread::sleep_for(std::chrono::milliseconds(110));
   };
-  DownloadBlob(Connect(), blob, scratch / "partial", scratch / "copy", {.progress = linger});
+  Download({.progress = linger});
   EXPECT_TRUE(ReadFile(scratch / "copy") == bytes);
 }
 
