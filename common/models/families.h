@@ -26,8 +26,9 @@ struct LlamaDefaults {
   int64_t features = 11008;
   int64_t key_heads = 0;  // 0 for one to each head.
   int64_t trained_length = 2048;
+  bool may_have_biases = true;  // Transformers then heeds attention_bias and mlp_bias.
 };
-// A decoder with Llama's keys and tensor names.
+// A decoder with Llama's tensor names. It reads every key of Llama's config, and refuses biases.
 TransformerSpec LlamaLike(const ConfigReader& config, const LlamaDefaults& defaults);
 
 }  // namespace muster

@@ -26,6 +26,11 @@ AttentionSpec ReadHeads(const ConfigReader& config, int64_t width, int64_t usual
 }  // namespace
 
 TransformerSpec LlamaLike(const ConfigReader& config, const LlamaDefaults& defaults) {
+  for (const char* key : {"attention_bias", "mlp_bias"}) {
+    if (defaults.may_have_biases && config.Flag(key, false))
+      FailInvalid("config.json: {} is true, and this version has no biases; choose another model",
+                  key);
+  }
   const double deviation = config.Number("initializer_range", 0.02, 0, 1e3);
   const double epsilon = config.Number("rms_norm_eps", 1e-6, 0, 1);
   const bool tied = config.Flag("tie_word_embeddings", false);
@@ -67,18 +72,12 @@ TransformerSpec LlamaLike(const ConfigReader& config, const LlamaDefaults& defau
   return spec;
 }
 
-TransformerSpec Llama(const ConfigReader& config) {
-  for (const char* key : {"attention_bias", "mlp_bias"}) {
-    if (config.Flag(key, false))
-      FailInvalid("config.json: {} is true, and this version has no biases; choose another model",
-                  key);
-  }
-  return LlamaLike(config, {});
-}
+TransformerSpec Llama(const ConfigReader& config) { return LlamaLike(config, {}); }
 
 TransformerSpec Mistral(const ConfigReader& config) {
-  TransformerSpec spec =
-      LlamaLike(config, {.features = 14336, .key_heads = 8, .trained_length = 131072});
+  TransformerSpec spec = LlamaLike(
+      config,
+      {.features = 14336, .key_heads = 8, .trained_length = 131072, .may_have_biases = false});
   // Null is no window, and no key at all is the first Mistral's.
   if (!config.json().value("sliding_window", Json(0)).is_null())
     spec.decoder.window = config.Size("sliding_window", 4096, 1, INT32_MAX);

@@ -47,7 +47,7 @@ struct AttentionSpec {
   int64_t heads = 0;
   int64_t key_heads = 0;  // Each serves a run of heads / key_heads.
   int64_t head_width = 0;
-  double query_scale = 1;
+  double query_scale = 1;  // The whole factor on the scores, such as Llama's 1/√head_width.
   WeightSpec query, key, value, output;
 
   std::vector<MatrixSpec> Matrices(int64_t width, bool cross) const {
@@ -115,7 +115,7 @@ struct StackSpec {
   // The most tokens that one attends to, itself among them. Only in a decoder with no bias.
   int64_t window = INT64_MAX;
   NormSpec final_norm;
-  double output_scale = 1;
+  double output_scale = 1;  // After the final norm, so a decoder's also scales the logits.
 };
 
 struct VocabularySpec {
