@@ -23,6 +23,7 @@ namespace {
 
 // Only --set lets a key be repeated, and there aliases could repeat one millions of times.
 constexpr int kMaxKeysInOverride = 1000;
+constexpr size_t kMostUnknownKeys = 30;  // That one error lists.
 
 // Keys that say the same thing in different ways. With none of them, the first gets the fallback.
 struct Alternatives {
@@ -87,7 +88,9 @@ std::string AdviceOnUnknownKey(const std::string& section, const std::string& na
     return suggest(name.find('.') == name.npos ? misplaced[0] : Nearest(name, misplaced));
   if (std::string advice = AdviceOnTrainerArgument(LastName(name)); !advice.empty()) return advice;
   const std::string meant = MisspeltKey(section, name);
-  return meant.empty() ? "`jobctl keys` lists them all" : suggest(meant);
+  return meant.empty()
+             ? "`jobctl keys` lists them all, and `jobctl keys --trainer` what replaces Trainer's"
+             : suggest(meant);
 }
 
 // One item on each line. {source: A, target: B} is another way to write "A -> B".
@@ -164,7 +167,7 @@ class Parser {
       if (!documents[0].IsMap()) {
         FailInvalid("{}: expected keys such as model: and data:", At(documents[0].Mark()));
       }
-      ReadSection("", documents[0], "");
+      ReadDocument(documents[0]);
     } catch (const YAML::DeepRecursion& error) {
       FailInvalid("{}: nested too deeply; a job file has three levels", At(error.mark));
     } catch (const RefusedYaml& error) {
@@ -192,7 +195,7 @@ class Parser {
     if (equals == override.npos) FailInvalid("{}: write KEY=VALUE, as in train.epochs=1", where);
     const std::string key(Trim(override.substr(0, equals)));
     const std::string text = override.substr(equals + 1);
-    RequireKnown("", key, where);
+    if (const auto complaint = IfUnknown("", key, where)) FailInvalid("{}", *complaint);
     keys_in_override_ = 0;
     for (const Alternatives& alternatives : kAlternatives) {
       if (std::ranges::count(alternatives.keys, key) == 0) continue;
@@ -264,10 +267,21 @@ class Parser {
   }
   bool Given(const std::string& key) const { return job_.origins.contains(key); }
 
-  static void RequireKnown(const std::string& section, const std::string& name,
-                           const std::string& where) {
-    if (std::ranges::count(KnownKeys(), Child(section, name)) > 0) return;
-    FailInvalid("{}: unknown key {}; {}", where, Quoted(name), AdviceOnUnknownKey(section, name));
+  static std::optional<std::string> IfUnknown(const std::string& section, const std::string& name,
+                                              const std::string& where) {
+    if (std::ranges::count(KnownKeys(), Child(section, name)) > 0) return std::nullopt;
+    return std::format("{}: unknown key {}; {}", where, Quoted(name),
+                       AdviceOnUnknownKey(section, name));
+  }
+
+  // People paste whole blocks of Trainer's arguments, so an unknown key doesn't end the reading.
+  void ReadDocument(const YAML::Node& node) {
+    try {
+      ReadSection("", node, "");
+    } catch (const Error& error) {
+      mistakes_.emplace_back(error.what());
+    }
+    if (!mistakes_.empty()) FailInvalid("{}", Join(mistakes_, "\n"));
   }
 
   void RequireOneAlternative() const {
@@ -286,7 +300,12 @@ class Parser {
     for (const auto& entry : node) {
       const std::string where = override.empty() ? At(entry.first.Mark()) : override;
       const std::string name = entry.first.IsScalar() ? entry.first.Scalar() : "";
-      RequireKnown(section, name, where);
+      if (const auto complaint = IfUnknown(section, name, where)) {
+        if (!override.empty() || mistakes_.size() + 1 >= kMostUnknownKeys)
+          FailInvalid("{}", *complaint);
+        mistakes_.push_back(*complaint);
+        continue;
+      }
       const std::string key = Child(section, name);
       if (override.empty() && Given(key)) {
         FailInvalid("{}: {} was already given at {}; keep one", where, key, job_.Where(key));
@@ -345,6 +364,7 @@ class Parser {
 
   JobFile job_;
   int keys_in_override_ = 0;
+  std::vector<std::string> mistakes_;
 };
 
 }  // namespace

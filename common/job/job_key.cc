@@ -50,6 +50,19 @@ std::string HintAtBound(double value, double min, double max) {
   return value > 0 && value < min && IsRemote(min) ? std::format("; the least is {}", min) : "";
 }
 
+// One with the same first word comes first, so that fp16 suggests fp16-mixed, and not fp32.
+std::string HintAtChoice(const std::string& text, const std::vector<std::string>& choices) {
+  const auto first_word = [](const std::string& x) {
+    return Lower(x.substr(0, x.find_first_of("-_ ")));
+  };
+  std::vector<std::string> related = choices;
+  std::erase_if(related,
+                [&](const std::string& each) { return first_word(each) != first_word(text); });
+  const std::string nearest = Nearest(text, related.empty() ? choices : related);
+  return !related.empty() || IsSlipFor(text, nearest) ? std::format("; did you mean {}?", nearest)
+                                                      : "";
+}
+
 }  // namespace
 
 void JobKey::Set(v1::JobSpec& spec, const std::string& text) const {
@@ -73,9 +86,7 @@ void JobKey::Set(v1::JobSpec& spec, const std::string& text) const {
     require(yes || word == "false" || word == "no" || word == "off");
     owner->GetReflection()->SetBool(owner, field, yes);
   } else if (!choices.empty()) {
-    const std::string nearest = Nearest(text, choices);
-    require(std::ranges::count(choices, Lower(text)) == 1,
-            IsSlipFor(text, nearest) ? std::format("; did you mean {}?", nearest) : "");
+    require(std::ranges::count(choices, Lower(text)) == 1, HintAtChoice(text, choices));
     owner->GetReflection()->SetString(owner, field, Lower(text));
   } else {
     if (list ? Trim(text).empty() : text.empty())
@@ -144,9 +155,9 @@ bool AnyKeyAt(std::string_view path, const std::function<bool(const JobKey&)>& t
 
 std::string KeysReference() {
   std::string table = "| key | default | takes | meaning |\n|---|---|---|---|\n";
-  for (const JobKey& setting : JobKeys()) {
-    table += std::format("| `{}` | {} | {} | {} |\n", setting.key, setting.default_value,
-                         setting.Expected(), setting.help);
+  for (const JobKey& key : JobKeys()) {
+    table += std::format("| `{}` | {} | {} | {} |\n", key.key, key.default_value, key.Expected(),
+                         key.help);
   }
   return table;
 }

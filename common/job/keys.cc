@@ -27,9 +27,10 @@ void CheckHeldOut(std::string_view text) {
 void CheckValidationInterval(std::string_view text) {
   const auto interval = ParseInterval(text);
   if (interval && interval->unit != Interval::Unit::kSeconds) return;
-  FailInvalid(R"(must be such as "1 epoch", "200 steps" or "10M tokens", and not a time, which )"
-              "would let the machine's speed choose the best model; got {}",
-              Quoted(text));
+  FailInvalid(
+      R"(must be an amount with its unit, such as "1 epoch", "200 steps" or "10M tokens"{}; got {})",
+      interval ? ", and not a time, which would let the machine's speed choose the best model" : "",
+      Quoted(text));
 }
 
 void CheckEncoding(std::string_view text) {
