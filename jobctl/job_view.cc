@@ -4,7 +4,6 @@
 
 #include "common/base/units.h"
 #include "common/job/job_file.h"
-#include "common/job/sources.h"
 #include "common/records/job_json.h"
 #include "common/records/records.h"
 #include "jobctl/output.h"

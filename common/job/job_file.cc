@@ -13,7 +13,6 @@
 #include "common/base/units.h"
 #include "common/job/combinations.h"
 #include "common/job/job_key.h"
-#include "common/job/layout_keys.h"
 #include "common/job/sources.h"
 #include "common/job/trainer_arguments.h"
 #include "common/job/yaml_documents.h"

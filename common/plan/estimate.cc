@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "common/job/sources.h"
 #include "common/models/families.h"
 #include "common/plan/stage_cost.h"
 

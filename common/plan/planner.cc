@@ -7,7 +7,6 @@
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/job/layout_keys.h"
-#include "common/job/sources.h"
 #include "common/models/config_reader.h"
 #include "common/os/contents.h"
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/job/sources.h"
-
 namespace muster {
 namespace {
 

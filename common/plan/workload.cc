@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "common/job/sources.h"
-
 namespace muster {
 
 Workload Workload::AtItsLimits(const JobSettings& settings, const TransformerSpec& model) {

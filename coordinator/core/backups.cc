@@ -1,6 +1,5 @@
 #include "coordinator/core/backups.h"
 
-#include "common/job/sources.h"
 #include "common/records/records.h"
 #include "coordinator/core/membership.h"
 

@@ -4,7 +4,6 @@
 #include <ranges>
 
 #include "common/base/text.h"
-#include "common/job/sources.h"
 #include "coordinator/core/checkpoints.h"
 #include "coordinator/core/membership.h"
 #include "coordinator/core/nodes.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "common/base/units.h"
-#include "common/job/sources.h"
 #include "common/records/records.h"
 #include "coordinator/core/membership.h"
 #include "coordinator/core/replicas.h"

@@ -2,7 +2,6 @@
 
 #include <ranges>
 
-#include "common/job/sources.h"
 #include "coordinator/core/backups.h"
 #include "coordinator/core/blame.h"
 #include "coordinator/core/inputs.h"

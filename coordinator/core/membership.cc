@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "common/base/text.h"
-#include "common/job/sources.h"
 #include "common/records/records.h"
 
 namespace muster::core {

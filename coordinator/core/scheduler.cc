@@ -4,7 +4,6 @@
 
 #include "common/base/text.h"
 #include "common/base/units.h"
-#include "common/job/sources.h"
 #include "coordinator/core/inputs.h"
 #include "coordinator/core/membership.h"
 #include "coordinator/core/preemption.h"

@@ -4,7 +4,6 @@
 
 #include "common/base/text.h"
 #include "common/base/units.h"
-#include "common/job/sources.h"
 
 namespace muster::core {
 namespace {

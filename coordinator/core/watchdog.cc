@@ -5,7 +5,6 @@
 
 #include "common/base/text.h"
 #include "common/base/units.h"
-#include "common/job/sources.h"
 #include "coordinator/core/blame.h"
 #include "coordinator/core/membership.h"
 #include "coordinator/core/nodes.h"

@@ -3,7 +3,6 @@
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/base/waiting.h"
-#include "common/job/sources.h"
 #include "common/records/backup.h"
 #include "common/records/records.h"
 

@@ -5,7 +5,6 @@
 #include "common/base/unicode.h"
 #include "common/cli/progress_line.h"
 #include "common/hub/hub.h"
-#include "common/job/sources.h"
 #include "common/os/contents.h"
 #include "common/records/backup.h"
 #include "common/records/records.h"

@@ -1,7 +1,6 @@
 #include <iostream>
 
 #include "common/hub/hub.h"
-#include "common/job/sources.h"
 #include "jobctl/command.h"
 #include "jobctl/follow.h"
 #include "jobctl/planning.h"

@@ -1,6 +1,5 @@
 #include "common/base/text.h"
 #include "common/job/layout_keys.h"
-#include "common/job/sources.h"
 #include "jobctl/command.h"
 #include "jobctl/job_view.h"
 #include "jobctl/output.h"

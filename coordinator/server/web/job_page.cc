@@ -4,7 +4,6 @@
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/job/layout_keys.h"
-#include "common/job/sources.h"
 #include "common/os/contents.h"
 #include "common/records/records.h"
 #include "common/report/curves.h"

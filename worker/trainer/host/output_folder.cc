@@ -8,7 +8,6 @@
 
 #include "common/base/error.h"
 #include "common/job/job_file.h"
-#include "common/job/layout_keys.h"
 #include "common/os/contents.h"
 #include "common/records/job_json.h"
 #include "common/records/model_card.h"
