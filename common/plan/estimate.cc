@@ -72,6 +72,8 @@ bool Estimate::FitsIn(const Hardware& hardware) const {
 
 Estimate Predict(const PlannedJob& job, const Parallelism& layout, const Hardware& hardware) {
   MeshCoordinate coordinate{layout, 0, hardware.ranks};
+  // Listing the sublayers costs more than pricing a stage, so all stages share one list.
+  const std::vector<SublayerShape> shapes = ShapesOf(job.model, layout.tensor);
   const std::vector<int64_t> cuts = CutPipeline(job.model, job.workload, layout.pipeline);
   const double runtime =
       hardware.gpu
@@ -85,7 +87,7 @@ Estimate Predict(const PlannedJob& job, const Parallelism& layout, const Hardwar
     double slowest = 0;
     for (int stage = 0; stage < layout.pipeline; ++stage) {
       coordinate.rank = coordinate.RankAt(0, stage, 0);
-      const StageCost cost(job, hardware, coordinate, cuts);
+      const StageCost cost(job, hardware, coordinate, shapes, cuts);
       const double kept = cost.Kept(step);
       estimate.memory_bytes =
           std::max(estimate.memory_bytes,

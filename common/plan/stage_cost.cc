@@ -43,11 +43,12 @@ bool IsLayer(const SublayerShape& sublayer) {
 }  // namespace
 
 StageCost::StageCost(const PlannedJob& job, const Hardware& hardware,
-                     const MeshCoordinate& coordinate, const std::vector<int64_t>& cuts)
+                     const MeshCoordinate& coordinate, std::span<const SublayerShape> shapes,
+                     const std::vector<int64_t>& cuts)
     : job_(job),
       hardware_(hardware),
       coordinate_(coordinate),
-      shapes_(ShapesOf(job.model, coordinate.layout.tensor)),
+      shapes_(shapes),
       first_(cuts[coordinate.stage()]),
       end_(cuts[coordinate.stage() + 1]),
       replicas_(coordinate.replicas()),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 
 #include "common/plan/estimate.h"
 
@@ -23,9 +24,9 @@ class StageCost {
     double messages = 0;
   };
 
-  // Its arguments must outlive it. `cuts` is from CutPipeline.
+  // Its arguments must outlive it. `shapes` is from ShapesOf, and `cuts` from CutPipeline.
   StageCost(const PlannedJob& job, const Hardware& hardware, const MeshCoordinate& coordinate,
-            const std::vector<int64_t>& cuts);
+            std::span<const SublayerShape> shapes, const std::vector<int64_t>& cuts);
 
   // Weights, gradients and the optimiser, on the device.
   double State(bool only_certain) const;
@@ -59,7 +60,7 @@ class StageCost {
   const PlannedJob& job_;
   const Hardware& hardware_;
   MeshCoordinate coordinate_;
-  std::vector<SublayerShape> shapes_;  // Of the whole model.
+  std::span<const SublayerShape> shapes_;  // Of the whole model.
   int64_t first_;
   int64_t end_;
   std::map<SublayerShape, double> sublayers_;  // How many of each.
