@@ -115,12 +115,11 @@ double StageCost::HostMemory() const {
   return element_ * (best + saved * (1 + moments_ + (validates ? 1 : 0)) + moments);
 }
 
-// The input and its norm, each product's wide side, and attention's weights.
+// The input and its norm, each product's wide side, and two numbers for each softmax.
 double StageCost::SavedBy(const SublayerShape& sublayer, const TokenLoad& load) const {
   if (sublayer.kind == SublayerShape::Kind::kInput) return 0;
   const double tokens = load.TokensIn(sublayer);
-  double floats =
-      2 * tokens * width_ + load.PairsIn(sublayer) * static_cast<double>(sublayer.heads);
+  double floats = 2 * tokens * (width_ + static_cast<double>(sublayer.heads));
   const std::vector<MatrixShape>& matrices = sublayer.matrices;
   for (const MatrixShape& matrix : matrices) {
     floats += static_cast<double>(&matrix == &matrices.back() ? matrix.inputs : matrix.outputs) *

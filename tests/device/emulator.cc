@@ -1,5 +1,6 @@
 #include <ucontext.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <functional>
@@ -31,7 +32,9 @@ class Block {
     }
   };
 
-  static void Launch(int64_t blocks, const std::function<void(const Thread&)>& kernel) {
+  template <typename Kernel>
+  static void Launch(int64_t blocks, const Kernel& kernel) {
+    Instance().shared_.resize(gpu::kSharedFloats<Kernel>);
     for (int64_t number = 0; number < blocks; ++number) Instance().Run(number, kernel);
   }
 
@@ -70,7 +73,7 @@ class Block {
   void Run(int64_t number, const std::function<void(const Thread&)>& kernel) {
     number_ = number;
     kernel_ = &kernel;
-    shared_.fill(NAN);
+    std::ranges::fill(shared_, NAN);
     for (Fibre& fibre : fibres_) {
       if (fibre.context.uc_link == nullptr) getcontext(&fibre.context);
       fibre.context.uc_stack = {.ss_sp = fibre.stack.data(), .ss_size = fibre.stack.size()};
@@ -99,7 +102,7 @@ class Block {
   ucontext_t scheduler_{};
   std::array<Fibre, gpu::kBlockThreads> fibres_;
   std::array<float, gpu::kBlockThreads> offers_{};
-  std::array<float, gpu::kSharedFloats> shared_{};
+  std::vector<float> shared_;
   std::array<Barrier, gpu::kBlockWarps> warps_;
   Barrier whole_;
 };

@@ -23,6 +23,35 @@ const std::vector<int64_t> kShort = {0, 5, 6, 41};
 const std::vector<int64_t> kKeys = {-3, 0, 77};
 constexpr double kRate = 0.3;
 
+// Its longest is more than a tile on every processor, and several parts on a GPU.
+const std::vector<int64_t> kVeryLong = {0, 64, 593, 596};
+
+struct AttentionCase {
+  const char* name;
+  std::vector<int64_t> queries;  // Empty unless it is cross attention.
+  std::vector<int64_t> keys = kLong;
+  int64_t heads = 2;
+  int64_t key_heads = 2;
+  int64_t head_width = 8;
+  bool causal = false;
+  int64_t window = INT64_MAX;
+  double mean_bias = 0;
+};
+
+const std::vector<AttentionCase> kAttentionCases = {
+    {.name = "attention", .head_width = 64},
+    {.name = "causal attention", .head_width = 5, .causal = true},
+    {.name = "cross attention", .queries = kShort, .head_width = 70},
+    {.name = "attention with wide heads", .heads = 1, .key_heads = 1, .head_width = 260},
+    {.name = "attention with grouped keys", .heads = 6, .causal = true},
+    {.name = "attention with scores past e^x's range", .mean_bias = -100},
+    {.name = "long attention", .keys = kVeryLong, .heads = 1, .key_heads = 1},
+    {.name = "long causal attention", .keys = kVeryLong, .key_heads = 1, .causal = true},
+    {.name = "attention to long keys", .queries = kLong, .keys = kVeryLong, .key_heads = 1},
+    {.name = "attention from long queries", .queries = kVeryLong, .keys = kShort},
+    {.name = "a window of 2", .keys = kVeryLong, .causal = true, .window = 2},
+    {.name = "a window of 150", .keys = kVeryLong, .key_heads = 1, .causal = true, .window = 150}};
+
 at::Tensor Leaf(const at::Tensor& x) { return x.cpu().to(at::kDouble).requires_grad_(); }
 
 at::Tensor SlowMask(size_t sequence, at::IntArrayRef shape) {
@@ -35,8 +64,7 @@ at::Tensor SlowMask(size_t sequence, at::IntArrayRef shape) {
 
 class KernelChecks {
  public:
-  explicit KernelChecks(at::Device device)
-      : device_(device), long_(kLong, device), short_(kShort, device) {}
+  explicit KernelChecks(at::Device device) : device_(device), long_(kLong, device) {}
 
   void Products() const {
     std::mt19937 random(1);
@@ -101,43 +129,47 @@ class KernelChecks {
     if (gated) ExpectClose("  its gate's gradient", gate_gradient, gate.grad());
   }
 
-  void Attention(bool cross, bool causal, int64_t head_width) const {
-    const Pairing pairing(cross ? short_ : long_, long_);
-    const int64_t width = 2 * head_width;
-    PackedAttention fast{pairing,
-                         2,
-                         causal,
-                         DropoutOf(pairing.queries),
-                         {Random({pairing.queries.tokens(), width}).div(3), Random({90, width}),
-                          Random({90, width})}};
-    const at::Tensor bias_ho = Random({2, 2 * long_.longest - 1});
+  void Attention(const AttentionCase& of) const {
+    const bool cross = !of.queries.empty();
+    const Packing keys(of.keys, device_);
+    const Packing queries(cross ? of.queries : of.keys, device_);
+    const auto random = [&](const Packing& rows, int64_t heads) {
+      return Random({rows.tokens(), heads * of.head_width});
+    };
+    const PackedAttention fast{
+        queries,
+        keys,
+        of.heads,
+        of.causal,
+        of.window,
+        DropoutOf(queries),
+        {random(queries, of.heads).div(3), random(keys, of.key_heads), random(keys, of.key_heads)},
+        cross ? at::Tensor() : Random({of.heads, 2 * keys.longest - 1}).add(of.mean_bias)};
     const QueryKeyValue in{Leaf(fast.in.query_te), Leaf(fast.in.key_te), Leaf(fast.in.value_te)};
-    const at::Tensor bias = Leaf(bias_ho);
+    const at::Tensor bias = cross ? at::Tensor() : Leaf(fast.bias_ho);
     std::vector<at::Tensor> outs;
     for (size_t i = 0; i < kKeys.size(); ++i) {
       const auto heads = [&](const at::Tensor& x, const Packing& rows) {
         return x.slice(0, rows.offsets[i], rows.offsets[i + 1])
-            .unflatten(1, {2, -1})
+            .unflatten(1, {-1, of.head_width})
+            .repeat_interleave(of.heads * of.head_width / x.size(1), 1)
             .transpose(0, 1);
       };
-      at::Tensor scores = heads(in.query_te, pairing.queries).bmm(heads(in.key_te, long_).mT());
+      at::Tensor scores = heads(in.query_te, queries).bmm(heads(in.key_te, keys).mT());
       const at::Tensor offset =
           at::arange(scores.size(2)) - at::arange(scores.size(1)).unsqueeze(1);
       if (!cross)
-        scores =
-            scores + bias.index_select(1, offset.flatten() + long_.longest - 1).view_as(scores);
-      if (causal) scores = scores.masked_fill(offset.gt(0), -INFINITY);
+        scores = scores + bias.index_select(1, offset.flatten() + keys.longest - 1).view_as(scores);
+      if (of.causal) scores = scores.masked_fill(offset.gt(0) | offset.le(-of.window), -INFINITY);
       const at::Tensor weights = scores.softmax(2) * SlowMask(i, scores.sizes());
-      outs.push_back(weights.bmm(heads(in.value_te, long_)).transpose(0, 1).flatten(1));
+      outs.push_back(weights.bmm(heads(in.value_te, keys)).transpose(0, 1).flatten(1));
     }
-    const at::Tensor out = at::cat(outs);
-    ExpectClose(cross    ? "cross attention"
-                : causal ? "causal attention"
-                         : "attention",
-                fast.Forward(cross ? at::Tensor() : bias_ho), out);
-    const at::Tensor bias_gradient = bias_ho.new_ones({3, 2, bias_ho.size(1)});
-    const QueryKeyValue gradient =
-        fast.Backward(BackFrom(out), cross ? at::Tensor() : bias_gradient);
+    const at::Tensor expected = at::cat(outs);
+    const PackedAttention::Output out = fast.Forward();
+    ExpectClose(of.name, out.mixed_te, expected);
+    const at::Tensor bias_gradient =
+        cross ? at::Tensor() : out.mixed_te.new_ones({3, of.heads, bias.size(1)});
+    const QueryKeyValue gradient = fast.Backward(out, BackFrom(expected), bias_gradient);
     ExpectClose("  its queries' gradient", gradient.query_te, in.query_te.grad());
     ExpectClose("  its keys' gradient", gradient.key_te, in.key_te.grad());
     ExpectClose("  its values' gradient", gradient.value_te, in.value_te.grad());
@@ -302,7 +334,6 @@ class KernelChecks {
 
   at::Device device_;
   Packing long_;
-  Packing short_;
 };
 
 }  // namespace
@@ -317,9 +348,7 @@ void CheckKernels(at::Device device) {
        {Activation::kRelu, Activation::kGelu, Activation::kGeluTanh, Activation::kSilu}) {
     for (const bool gated : {false, true}) checks.Activations(kind, gated);
   }
-  checks.Attention(/*cross=*/false, /*causal=*/false, 64);
-  checks.Attention(/*cross=*/false, /*causal=*/true, 5);
-  checks.Attention(/*cross=*/true, /*causal=*/false, 70);
+  for (const AttentionCase& each : kAttentionCases) checks.Attention(each);
   checks.ListedAttention();
   for (const int64_t vocabulary : {7, 5003}) checks.Tokens(vocabulary);
   checks.Rows();

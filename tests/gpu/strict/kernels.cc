@@ -35,8 +35,8 @@ GateArgs Host(const GateArgs& args) {
 
 AttentionArgs Host(const AttentionArgs& args) {
   using A = AttentionArgs;
-  return With(args, &A::query_offsets, &A::key_offsets, &A::weight_offsets, &A::query_te,
-              &A::key_te, &A::value_te, &A::bias_ho, &A::dropout, &A::weights);
+  return With(args, &A::query_offsets, &A::key_offsets, &A::query_te, &A::key_te, &A::value_te,
+              &A::bias_ho, &A::dropout, &A::out_te, &A::softmax_th);
 }
 
 // The CPU's kernels, which are given only the device's memory.
@@ -60,14 +60,15 @@ class StrictKernels final : public KernelBackend {
                     float* gate_gradient_tf) const override {
     CpuKernels().GateBackward(Host(args), Host(gradient_tf), Host(gate_gradient_tf));
   }
-  void Attend(const AttentionArgs& args, float* out_te) const override {
-    CpuKernels().Attend(Host(args), Host(out_te));
+  void Attend(const AttentionArgs& args) const override { CpuKernels().Attend(Host(args)); }
+  int64_t AttentionParts(int64_t most_keys) const override {
+    return CpuKernels().AttentionParts(most_keys);
   }
   void AttendBackward(const AttentionArgs& args,
                       const AttentionGradients& gradient) const override {
     using G = AttentionGradients;
-    CpuKernels().AttendBackward(Host(args), With(gradient, &G::out_te, &G::query_te, &G::key_te,
-                                                 &G::value_te, &G::bias_sho, &G::scores));
+    CpuKernels().AttendBackward(Host(args), With(gradient, &G::out_te, &G::query_pte, &G::key_te,
+                                                 &G::value_te, &G::bias_psho, &G::mean_th));
   }
   void LookUp(const LookupArgs& args) const override {
     using A = LookupArgs;

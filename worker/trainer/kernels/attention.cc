@@ -2,51 +2,69 @@
 
 #include <ATen/ops/empty_like.h>
 
+#include <algorithm>
+
 #include "worker/trainer/kernels/dispatch.h"
 #include "worker/trainer/kernels/trace.h"
 
 namespace muster {
 namespace {
 
-AttentionArgs ArgsOf(const PackedAttention& attention, const at::Tensor& bias_ho) {
-  const Pairing& pairing = attention.pairing;
-  return {.sequences = pairing.keys.sequences(),
+AttentionArgs ArgsOf(const PackedAttention& attention, const PackedAttention::Output& out) {
+  const int64_t head_width = attention.in.query_te.size(1) / attention.heads;
+  return {.sequences = attention.keys.sequences(),
           .heads = attention.heads,
-          .head_width = attention.in.query_te.size(1) / attention.heads,
-          .most_queries = pairing.queries.longest,
-          .most_keys = pairing.keys.longest,
-          .query_offsets = Data<int64_t>(pairing.queries.device_offsets),
-          .key_offsets = Data<int64_t>(pairing.keys.device_offsets),
-          .weight_offsets = Data<int64_t>(pairing.weight_offsets),
+          .head_width = head_width,
+          .key_heads = attention.in.key_te.size(1) / head_width,
+          .queries = attention.queries.tokens(),
+          .most_queries = attention.queries.longest,
+          .most_keys = attention.keys.longest,
+          .query_offsets = Data<int64_t>(attention.queries.device_offsets),
+          .key_offsets = Data<int64_t>(attention.keys.device_offsets),
           .query_te = Data(attention.in.query_te),
           .key_te = Data(attention.in.key_te),
           .value_te = Data(attention.in.value_te),
-          .bias_ho = Data(bias_ho),
+          .bias_ho = Data(attention.bias_ho),
           .causal = attention.causal,
+          .window = std::min(attention.window, attention.keys.longest),
           .dropout = attention.dropout.Args(),
-          .weights = Data(attention.weights)};
+          .out_te = Data(out.mixed_te),
+          .softmax_th = reinterpret_cast<Softmax*>(Data(out.softmax_th2))};
+}
+
+at::Tensor SumOver(int64_t dimension, const at::Tensor& x) {
+  return x.size(dimension) == 1 ? x.squeeze(dimension) : x.sum(dimension);
 }
 
 }  // namespace
 
-at::Tensor PackedAttention::Forward(const at::Tensor& bias_ho) {
+PackedAttention::Output PackedAttention::Forward() const {
   const TraceSpan span("attention");
-  weights = in.query_te.new_empty({heads * pairing.weights});
-  at::Tensor out_te = at::empty_like(in.query_te);
-  KernelsFor(out_te).Attend(ArgsOf(*this, bias_ho), Data(out_te));
-  return out_te;
+  Output out{at::empty_like(in.query_te), in.query_te.new_empty({queries.tokens(), heads, 2})};
+  KernelsFor(out.mixed_te).Attend(ArgsOf(*this, out));
+  return out;
 }
 
-QueryKeyValue PackedAttention::Backward(const at::Tensor& out_gradient_te,
+QueryKeyValue PackedAttention::Backward(const Output& out, const at::Tensor& mixed_gradient_te,
                                         const at::Tensor& bias_gradient_sho) const {
   const TraceSpan span("attention");
-  QueryKeyValue gradient{at::empty_like(in.query_te), at::empty_like(in.key_te),
-                         at::empty_like(in.value_te)};
-  const at::Tensor scores = at::empty_like(weights);
-  KernelsFor(weights).AttendBackward(
-      ArgsOf(*this, {}), {Data(out_gradient_te), Data(gradient.query_te), Data(gradient.key_te),
-                          Data(gradient.value_te), Data(bias_gradient_sho), Data(scores)});
-  return gradient;
+  const AttentionArgs args = ArgsOf(*this, out);
+  const at::Tensor& like = in.query_te;
+  const int64_t parts = KernelsFor(like).AttentionParts(keys.longest);
+  const at::Tensor query_pte = like.new_empty({parts, queries.tokens(), args.width()});
+  const at::Tensor key_te =
+      like.new_empty({keys.tokens(), args.key_heads, heads / args.key_heads, args.head_width});
+  const at::Tensor value_te = at::empty_like(key_te);
+  const at::Tensor mean_th = like.new_empty({queries.tokens(), heads});
+  const bool shares_bias = parts > 1 && bias_gradient_sho.defined();
+  const at::Tensor bias_psho =
+      shares_bias ? like.new_zeros({parts, args.sequences, heads, bias_gradient_sho.size(2)})
+                  : bias_gradient_sho;
+  KernelsFor(like).AttendBackward(
+      args, {parts, Data(mixed_gradient_te), Data(query_pte), Data(key_te), Data(value_te),
+             Data(bias_psho), Data(mean_th)});
+  if (shares_bias) bias_gradient_sho.add_(bias_psho.sum(0));
+  return {SumOver(0, query_pte), SumOver(2, key_te).flatten(1), SumOver(2, value_te).flatten(1)};
 }
 
 at::Tensor AttendToListed(const QueryKeyValue& in, int64_t heads, const at::Tensor& keys_rn,

@@ -16,20 +16,28 @@ struct QueryKeyValue {
   at::Tensor value_te;
 };
 
-// A bias is by the offset from query to key, from 1 - longest to longest - 1. It needs the queries
-// and the keys to be the same sequences, as does `causal`.
+// Sequence i of the queries attends to sequence i of the keys, which may have fewer heads. A bias
+// is by the offset from query to key, from 1 - longest to longest - 1. It needs the queries and the
+// keys to be the same sequences, as does `causal`.
 struct PackedAttention {
-  const Pairing& pairing;
+  // Backward needs no more than this, so memory grows only in proportion to a sequence's length.
+  struct Output {
+    at::Tensor mixed_te;
+    at::Tensor softmax_th2;
+  };
+
+  const Packing& queries;
+  const Packing& keys;
   int64_t heads = 1;
   bool causal = false;
+  int64_t window = INT64_MAX;  // The most keys that a causal query sees, its own among them.
   Dropout dropout;
   QueryKeyValue in;
-  at::Tensor weights;  // Set by Forward, for Backward.
+  at::Tensor bias_ho;  // May be undefined.
 
-  // `bias_ho` may be undefined.
-  at::Tensor Forward(const at::Tensor& bias_ho);
+  Output Forward() const;
   // Adds each sequence's part to `bias_gradient_sho`, if that is defined.
-  QueryKeyValue Backward(const at::Tensor& out_gradient_te,
+  QueryKeyValue Backward(const Output& out, const at::Tensor& mixed_gradient_te,
                          const at::Tensor& bias_gradient_sho) const;
 };
 

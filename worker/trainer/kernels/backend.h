@@ -7,6 +7,7 @@
 // being generated, n keys of such a row.
 #pragma once
 
+#include <cfloat>
 #include <cstdint>
 
 #include "common/models/activation.h"
@@ -26,6 +27,9 @@ struct Mask {
   uint32_t first_index = 0;  // Within the example, of the row at hand.
   uint32_t threshold = 0;
 
+  constexpr Mask After(int64_t elements) const {
+    return {key, first_index + static_cast<uint32_t>(elements), threshold};
+  }
   constexpr bool Keeps(int64_t column) const {
     return HashIndex(key, first_index + static_cast<uint32_t>(column)) >= threshold;
   }
@@ -88,60 +92,107 @@ struct GateArgs {
   DropoutArgs dropout;
 };
 
+// The queries or keys of a sequence from `begin` up to `end`.
+struct TokenRun {
+  int64_t begin = 0, end = 0;
+
+  constexpr int64_t size() const { return end - begin; }
+};
+
 // One head of one sequence, as AttentionArgs::Pair locates it.
 struct AttentionPair {
-  int64_t sequence, head;
+  int64_t index, sequence, head, key_head;
   int64_t queries, keys;
-  int64_t first_query, first_key;  // In elements of a tensor _te.
-  int64_t first_weight;            // Its weights are [queries, keys].
+  int64_t first_query, first_key;  // Among the tokens of all sequences.
+};
+
+// A query's weights are e^(score - most) / sum. One logarithm of both would round away too much,
+// since T5's scores reach the hundreds.
+struct Softmax {
+  float most = -FLT_MAX;  // It is finite, so that a tile with no visible key changes nothing.
+  float sum = 0;
 };
 
 struct AttentionArgs {
   int64_t sequences, heads, head_width;
+  int64_t key_heads;  // Each serves a run of heads / key_heads.
+  int64_t queries;    // Of all sequences.
   int64_t most_queries, most_keys;
   const int64_t* query_offsets;
   const int64_t* key_offsets;
-  const int64_t* weight_offsets;  // The running sum of queries × keys.
   const float* query_te;
   const float* key_te;
   const float* value_te;
   const float* bias_ho;  // May be null. Offset 0 is in column most_keys - 1.
   bool causal;
+  int64_t window;  // The most keys that a causal query sees. It is at most most_keys.
   DropoutArgs dropout;
-  float* weights;  // Written forwards, and read backwards. Those that were dropped are negated.
+  float* out_te;  // These two are written forwards, and read backwards.
+  Softmax* softmax_th;
 
+  constexpr int64_t pairs() const { return sequences * heads; }
   constexpr int64_t width() const { return heads * head_width; }
-  constexpr int64_t bias_width() const { return 2 * most_keys - 1; }
-  // Where, in a row of a bias, a query's run of keys starts.
-  constexpr int64_t BiasOf(int64_t row, int64_t query) const {
-    return row * bias_width() + most_keys - 1 - query;
-  }
-  constexpr Mask MaskOf(const AttentionPair& pair, int64_t query) const {
-    return dropout.At(pair.sequence,
-                      ((dropout.first + pair.head) * pair.queries + query) * pair.keys);
-  }
+  constexpr int64_t key_width() const { return key_heads * head_width; }
   constexpr AttentionPair Pair(int64_t index) const {
     const int64_t i = index / heads;
     const int64_t head = index % heads;
-    const int64_t queries = query_offsets[i + 1] - query_offsets[i];
-    const int64_t keys = key_offsets[i + 1] - key_offsets[i];
-    return {i,
+    return {index,
+            i,
             head,
-            queries,
-            keys,
-            query_offsets[i] * width() + head * head_width,
-            key_offsets[i] * width() + head * head_width,
-            weight_offsets[i] * heads + head * queries * keys};
+            head / (heads / key_heads),
+            query_offsets[i + 1] - query_offsets[i],
+            key_offsets[i + 1] - key_offsets[i],
+            query_offsets[i],
+            key_offsets[i]};
+  }
+
+  // The keys that any of these queries sees, and the reverse.
+  constexpr TokenRun KeysOf(const AttentionPair& pair, TokenRun some) const {
+    if (!causal) return {0, pair.keys};
+    return {some.begin < window ? 0 : some.begin + 1 - window, some.end};
+  }
+  constexpr TokenRun QueriesOf(const AttentionPair& pair, TokenRun some) const {
+    if (!causal) return {0, pair.queries};
+    return {some.begin, some.end + window > pair.queries ? pair.queries : some.end + window - 1};
+  }
+
+  // Where a pair has a query in a tensor _th, and a query or a key in a tensor _te.
+  constexpr int64_t NumberOf(const AttentionPair& pair, int64_t query) const {
+    return (pair.first_query + query) * heads + pair.head;
+  }
+  constexpr int64_t QueryAt(const AttentionPair& pair, int64_t query) const {
+    return NumberOf(pair, query) * head_width;
+  }
+  constexpr int64_t KeyAt(const AttentionPair& pair, int64_t key) const {
+    return ((pair.first_key + key) * key_heads + pair.key_head) * head_width;
+  }
+  constexpr int64_t KeyGradientAt(const AttentionPair& pair, int64_t key) const {
+    return ((pair.first_key + key) * heads + pair.head) * head_width;
+  }
+  constexpr Softmax& SoftmaxOf(const AttentionPair& pair, int64_t query) const {
+    return softmax_th[NumberOf(pair, query)];
+  }
+  // Where, in a row of a bias, a query's run of keys starts.
+  constexpr int64_t BiasOf(int64_t row, int64_t query) const {
+    return row * (2 * most_keys - 1) + most_keys - 1 - query;
+  }
+  // It runs over all of the pair's queries and keys, seen or not.
+  constexpr Mask MaskOf(const AttentionPair& pair) const {
+    return dropout.At(pair.sequence, (dropout.first + pair.head) * pair.queries * pair.keys);
   }
 };
 
+// No two threads add to one element, since their order would vary. So each head of queries has its
+// own gradients of the keys and values, and each of the p parts that a pair's keys are shared out
+// to has its own of the queries and the bias. The caller sums them.
 struct AttentionGradients {
+  int64_t parts;
   const float* out_te;
-  float* query_te;
+  float* query_pte;
   float* key_te;
   float* value_te;
-  float* bias_sho;  // Added to, unless it is null.
-  float* scores;    // Room for as many as there are weights; a CPU needs none.
+  float* bias_psho;  // Added to, unless it is null.
+  float* mean_th;    // Room to work in.
 };
 
 // Each row attends to the rows of `key_te` and `value_te` that it lists.
@@ -264,7 +315,9 @@ class KernelBackend {
   // `gradient_tf` goes in as that of the output, and comes out as that of x.
   virtual void GateBackward(const GateArgs& args, float* gradient_tf,
                             float* gate_gradient_tf) const = 0;
-  virtual void Attend(const AttentionArgs& args, float* out_te) const = 0;
+  virtual void Attend(const AttentionArgs& args) const = 0;
+  // For AttendBackward, so that a few long sequences keep the whole processor busy.
+  virtual int64_t AttentionParts(int64_t most_keys) const = 0;
   virtual void AttendBackward(const AttentionArgs& args,
                               const AttentionGradients& gradient) const = 0;
   virtual void LookUp(const LookupArgs& args) const = 0;

@@ -17,12 +17,4 @@ Packing::Packing(std::vector<int64_t> offsets, at::Device device) : offsets(std:
   sequence_t = Upload(owners, device);
 }
 
-Pairing::Pairing(Packing queries, Packing keys)
-    : queries(std::move(queries)), keys(std::move(keys)) {
-  std::vector<int64_t> offsets = {0};
-  for (int64_t i = 0; i < this->keys.sequences(); ++i)
-    offsets.push_back(weights += this->queries.Length(i) * this->keys.Length(i));
-  weight_offsets = Upload(offsets, this->keys.sequence_t.device());
-}
-
 }  // namespace muster

@@ -23,15 +23,4 @@ struct Packing {
   at::Tensor sequence_t;
 };
 
-// Sequence i of the queries attends to sequence i of the keys.
-struct Pairing {
-  Pairing() = default;
-  Pairing(Packing queries, Packing keys);
-
-  Packing queries;
-  Packing keys;
-  int64_t weights = 0;  // For each head.
-  at::Tensor weight_offsets;
-};
-
 }  // namespace muster

@@ -24,6 +24,7 @@ Attention::Attention(const Blueprint& from)
       learns_bias_(!cross_ && from.sublayer.stack->position_bias),
       groups_(from.operations.MakeUnits(from.sublayer.attention->key_heads)),
       heads_in_group_(from.sublayer.attention->heads / groups_.total),
+      window_(from.sublayer.stack->window),
       query_scale_(from.sublayer.attention->query_scale) {
   const auto matrices = from.sublayer.attention->Matrices(from.model.width, cross_);
   query_ = from.MakeLinear(matrices[0]);
@@ -35,28 +36,28 @@ Attention::Attention(const Blueprint& from)
 at::Tensor Attention::Forward(const Batch& batch, const at::Tensor& x_td, const Flow& flow,
                               Saved& saved) const {
   saved.attended_td = cross_ ? flow.memory_td : x_td;
-  if (!cross_) saved.rotation = flow.rotation;
+  if (!cross_) {
+    saved.rotation = flow.rotation;
+    saved.bias_ho = flow.bias_ho;
+  }
   saved.in = {Rotate(query_->Forward(x_td), saved.rotation, query_scale_),
               Rotate(key_->Forward(saved.attended_td), saved.rotation, 1),
               value_->Forward(saved.attended_td)};
-  PackedAttention attention = Kernel(batch, saved.in);
-  saved.mixed_te = attention.Forward(cross_ ? at::Tensor() : flow.bias_ho);
-  saved.weights = attention.weights;
-  return groups_.Sum(output_->Forward(saved.mixed_te));
+  saved.out = Kernel(batch, saved).Forward();
+  return groups_.Sum(output_->Forward(saved.out.mixed_te));
 }
 
 at::Tensor Attention::Backward(const Batch& batch, const at::Tensor& x_td,
                                const at::Tensor& out_gradient_td, Saved saved,
                                Flow& gradient) const {
   at::Tensor mixed_gradient_te;
-  output_->Backward(std::exchange(saved.mixed_te, {}), out_gradient_td, mixed_gradient_te);
-  PackedAttention attention = Kernel(batch, saved.in);
-  attention.weights = saved.weights;
+  output_->Backward(saved.out.mixed_te, out_gradient_td, mixed_gradient_te);
   if (const Packing& packing = site_.TokensOf(batch).packing;
       learns_bias_ && !gradient.bias_ho.defined())
     gradient.bias_ho = x_td.new_zeros({packing.sequences(), Heads(), 2 * packing.longest - 1});
   const QueryKeyValue in_gradient =
-      attention.Backward(mixed_gradient_te, learns_bias_ ? gradient.bias_ho : at::Tensor());
+      Kernel(batch, saved)
+          .Backward(saved.out, mixed_gradient_te, learns_bias_ ? gradient.bias_ho : at::Tensor());
 
   at::Tensor x_gradient_td;
   at::Tensor& attended_gradient_td = cross_ ? gradient.memory_td : x_gradient_td;
@@ -64,9 +65,9 @@ at::Tensor Attention::Backward(const Batch& batch, const at::Tensor& x_td,
                    Rotate(in_gradient.query_te, saved.rotation, query_scale_, /*backwards=*/true),
                    x_gradient_td);
   key_->Backward(saved.attended_td,
-                 Rotate(SumOfCopies(in_gradient.key_te), saved.rotation, 1, /*backwards=*/true),
+                 Rotate(in_gradient.key_te, saved.rotation, 1, /*backwards=*/true),
                  attended_gradient_td);
-  value_->Backward(saved.attended_td, SumOfCopies(in_gradient.value_te), attended_gradient_td);
+  value_->Backward(saved.attended_td, in_gradient.value_te, attended_gradient_td);
   return groups_.Sum(x_gradient_td);
 }
 
@@ -85,26 +86,16 @@ at::Tensor Attention::Decode(const DecodingStep& step, const at::Tensor& x_rd, c
                                                      cross_ ? at::Tensor() : flow.bias_ho)));
 }
 
-PackedAttention Attention::Kernel(const Batch& batch, const QueryKeyValue& in) const {
-  return {cross_ ? batch.across : site_.TokensOf(batch).with_itself,
-          Heads(),
-          /*causal=*/!cross_ && !site_.in_encoder,
-          groups_.PartOf(site_.InnerDropout(batch, /*on=*/true), heads_in_group_),
-          {in.query_te, Copies(in.key_te), Copies(in.value_te)}};
-}
-
-// The kernel wants keys and values for each head. The copies last only as long as its call.
-at::Tensor Attention::Copies(const at::Tensor& shared_te) const {
-  if (heads_in_group_ == 1) return shared_te;
-  return shared_te.view({shared_te.size(0), groups_.count, 1, -1})
-      .expand({-1, -1, heads_in_group_, -1})
-      .contiguous()
-      .flatten(1);
-}
-
-at::Tensor Attention::SumOfCopies(const at::Tensor& x_te) const {
-  if (heads_in_group_ == 1) return x_te;
-  return x_te.view({x_te.size(0), groups_.count, heads_in_group_, -1}).sum(2).flatten(1);
+PackedAttention Attention::Kernel(const Batch& batch, const Saved& saved) const {
+  const Packing& own = site_.TokensOf(batch).packing;
+  return {.queries = own,
+          .keys = cross_ ? batch.source.packing : own,
+          .heads = Heads(),
+          .causal = !cross_ && !site_.in_encoder,
+          .window = window_,
+          .dropout = groups_.PartOf(site_.InnerDropout(batch, /*on=*/true), heads_in_group_),
+          .in = saved.in,
+          .bias_ho = saved.bias_ho};
 }
 
 }  // namespace muster

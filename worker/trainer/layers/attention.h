@@ -14,9 +14,9 @@ class Attention {
   struct Saved {
     at::Tensor attended_td;
     at::Tensor rotation;
+    at::Tensor bias_ho;
     QueryKeyValue in;
-    at::Tensor weights;
-    at::Tensor mixed_te;
+    PackedAttention::Output out;
   };
 
   explicit Attention(const Blueprint& from);
@@ -33,15 +33,14 @@ class Attention {
 
  private:
   int64_t Heads() const { return groups_.count * heads_in_group_; }
-  PackedAttention Kernel(const Batch& batch, const QueryKeyValue& in) const;
-  at::Tensor Copies(const at::Tensor& shared_te) const;
-  at::Tensor SumOfCopies(const at::Tensor& x_te) const;
+  PackedAttention Kernel(const Batch& batch, const Saved& saved) const;
 
   SublayerSite site_;
   bool cross_;
   bool learns_bias_;
   Units groups_;  // Each is a head of keys and values, with the heads of queries that it serves.
   int64_t heads_in_group_;
+  int64_t window_;
   double query_scale_;
   std::unique_ptr<Linear> query_, key_, value_, output_;
 };

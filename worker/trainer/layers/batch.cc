@@ -18,8 +18,7 @@ struct SequenceList {
     offsets.push_back(std::ssize(ids));
   }
   Sequences To(at::Device device) const {
-    const Packing packing(offsets, device);
-    return {Upload(ids, device), Upload(positions, device), packing, {packing, packing}};
+    return {Upload(ids, device), Upload(positions, device), Packing(offsets, device)};
   }
 };
 
@@ -54,7 +53,6 @@ Batch Batch::Pack(std::span<const TokenizedExample> examples, std::optional<int3
   batch.dropout_keys_s = Upload(keys, device);
   if (decoder_start) {
     batch.source = sources.To(device);
-    batch.across = {batch.target.packing, batch.source.packing};
   } else {
     batch.labelled = Upload(labelled, device);
   }

@@ -15,7 +15,6 @@ struct Sequences {
   at::Tensor ids_t;
   at::Tensor positions_t;  // Each token's place in its sequence.
   Packing packing;
-  Pairing with_itself;
 };
 
 // The model reads the source, and its loss is on the target. Neither is empty.
@@ -29,7 +28,6 @@ struct TokenizedExample {
 struct Batch {
   Sequences source;  // The encoder's input.
   Sequences target;  // The decoder's input: the labels shifted right, after any source.
-  Pairing across;    // From the target to the source.
   at::Tensor labels_t;
   double dropout_rate = 0;
   at::Tensor dropout_keys_s;

@@ -18,27 +18,20 @@ class StackInput final : public Sublayer {
       : site_(from.site),
         drops_(from.model.dropout.on_hidden),
         embedding_(embedding),
-        padding_token_(from.model.vocabulary.padding_token),
-        window_(from.sublayer.stack->window) {
+        padding_token_(from.model.vocabulary.padding_token) {
     const StackSpec& stack = *from.sublayer.stack;
     const AttentionSpec& first = stack.layers.at(0).attention;
-    heads_ = from.operations.MakeUnits(first.key_heads).count * (first.heads / first.key_heads);
     if (stack.rotary) rotary_.emplace(*stack.rotary, first.head_width);
     if (stack.position_bias) bias_.emplace(from, *stack.position_bias, first);
     TORCH_INTERNAL_ASSERT(!bias_ || from.model.encoder);
-    TORCH_INTERNAL_ASSERT(window_ == INT64_MAX || !(bias_ || site_.in_encoder));
+    TORCH_INTERNAL_ASSERT(stack.window == INT64_MAX || !(bias_ || site_.in_encoder));
   }
 
   std::any Forward(const Batch& batch, Flow& flow) const override {
     const Sequences& tokens = site_.TokensOf(batch);
-    const int64_t longest = tokens.packing.longest;
     flow.hidden_td = site_.OutputDropout(batch, drops_).InPlace(embedding_.Forward(tokens.ids_t));
     if (rotary_) flow.rotation = rotary_->At(tokens.positions_t);
-    if (bias_) flow.bias_ho = bias_->Forward(longest);
-    if (longest > window_) {
-      flow.bias_ho = flow.hidden_td.new_zeros({heads_, 2 * longest - 1});
-      flow.bias_ho.narrow(1, 0, longest - window_).fill_(-INFINITY);
-    }
+    if (bias_) flow.bias_ho = bias_->Forward(tokens.packing.longest);
     return {};
   }
 
@@ -64,8 +57,6 @@ class StackInput final : public Sublayer {
   bool drops_;
   const Embedding& embedding_;
   int64_t padding_token_;
-  int64_t window_;
-  int64_t heads_;  // This rank's.
   std::optional<Rotary> rotary_;
   std::optional<PositionBias> bias_;
 };

@@ -1,4 +1,5 @@
-// Attention for one head of one sequence, whose weights stay in the cache meanwhile.
+// Attention for one head of one sequence, a tile of its scores at a time. A tile stays in the
+// cache, and is computed again in the backward pass.
 #pragma once
 
 #include "worker/trainer/kernels/cpu/multiply.h"
@@ -6,99 +7,195 @@
 
 namespace muster::MUSTER_ISA {
 
+inline constexpr int64_t kMostTileQueries = 32 * kTileRows;
+inline constexpr int64_t kMostTileKeys = 256;
+
 inline void AddScaled(float* sum, const float* x, float factor, int64_t size) {
   ForVectors(size, [&](int64_t i, int64_t count) {
     Store(sum + i, Load(sum + i, count) + Load(x + i, count) * factor, count);
   });
 }
 
-inline void AttendPair(const AttentionArgs args, float* out_te, int64_t index) {
-  const AttentionPair pair = args.Pair(index);
-  const int64_t keys = pair.keys;
-  float* kept_qk = ThreadScratch(ScratchUse::kRows, pair.queries * keys);
-  MultiplyOnThisThread({pair.queries,
-                        keys,
-                        args.head_width,
-                        {args.query_te + pair.first_query, args.width()},
-                        {args.key_te + pair.first_key, args.width(), true},
-                        kept_qk,
-                        keys});
-  Mask mask = args.MaskOf(pair, 0);
-  for (int64_t q = 0; q < pair.queries; ++q, mask.first_index += keys) {
-    float* row = kept_qk + q * keys;
-    float* weights = args.weights + pair.first_weight + q * keys;
-    const int64_t seen = args.causal ? q + 1 : keys;
-    if (args.bias_ho != nullptr) AddScaled(row, args.bias_ho + args.BiasOf(pair.head, q), 1, seen);
-    const float share = 1 / SumOfExponentials(row, seen, Largest(row, seen), row);
-    std::memset(row + seen, 0, (keys - seen) * sizeof(float));
-    ForVectors(keys, [&](int64_t k, int64_t count) {
-      const Floats weight = Load(row + k, count) * share;
-      const Floats marked = IfKept(mask, k, weight, -weight);
-      Store(weights + k, marked, count);
-      Store(row + k, Max(Floats{}, marked) * args.dropout.scale, count);
+// Cuts `whole` into runs of nearly equal sizes, each but the last a multiple of `unit`.
+inline void ForRuns(TokenRun whole, int64_t most, int64_t unit, const auto& body) {
+  const int64_t size = EvenPart(whole.size(), (whole.size() + most - 1) / most, unit);
+  for (int64_t begin = whole.begin; begin < whole.end; begin += size)
+    body(TokenRun{begin, std::min(begin + size, whole.end)});
+}
+
+struct ScoreTile {
+  const AttentionArgs& args;
+  const AttentionPair& pair;
+  TokenRun queries, keys;
+  bool first;  // Of its queries' tiles.
+
+  // Calls body(tile) for each tile in which some query sees some key.
+  static void ForAll(const AttentionArgs& args, const AttentionPair& pair, const auto& body) {
+    // About half of a tile on the diagonal is wasted, so those of short sequences are lower.
+    const int64_t most =
+        args.causal && pair.queries <= 2 * kMostTileKeys ? kMostTileQueries / 3 : kMostTileQueries;
+    ForRuns({0, pair.queries}, most, kTileRows, [&](TokenRun queries) {
+      const TokenRun seen = args.KeysOf(pair, queries);
+      ForRuns(seen, kMostTileKeys, kTileColumns, [&](TokenRun keys) {
+        body(ScoreTile{args, pair, queries, keys, keys.begin == seen.begin});
+      });
     });
   }
-  MultiplyOnThisThread({pair.queries,
-                        args.head_width,
-                        keys,
-                        {kept_qk, keys},
-                        {args.value_te + pair.first_key, args.width()},
-                        out_te + pair.first_query,
-                        args.width()});
+
+  // Rows start on cache lines, and not all in the same few sets of the cache.
+  int64_t stride() const { return ((keys.size() + kLine - 1) / kLine | 1) * kLine; }
+  int64_t floats() const { return queries.size() * stride(); }
+  // These two are the tile's rows of a tensor.
+  Matrix OfQueries(const float* x_te) const {
+    return {x_te + args.QueryAt(pair, queries.begin), args.width()};
+  }
+  Matrix OfKeys(const float* x_te, bool transposed = false) const {
+    return {x_te + args.KeyAt(pair, keys.begin), args.key_width(), transposed};
+  }
+
+  // out [queries, keys] = a × bᵀ.
+  void Compare(const float* a_te, const float* b_te, float* out) const {
+    MultiplyInCache({queries.size(), keys.size(), args.head_width, OfQueries(a_te),
+                     OfKeys(b_te, /*transposed=*/true), out, stride()});
+  }
+  // Adds weights × x to the queries' rows of `out_te`, which the first tile replaces.
+  void AddToQueries(const float* weights, const float* x_te, float* out_te) const {
+    MultiplyInCache({queries.size(),
+                     args.head_width,
+                     keys.size(),
+                     {weights, stride()},
+                     OfKeys(x_te),
+                     out_te + args.QueryAt(pair, queries.begin),
+                     args.width(),
+                     !first});
+  }
+  // Adds weightsᵀ × x to the keys' rows of `out_te`, which the first queries' tiles replace.
+  void AddToKeys(const float* weights, const float* x_te, float* out_te) const {
+    MultiplyInCache({keys.size(),
+                     args.head_width,
+                     queries.size(),
+                     {weights, stride(), true},
+                     OfQueries(x_te),
+                     out_te + args.KeyGradientAt(pair, keys.begin),
+                     args.width(),
+                     queries.begin > 0});
+  }
+
+  // The columns that a query sees, which may be none.
+  TokenRun ColumnsOf(int64_t query) const {
+    const TokenRun seen = args.KeysOf(pair, {query, query + 1});
+    return {std::clamp(seen.begin, keys.begin, keys.end) - keys.begin,
+            std::clamp(seen.end, keys.begin, keys.end) - keys.begin};
+  }
+  void ClearAllBut(TokenRun columns, float* row) const {
+    if (columns.begin > 0) std::fill(row, row + columns.begin, 0);
+    ForVectors(keys.size() - columns.end,
+               [&](int64_t k, int64_t count) { Store(row + columns.end + k, Floats{}, count); });
+  }
+};
+
+// Turns a query's scores into e^(score - most), with dropout, and keeps its softmax running.
+inline void Exponentiate(const ScoreTile& tile, int64_t query, const Mask mask, float* row,
+                         float* out) {
+  const AttentionArgs& args = tile.args;
+  Softmax& softmax = args.SoftmaxOf(tile.pair, query);
+  if (tile.first) softmax = {};
+  const TokenRun columns = tile.ColumnsOf(query);
+  const int64_t first_key = tile.keys.begin + columns.begin;
+  float* x = row + columns.begin;
+  if (args.bias_ho != nullptr)
+    AddScaled(x, args.bias_ho + args.BiasOf(tile.pair.head, query) + first_key, 1, columns.size());
+  const float most = std::max(softmax.most, Largest(x, columns.size()));
+  if (!tile.first && most > softmax.most) {
+    const float factor = std::exp(softmax.most - most);
+    softmax.sum *= factor;
+    Scale(out, args.head_width, factor);
+  }
+  Floats sum{};
+  ForVectors(columns.size(), [&](int64_t k, int64_t count) {
+    const Floats term = Exp(Load(x + k, count, -INFINITY) - most);
+    sum += term;
+    Store(x + k, IfKept(mask, first_key + k, term), count);
+  });
+  softmax = {most, softmax.sum + SumOf(sum)};
+  tile.ClearAllBut(columns, row);
+}
+
+inline void AttendPair(const AttentionArgs args, int64_t index) {
+  const AttentionPair pair = args.Pair(index);
+  const Mask mask = args.MaskOf(pair);
+  ScoreTile::ForAll(args, pair, [&](const ScoreTile& tile) {
+    float* scores = ThreadScratch(ScratchUse::kRows, tile.floats());
+    tile.Compare(args.query_te, args.key_te, scores);
+    for (int64_t q = tile.queries.begin; q < tile.queries.end; ++q) {
+      Exponentiate(tile, q, mask.After(q * pair.keys),
+                   scores + (q - tile.queries.begin) * tile.stride(),
+                   args.out_te + args.QueryAt(pair, q));
+    }
+    tile.AddToQueries(scores, args.value_te, args.out_te);
+  });
+  for (int64_t q = 0; q < pair.queries; ++q) {
+    Scale(args.out_te + args.QueryAt(pair, q), args.head_width,
+          args.dropout.scale / args.SoftmaxOf(pair, q).sum);
+  }
+}
+
+// Turns a query's scores into the weights that dropout kept, and the gradient of those weights into
+// that of the scores.
+inline void SoftmaxBackward(const ScoreTile& tile, const AttentionGradients& gradient,
+                            int64_t query, const Mask mask, float* scores, float* gradients) {
+  const AttentionArgs& args = tile.args;
+  const AttentionPair& pair = tile.pair;
+  const int64_t at = args.QueryAt(pair, query);
+  const float mean = Dot(args.out_te + at, gradient.out_te + at, args.head_width);
+  const Softmax softmax = args.SoftmaxOf(pair, query);
+  const float share = 1 / softmax.sum;
+  const float scale = args.dropout.scale;
+  const TokenRun columns = tile.ColumnsOf(query);
+  const int64_t first_key = tile.keys.begin + columns.begin;
+  const float* bias =
+      args.bias_ho == nullptr ? nullptr : args.bias_ho + args.BiasOf(pair.head, query) + first_key;
+  float* x = scores + columns.begin;
+  float* x_gradient = gradients + columns.begin;
+  ForVectors(columns.size(), [&](int64_t k, int64_t count) {
+    const Floats score =
+        Load(x + k, count, -INFINITY) + (bias == nullptr ? Floats{} : Load(bias + k, count));
+    const Floats weight = Exp(score - softmax.most) * share;
+    const Floats kept = IfKept(mask, first_key + k, weight * scale);
+    Store(x + k, kept, count);
+    Store(x_gradient + k, Load(x_gradient + k, count) * kept - weight * mean, count);
+  });
+  if (gradient.bias_psho != nullptr) {
+    AddScaled(gradient.bias_psho + args.BiasOf(pair.index, query) + first_key, x_gradient, 1,
+              columns.size());
+  }
+  tile.ClearAllBut(columns, scores);
+  tile.ClearAllBut(columns, gradients);
 }
 
 inline void AttendPairBackward(const AttentionArgs args, const AttentionGradients gradient,
                                int64_t index) {
   const AttentionPair pair = args.Pair(index);
-  const int64_t keys = pair.keys;
-  const int64_t stride = args.width();
-  const float* weights = args.weights + pair.first_weight;
-  const Matrix out{gradient.out_te + pair.first_query, stride};
-  float* work_qk = ThreadScratch(ScratchUse::kRows, pair.queries * keys);
-  const auto kept = [&](Floats marked) { return Max(Floats{}, marked) * args.dropout.scale; };
-  const auto to_keys = [&](Matrix of_queries, float* result_te) {
-    MultiplyOnThisThread({keys,
-                          args.head_width,
-                          pair.queries,
-                          {work_qk, keys, true},
-                          of_queries,
-                          result_te + pair.first_key,
-                          stride});
-  };
-
-  ForVectors(pair.queries * keys, [&](int64_t i, int64_t count) {
-    Store(work_qk + i, kept(Load(weights + i, count)), count);
+  const Mask mask = args.MaskOf(pair);
+  int64_t written = 0;  // The keys whose gradients have been begun.
+  ScoreTile::ForAll(args, pair, [&](const ScoreTile& tile) {
+    float* scores = ThreadScratch(ScratchUse::kRows, 2 * tile.floats());
+    float* gradients = scores + tile.floats();
+    tile.Compare(args.query_te, args.key_te, scores);
+    tile.Compare(gradient.out_te, args.value_te, gradients);
+    for (int64_t q = tile.queries.begin; q < tile.queries.end; ++q) {
+      const int64_t row = (q - tile.queries.begin) * tile.stride();
+      SoftmaxBackward(tile, gradient, q, mask.After(q * pair.keys), scores + row, gradients + row);
+    }
+    for (; tile.queries.begin > 0 && written < tile.keys.end; ++written) {
+      for (float* x_te : {gradient.key_te, gradient.value_te})
+        std::fill_n(x_te + args.KeyGradientAt(pair, written), args.head_width, 0);
+    }
+    written = std::max(written, tile.keys.end);
+    tile.AddToKeys(scores, gradient.out_te, gradient.value_te);
+    tile.AddToKeys(gradients, args.query_te, gradient.key_te);
+    tile.AddToQueries(gradients, args.key_te, gradient.query_pte);
   });
-  to_keys(out, gradient.value_te);
-  MultiplyOnThisThread({pair.queries,
-                        keys,
-                        args.head_width,
-                        out,
-                        {args.value_te + pair.first_key, stride, true},
-                        work_qk,
-                        keys});
-  for (int64_t q = 0; q < pair.queries; ++q, weights += keys) {
-    float* row = work_qk + q * keys;
-    Floats sum{};
-    ForVectors(keys, [&](int64_t k, int64_t count) {
-      sum += Load(row + k, count) * kept(Load(weights + k, count));
-    });
-    const float mean = SumOf(sum);
-    ForVectors(keys, [&](int64_t k, int64_t count) {
-      const Floats marked = Load(weights + k, count);
-      Store(row + k, Load(row + k, count) * kept(marked) - Abs(marked) * mean, count);
-    });
-    if (gradient.bias_sho != nullptr)
-      AddScaled(gradient.bias_sho + args.BiasOf(index, q), row, 1, keys);
-  }
-  MultiplyOnThisThread({pair.queries,
-                        args.head_width,
-                        keys,
-                        {work_qk, keys},
-                        {args.key_te + pair.first_key, stride},
-                        gradient.query_te + pair.first_query,
-                        stride});
-  to_keys({args.query_te + pair.first_query, stride}, gradient.key_te);
 }
 
 inline void LookUpRow(const LookupArgs args, int64_t row) {

@@ -28,9 +28,10 @@ class Kernels final : public CpuBackend {
                     float* gate_gradient_tf) const override {
     ForRows(args, [&](int64_t row) { GateRowBackward(args, gradient_tf, gate_gradient_tf, row); });
   }
-  void Attend(const AttentionArgs& args, float* out_te) const override {
-    ForPairs(args, [&](int64_t pair) { AttendPair(args, out_te, pair); });
+  void Attend(const AttentionArgs& args) const override {
+    ForPairs(args, [&](int64_t pair) { AttendPair(args, pair); });
   }
+  int64_t AttentionParts(int64_t /*most_keys*/) const override { return 1; }
   void AttendBackward(const AttentionArgs& args,
                       const AttentionGradients& gradient) const override {
     ForPairs(args, [&](int64_t pair) { AttendPairBackward(args, gradient, pair); });
@@ -48,8 +49,7 @@ class Kernels final : public CpuBackend {
     ForEach(args.rows, args.rows * args.width, body);
   }
   static void ForPairs(const AttentionArgs& args, const auto& body) {
-    ForEach(args.sequences * args.heads, args.weight_offsets[args.sequences] * args.width() / 8,
-            body);
+    ForEach(args.pairs(), args.queries * args.most_keys * args.width() / 8, body);
   }
 };
 

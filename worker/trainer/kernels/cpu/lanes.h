@@ -11,6 +11,13 @@ using Words = uint32_t __attribute__((vector_size(kLanes * 4)));
 
 inline Floats Splat(float value) { return value - Floats{}; }
 
+// All ones in the lanes before `count`.
+inline auto FirstLanes(int64_t count) {
+  Words index;
+  for (uint32_t lane = 0; lane < kLanes; ++lane) index[lane] = lane;
+  return index < static_cast<uint32_t>(std::max<int64_t>(count, 0));
+}
+
 // Lanes from `count` on get `filler`.
 inline Floats Load(const float* from, int64_t count = kLanes, float filler = 0) {
   Floats x;
@@ -20,6 +27,9 @@ inline Floats Load(const float* from, int64_t count = kLanes, float filler = 0) 
   }
 #if MUSTER_LANES == 16
   return _mm512_mask_loadu_ps(Splat(filler), (1U << std::max<int64_t>(count, 0)) - 1, from);
+#elif MUSTER_LANES == 8
+  x = _mm256_maskload_ps(from, __builtin_bit_cast(__m256i, FirstLanes(count)));
+  return FirstLanes(count) ? x : Splat(filler);
 #else
   x = Splat(filler);
   for (int64_t lane = 0; lane < count; ++lane) x[lane] = from[lane];
@@ -34,6 +44,8 @@ inline void Store(float* to, Floats x, int64_t count = kLanes) {
   }
 #if MUSTER_LANES == 16
   _mm512_mask_storeu_ps(to, (1U << count) - 1, x);
+#elif MUSTER_LANES == 8
+  _mm256_maskstore_ps(to, __builtin_bit_cast(__m256i, FirstLanes(count)), x);
 #else
   for (int64_t lane = 0; lane < count; ++lane) to[lane] = x[lane];
 #endif

@@ -101,6 +101,29 @@ inline void PackLeft(Matrix a, int64_t rows, int64_t depth, float* packed) {
   }
 }
 
+// `out` is a copy, which the stores can't be thought to change.
+template <int64_t kRows>
+[[gnu::always_inline]] inline void StoreTile(const Product out, const Floats* sums) {
+  if (out.m == kRows && out.n == kTileColumns) {
+#pragma GCC unroll 32
+    for (int64_t i = 0; i < kRows * kTileVectors; ++i) {
+      float* c = out.c + i / kTileVectors * out.c_stride + i % kTileVectors * kLanes;
+      Store(c, out.accumulate ? Load(c) + sums[i] : sums[i]);
+    }
+    return;
+  }
+  float spilled[kRows][kTileColumns];
+#pragma GCC unroll 32
+  for (int64_t i = 0; i < kRows * kTileVectors; ++i)
+    Store(&spilled[i / kTileVectors][i % kTileVectors * kLanes], sums[i]);
+  for (int64_t i = 0; i < out.m; ++i) {
+    float* c = out.c + i * out.c_stride;
+    ForVectors(out.n, [&](int64_t j, int64_t count) {
+      Store(c + j, Load(&spilled[i][j]) + (out.accumulate ? Load(c + j, count) : Floats{}), count);
+    });
+  }
+}
+
 // `tile` has packed operands, at most kRows rows and at most kTileColumns columns.
 template <int64_t kRows, bool kTransposed>
 [[gnu::noinline]] void MultiplyTile(const Product& tile, Prefetcher& upcoming) {
@@ -132,25 +155,7 @@ template <int64_t kRows, bool kTransposed>
   for (; left > 0; --left) step();
   upcoming = ahead;
 
-  const Product out = tile;  // A copy, which the stores below can't be thought to change.
-  if (out.m == kRows && out.n == kTileColumns) {
-#pragma GCC unroll 32
-    for (int64_t i = 0; i < kRows * kTileVectors; ++i) {
-      float* c = out.c + i / kTileVectors * out.c_stride + i % kTileVectors * kLanes;
-      Store(c, out.accumulate ? Load(c) + sums[i] : sums[i]);
-    }
-    return;
-  }
-  float spilled[kRows][kTileColumns];
-#pragma GCC unroll 32
-  for (int64_t i = 0; i < kRows * kTileVectors; ++i)
-    Store(&spilled[i / kTileVectors][i % kTileVectors * kLanes], sums[i]);
-  for (int64_t i = 0; i < out.m; ++i) {
-    float* c = out.c + i * out.c_stride;
-    ForVectors(out.n, [&](int64_t j, int64_t count) {
-      Store(c + j, Load(&spilled[i][j]) + (out.accumulate ? Load(c + j, count) : Floats{}), count);
-    });
-  }
+  StoreTile<kRows>(tile, sums);
 }
 
 template <bool kTransposed>
@@ -215,6 +220,49 @@ inline void MultiplyOnThisThread(const Product& p) {
       const int64_t next_j = next_k == 0 ? j + width : j;
       MultiplyBlock(block, {p.b.From(next_k, next_j), std::min(depth, p.k - next_k),
                             std::min(width, p.n - next_j)});
+    }
+  }
+}
+
+// As MultiplyTile, but only b is packed.
+template <int64_t kRows>
+[[gnu::noinline]] void MultiplyTileInPlace(const Product& tile) {
+  Floats sums[kRows * kTileVectors] = {};
+  int64_t rows[kRows];
+  for (int64_t i = 0; i < kRows; ++i)
+    rows[i] = std::min(i, tile.m - 1) * (tile.a.transposed ? 1 : tile.a.stride);
+  const int64_t step = tile.a.transposed ? tile.a.stride : 1;
+  const float* a = tile.a.data;
+  const float* b = tile.b.data;
+#pragma GCC unroll 4
+  for (int64_t left = tile.k; left > 0; --left, a += step, b += kTileColumns) {
+#pragma GCC unroll 32
+    for (int64_t i = 0; i < kRows * kTileVectors; ++i)
+      sums[i] += a[rows[i / kTileVectors]] * Load(b + i % kTileVectors * kLanes);
+  }
+  StoreTile<kRows>(tile, sums);
+}
+
+// For a product that fits in the cache. Packing a, and fetching ahead, would cost more than they
+// save.
+inline void MultiplyInCache(const Product& p) {
+  const int64_t padded = EvenPart(p.n, 1, kTileColumns);
+  float* packed = ThreadScratch(ScratchUse::kRightBlock, p.k * padded);
+  PackRight(p.b, p.k, p.n, packed);
+  for (int64_t i = 0; i < p.m; i += kTileRows) {
+    const int64_t rows = std::min(kTileRows, p.m - i);
+    const auto multiply = rows > kTileRows * 2 / 3 ? MultiplyTileInPlace<kTileRows>
+                          : rows > kTileRows / 3   ? MultiplyTileInPlace<kTileRows * 2 / 3>
+                                                   : MultiplyTileInPlace<kTileRows / 3>;
+    for (int64_t j = 0; j < p.n; j += kTileColumns) {
+      multiply({rows,
+                std::min(kTileColumns, p.n - j),
+                p.k,
+                p.a.From(i, 0),
+                {packed + j * p.k},
+                p.c + i * p.c_stride + j,
+                p.c_stride,
+                p.accumulate});
     }
   }
 }

@@ -1,98 +1,203 @@
-// CUDA twins of attention. One launch covers every head of every sequence, at its own size.
+// CUDA twins of attention. One launch covers every head of every sequence, at its own size. Scores
+// stay in registers and shared memory, a tile at a time, and the backward pass computes them again.
 #pragma once
 
-#include "worker/trainer/kernels/cuda/threads.h"
+#include "worker/trainer/kernels/cuda/tiles.h"
 
 namespace muster::gpu {
 
-// The part of a tensor that belongs to one head of one sequence.
-struct Operand {
-  enum Kind : uint8_t { kQueries, kKeys, kWeights };
-  struct View {
-    int64_t first, rows, columns, row_stride, column_stride;
-  };
+struct ScoreTile {
+  const AttentionArgs& args;
+  const AttentionPair& pair;
+  TokenRun queries, keys;
 
-  Kind kind;
-  const float* data;
-  bool transposed = false;
+  // A tile's worth from `begin` on, or all up to `end` if that is less.
+  static constexpr TokenRun From(int64_t begin, int64_t end) {
+    return {begin, begin + kTile < end ? begin + kTile : end};
+  }
 
-  constexpr View Of(const AttentionArgs& args, const AttentionPair& pair) const {
-    View view{pair.first_weight, pair.queries, pair.keys, pair.keys, 1};
-    if (kind == kQueries) view = {pair.first_query, pair.queries, args.head_width, args.width(), 1};
-    if (kind == kKeys) view = {pair.first_key, pair.keys, args.head_width, args.width(), 1};
-    if (!transposed) return view;
-    return {view.first, view.columns, view.rows, view.column_stride, view.row_stride};
+  template <typename Float>
+  MUSTER_DEVICE Rows<Float> RowsOf(Float* data, int64_t stride, TokenRun run) const {
+    return {data, static_cast<int>(stride), static_cast<int>(run.size()),
+            static_cast<int>(args.head_width)};
+  }
+  template <typename Float>
+  MUSTER_DEVICE Rows<Float> OfQueries(Float* x_te) const {
+    return RowsOf(x_te + args.QueryAt(pair, queries.begin), args.width(), queries);
+  }
+  MUSTER_DEVICE Rows<const float> OfKeys(const float* x_te) const {
+    return RowsOf(x_te + args.KeyAt(pair, keys.begin), args.key_width(), keys);
+  }
+  MUSTER_DEVICE Rows<float> OfKeyGradients(float* x_te) const {
+    return RowsOf(x_te + args.KeyGradientAt(pair, keys.begin), args.width(), keys);
+  }
+
+  // With the bias, and -∞ wherever there is no query, or one that doesn't see the key.
+  template <typename Thread>
+  MUSTER_DEVICE Patch Scores(const Tiles<Thread>& tiles) const {
+    Patch scores = tiles.Compare(OfQueries(args.query_te), OfKeys(args.key_te));
+    for (int i = 0; i < 4; ++i) {
+      const int64_t q = queries.begin + tiles.row() + i;
+      const TokenRun seen = q < queries.end ? args.KeysOf(pair, {q, q + 1}) : TokenRun{};
+      for (int j = 0; j < 4; ++j) {
+        const int64_t k = keys.begin + tiles.column() + j;
+        float& score = scores.rows[i].x[j];
+        if (k < seen.begin || k >= seen.end) {
+          score = -INFINITY;
+        } else if (args.bias_ho != nullptr) {
+          score += args.bias_ho[args.BiasOf(pair.head, q) + k];
+        }
+      }
+    }
+    return scores;
+  }
+
+  // `mask` is the pair's, and the other two count from the tile's corner.
+  constexpr bool Keeps(const Mask& mask, int row, int column) const {
+    return mask.threshold == 0 ||
+           mask.Keeps((queries.begin + row) * pair.keys + keys.begin + column);
   }
 };
 
-// out = a × b for every pair. A block takes a square tile, and each thread 4 × 4 of it.
-struct PairProduct {
-  static constexpr int kTile = 64;
-  static constexpr int kDepth = 16;
-  static constexpr int kStride = kTile + 4;  // Spreads a column over the memory banks.
-  static_assert(2 * kDepth * kStride <= kSharedFloats);
+// A block for each tile of a pair's queries.
+struct AttendTile {
+  static constexpr int kShared = kTileSharedFloats;
 
   AttentionArgs args;
-  Operand a, b;
-  Operand::Kind out_kind;
-  float* out;
-  bool only_kept = false;  // `a` is the weights, of which the dropped ones count as zero.
 
-  // Of the largest pair.
-  constexpr Operand::View Bounds() const {
-    return Operand{out_kind, out}.Of(args, {0, 0, args.most_queries, args.most_keys, 0, 0, 0});
-  }
-  constexpr int64_t TilesAcross() const { return BlocksFor(Bounds().columns, kTile); }
-  constexpr int64_t Tiles() const { return BlocksFor(Bounds().rows, kTile) * TilesAcross(); }
-
-  // Into [kDepth, kStride]. Neighbouring threads read neighbouring addresses.
-  MUSTER_DEVICE static void Stage(const float* data, const Operand::View& view, int64_t first_row,
-                                  int64_t first_column, bool only_kept, int index, float* staged) {
-    for (int i = index; i < kTile * kDepth; i += kBlockThreads) {
-      const int row = view.column_stride == 1 ? i / kDepth : i % kTile;
-      const int column = view.column_stride == 1 ? i % kDepth : i / kTile;
-      const bool inside = first_row + row < view.rows && first_column + column < view.columns;
-      const float x = inside ? data[view.first + (first_row + row) * view.row_stride +
-                                    (first_column + column) * view.column_stride]
-                             : 0;
-      staged[column * kStride + row] = only_kept && x < 0 ? 0 : x;
-    }
-  }
+  constexpr int64_t TilesDown() const { return BlocksFor(args.most_queries, kTile); }
 
   template <typename Thread>
   MUSTER_DEVICE void operator()(const Thread& thread) const {
-    const AttentionPair pair = args.Pair(thread.block / Tiles());
-    const int64_t top = thread.block % Tiles() / TilesAcross() * kTile;
-    const int64_t left = thread.block % TilesAcross() * kTile;
-    const Operand::View result = Operand{out_kind, out}.Of(args, pair);
-    if (top >= result.rows || left >= result.columns) return;
-    const Operand::View a_view = a.Of(args, pair);
-    const Operand::View b_view = Operand{b.kind, b.data, !b.transposed}.Of(args, pair);
-    float* a_staged = thread.shared;
-    float* b_staged = thread.shared + int64_t{kDepth} * kStride;
-    const int row = thread.index / 16 * 4;
-    const int column = thread.index % 16 * 4;
-    float sums[4][4] = {};
-    for (int64_t first = 0; first < a_view.columns; first += kDepth) {
-      Stage(a.data, a_view, top, first, only_kept, thread.index, a_staged);
-      Stage(b.data, b_view, left, first, false, thread.index, b_staged);
-      thread.Sync();
-      for (int k = 0; k < kDepth; ++k) {
-        for (int i = 0; i < 4; ++i) {
-          for (int j = 0; j < 4; ++j)
-            sums[i][j] = fmaf(a_staged[k * kStride + row + i], b_staged[k * kStride + column + j],
-                              sums[i][j]);
+    const AttentionPair pair = args.Pair(thread.block / TilesDown());
+    // The last queries see the most keys, so their blocks start first.
+    const int64_t top = (TilesDown() - 1 - thread.block % TilesDown()) * kTile;
+    if (top >= pair.queries) return;
+    const Tiles<Thread> tiles(thread);
+    const TokenRun queries = ScoreTile::From(top, pair.queries);
+    const TokenRun seen = args.KeysOf(pair, queries);
+    const Mask mask = args.MaskOf(pair);
+    Softmax running[4];  // Until the last tile, the sums are of this thread's columns alone.
+    for (int64_t left = seen.begin; left < seen.end; left += kTile) {
+      const ScoreTile tile{args, pair, queries, ScoreTile::From(left, seen.end)};
+      Patch weights = tile.Scores(tiles);
+      Quad before{};
+      Quad after{{1, 1, 1, 1}};
+      for (int i = 0; i < 4; ++i) {
+        float* x = weights.rows[i].x;
+        float most = running[i].most;
+        for (int j = 0; j < 4; ++j) most = fmaxf(most, x[j]);
+        most = tiles.AcrossRow(most, [](float a, float b) { return fmaxf(a, b); });
+        before.x[i] = expf(running[i].most - most);
+        running[i] = {most, running[i].sum * before.x[i]};
+        for (int j = 0; j < 4; ++j) {
+          running[i].sum += x[j] = expf(x[j] - most);
+          if (!tile.Keeps(mask, tiles.row() + i, tiles.column() + j)) x[j] = 0;
         }
+        if (tile.keys.end < seen.end) continue;
+        running[i].sum = tiles.AcrossRow(running[i].sum, [](float a, float b) { return a + b; });
+        after.x[i] = args.dropout.scale / running[i].sum;
+        if (tiles.column() == 0 && tiles.row() + i < queries.size())
+          args.SoftmaxOf(pair, top + tiles.row() + i) = running[i];
       }
-      thread.Sync();
+      tiles.Hold(weights, /*transposed=*/true);
+      tiles.Mix(tile.OfKeys(args.value_te), tile.OfQueries(args.out_te), left > seen.begin, before,
+                after);
     }
+  }
+};
+
+// Has a row for each head of each query. Its output times that output's gradient is the mean, under
+// its weights, of the weights' gradient. It also clears the parts of the query's gradient.
+struct BeginAttentionBackward {
+  AttentionArgs args;
+  AttentionGradients gradient;
+
+  template <typename Thread>
+  MUSTER_DEVICE void operator()(const Thread& thread, int64_t number, int lane) const {
+    float sum = 0;
+    for (int64_t i = number * args.head_width + lane; i < (number + 1) * args.head_width;
+         i += kWarp) {
+      sum += args.out_te[i] * gradient.out_te[i];
+      for (int64_t part = 0; part < gradient.parts; ++part)
+        gradient.query_pte[part * args.queries * args.width() + i] = 0;
+    }
+    sum = WarpSum(thread, sum);
+    if (lane == 0) gradient.mean_th[number] = sum;
+  }
+};
+
+// A block for each part of a pair. The parts take turns at the tiles of keys.
+struct AttendPartBackward {
+  static constexpr int kShared = kTileSharedFloats;
+
+  AttentionArgs args;
+  AttentionGradients gradient;
+
+  template <typename Thread>
+  MUSTER_DEVICE void operator()(const Thread& thread) const {
+    const AttentionPair pair = args.Pair(thread.block / gradient.parts);
+    const int64_t part = thread.block % gradient.parts;
+    const Tiles<Thread> tiles(thread);
+    const Mask mask = args.MaskOf(pair);
+    float* query_te = gradient.query_pte + part * args.queries * args.width();
+    for (int64_t left = part * kTile; left < pair.keys; left += gradient.parts * kTile) {
+      const TokenRun keys = ScoreTile::From(left, pair.keys);
+      const TokenRun seeing = args.QueriesOf(pair, keys);
+      for (int64_t top = seeing.begin; top < seeing.end; top += kTile) {
+        const ScoreTile tile{args, pair, ScoreTile::From(top, seeing.end), keys};
+        Patch weights = tile.Scores(tiles);
+        Patch scores = tiles.Compare(tile.OfQueries(gradient.out_te), tile.OfKeys(args.value_te));
+        SoftmaxBackward(tiles, tile, mask, weights, scores);
+        tiles.Hold(weights, /*transposed=*/false);
+        tiles.Mix(tile.OfQueries(gradient.out_te), tile.OfKeyGradients(gradient.value_te),
+                  top > seeing.begin);
+        tiles.Hold(scores, /*transposed=*/false);
+        if (gradient.bias_psho != nullptr) AddToBias(tiles, tile, part, thread.index);
+        tiles.Mix(tile.OfQueries(args.query_te), tile.OfKeyGradients(gradient.key_te),
+                  top > seeing.begin);
+        tiles.Hold(scores, /*transposed=*/true);
+
+        tiles.Mix(tile.OfKeys(args.key_te), tile.OfQueries(query_te), /*adds=*/true);
+      }
+    }
+  }
+
+  // Turns the scores into the weights that dropout kept, and the gradient of those weights into
+  // that of the scores.
+  template <typename Thread>
+  MUSTER_DEVICE void SoftmaxBackward(const Tiles<Thread>& tiles, const ScoreTile& tile,
+                                     const Mask& mask, Patch& scores, Patch& gradients) const {
     for (int i = 0; i < 4; ++i) {
+      // A row past the last has no finite score, so any query's softmax gives it zeros.
+      const int row = tiles.row() + i < tile.queries.size() ? tiles.row() + i : 0;
+      const int64_t number = args.NumberOf(tile.pair, tile.queries.begin + row);
+      const Softmax softmax = args.softmax_th[number];
+      const float share = 1 / softmax.sum;
+      const float mean = gradient.mean_th[number];
       for (int j = 0; j < 4; ++j) {
-        if (top + row + i >= result.rows || left + column + j >= result.columns) continue;
-        out[result.first + (top + row + i) * result.row_stride + left + column + j] =
-            sums[i][j] * (only_kept ? args.dropout.scale : 1);
+        const float weight = expf(scores.rows[i].x[j] - softmax.most) * share;
+        const float kept =
+            tile.Keeps(mask, row, tiles.column() + j) ? weight * args.dropout.scale : 0;
+        scores.rows[i].x[j] = kept;
+        gradients.rows[i].x[j] = gradients.rows[i].x[j] * kept - weight * mean;
       }
     }
+  }
+
+  // A thread sums one diagonal of the held gradient of the scores.
+  template <typename Thread>
+  MUSTER_DEVICE void AddToBias(const Tiles<Thread>& tiles, const ScoreTile& tile, int64_t part,
+                               int thread) const {
+    const auto rows = static_cast<int>(tile.queries.size());
+    const auto columns = static_cast<int>(tile.keys.size());
+    const int offset = thread + 1 - rows;
+    if (offset >= columns) return;
+    float sum = 0;
+    for (int i = offset < 0 ? -offset : 0; i < rows && i + offset < columns; ++i)
+      sum += tiles.HeldAt(i, i + offset);
+    const int64_t own = part * args.pairs() + tile.pair.index;
+    gradient.bias_psho[args.BiasOf(own, tile.queries.begin) + tile.keys.begin + offset] += sum;
   }
 };
 
@@ -111,63 +216,6 @@ MUSTER_DEVICE float Exponentiate(const Thread& thread, int lane, float* x, const
   for (int64_t i = lane; i < size; i += kWarp) sum += x[i] = expf(x[i] - most);
   return 1 / WarpSum(thread, sum);
 }
-
-// This and the next have most_queries rows for each pair.
-struct SoftmaxRow {
-  AttentionArgs args;
-
-  template <typename Thread>
-  MUSTER_DEVICE void operator()(const Thread& thread, int64_t number, int lane) const {
-    const AttentionPair pair = args.Pair(number / args.most_queries);
-    const int64_t q = number % args.most_queries;
-    if (q >= pair.queries) return;
-    float* row = args.weights + pair.first_weight + q * pair.keys;
-    const int64_t seen = args.causal ? q + 1 : pair.keys;
-    const float* bias =
-        args.bias_ho == nullptr ? nullptr : args.bias_ho + args.BiasOf(pair.head, q);
-    const float share = Exponentiate(thread, lane, row, bias, seen);
-    const Mask mask = args.MaskOf(pair, q);
-    for (int64_t k = lane; k < pair.keys; k += kWarp)
-      row[k] = k < seen ? row[k] * (mask.Keeps(k) ? share : -share) : 0;
-  }
-};
-
-struct SoftmaxRowBackward {
-  AttentionArgs args;
-  float* scores;  // The gradient of the kept weights becomes that of the scores.
-
-  template <typename Thread>
-  MUSTER_DEVICE void operator()(const Thread& thread, int64_t number, int lane) const {
-    const AttentionPair pair = args.Pair(number / args.most_queries);
-    const int64_t q = number % args.most_queries;
-    if (q >= pair.queries) return;
-    const float* marked = args.weights + pair.first_weight + q * pair.keys;
-    float* row = scores + pair.first_weight + q * pair.keys;
-    float sum = 0;
-    for (int64_t k = lane; k < pair.keys; k += kWarp)
-      sum += row[k] *= marked[k] < 0 ? 0 : marked[k] * args.dropout.scale;
-    const float mean = WarpSum(thread, sum);
-    for (int64_t k = lane; k < pair.keys; k += kWarp) row[k] -= fabsf(marked[k]) * mean;
-  }
-};
-
-// A block for each pair. A thread sums a diagonal of the scores' gradient.
-struct BiasBackward {
-  AttentionArgs args;
-  AttentionGradients gradient;
-
-  template <typename Thread>
-  MUSTER_DEVICE void operator()(const Thread& thread) const {
-    const AttentionPair pair = args.Pair(thread.block);
-    for (int64_t offset = 1 - pair.queries + thread.index; offset < pair.keys;
-         offset += kBlockThreads) {
-      float sum = 0;
-      for (int64_t q = offset < 0 ? -offset : 0; q < pair.queries && q + offset < pair.keys; ++q)
-        sum += gradient.scores[pair.first_weight + q * pair.keys + q + offset];
-      gradient.bias_sho[args.BiasOf(thread.block, 0) + offset] += sum;
-    }
-  }
-};
 
 // Has a row for each head of each row of the lookup.
 struct LookUpHead {

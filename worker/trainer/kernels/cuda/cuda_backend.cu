@@ -17,9 +17,10 @@ struct RealThread {
   }
 };
 
+// Two blocks must fit in a multiprocessor's registers, so that one computes while the other waits.
 template <typename Kernel>
-__global__ void __launch_bounds__(kBlockThreads) Run(const Kernel kernel) {
-  __shared__ __align__(16) float shared[kSharedFloats];
+__global__ void __launch_bounds__(kBlockThreads, 2) Run(const Kernel kernel) {
+  __shared__ __align__(16) float shared[kSharedFloats<Kernel>];
   kernel(RealThread{blockIdx.x, static_cast<int>(threadIdx.x), shared});
 }
 

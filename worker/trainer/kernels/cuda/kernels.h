@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "worker/trainer/kernels/cuda/attention_kernels.h"
 #include "worker/trainer/kernels/cuda/row_kernels.h"
 #include "worker/trainer/kernels/cuda/state_kernels.h"
@@ -27,26 +29,19 @@ class Kernels final : public KernelBackend {
     ForRows(args.rows, GateRowBackward{args, gradient_tf, gate_gradient_tf});
   }
 
-  void Attend(const AttentionArgs& args, float* out_te) const override {
-    Multiply({args, {kQueries, args.query_te}, {kKeys, args.key_te, true}, kWeights, args.weights});
-    ForRows(Pairs(args) * args.most_queries, SoftmaxRow{args});
-    Multiply({args, {kWeights, args.weights}, {kKeys, args.value_te}, kQueries, out_te, true});
+  void Attend(const AttentionArgs& args) const override {
+    const AttendTile kernel{args};
+    Launcher::Launch(args.pairs() * kernel.TilesDown(), kernel);
   }
-
+  // Each part costs a copy of the queries' gradient. Eight parts of nine heads occupy all of a
+  // P100's 56 multiprocessors.
+  int64_t AttentionParts(int64_t most_keys) const override {
+    return std::min<int64_t>(BlocksFor(most_keys, int64_t{2} * kTile), 8);
+  }
   void AttendBackward(const AttentionArgs& args,
                       const AttentionGradients& gradient) const override {
-    const Operand out{kQueries, gradient.out_te};
-    Multiply({args, {kWeights, args.weights, true}, out, kKeys, gradient.value_te, true});
-    Multiply({args, out, {kKeys, args.value_te, true}, kWeights, gradient.scores});
-    ForRows(Pairs(args) * args.most_queries, SoftmaxRowBackward{args, gradient.scores});
-    if (gradient.bias_sho != nullptr) Launcher::Launch(Pairs(args), BiasBackward{args, gradient});
-    Multiply(
-        {args, {kWeights, gradient.scores}, {kKeys, args.key_te}, kQueries, gradient.query_te});
-    Multiply({args,
-              {kWeights, gradient.scores, true},
-              {kQueries, args.query_te},
-              kKeys,
-              gradient.key_te});
+    ForRows(args.queries * args.heads, BeginAttentionBackward{args, gradient});
+    Launcher::Launch(args.pairs() * gradient.parts, AttendPartBackward{args, gradient});
   }
 
   void LookUp(const LookupArgs& args) const override {
@@ -73,14 +68,6 @@ class Kernels final : public KernelBackend {
   }
 
  private:
-  static constexpr Operand::Kind kQueries = Operand::kQueries;
-  static constexpr Operand::Kind kKeys = Operand::kKeys;
-  static constexpr Operand::Kind kWeights = Operand::kWeights;
-
-  static int64_t Pairs(const AttentionArgs& args) { return args.sequences * args.heads; }
-  static void Multiply(const PairProduct& product) {
-    Launcher::Launch(Pairs(product.args) * product.Tiles(), product);
-  }
   template <typename Row>
   static void ForRows(int64_t rows, const Row& row) {
     Launcher::Launch(BlocksFor(rows, kBlockWarps), WarpPerRow<Row>{rows, row});

@@ -12,7 +12,7 @@ namespace muster::gpu {
 // Gives the first of every `run` threads the sum of their x, added in order.
 template <typename Thread, typename Number>
 MUSTER_DEVICE Number SumOfRun(const Thread& thread, Number x, int run) {
-  static_assert(kBlockThreads * sizeof x <= kSharedFloats * sizeof(float));
+  static_assert(sizeof x <= sizeof(double));
   char* own = reinterpret_cast<char*>(thread.shared) + thread.index * sizeof x;
   memcpy(own, &x, sizeof x);
   thread.Sync();

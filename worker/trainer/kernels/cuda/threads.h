@@ -3,7 +3,7 @@
 // compiler fuses no product with a sum; a kernel that wants that calls fmaf.
 //
 //   thread.block, thread.index    its block, and its place among that block's kBlockThreads
-//   thread.shared                 the block's kSharedFloats
+//   thread.shared                 the block's kSharedFloats<Kernel>
 //   thread.Sync()                 waits for the whole block
 //   thread.Exchange(x, distance)  the x of the lane of its warp whose number differs by those bits
 #pragma once
@@ -23,7 +23,13 @@ namespace muster::gpu {
 inline constexpr int kWarp = 32;
 inline constexpr int kBlockThreads = 256;
 inline constexpr int kBlockWarps = kBlockThreads / kWarp;
-inline constexpr int kSharedFloats = 2 * 16 * 68;
+
+// Each thread has room for a double, unless its kernel asks for more in a kShared.
+template <typename Kernel>
+inline constexpr int kSharedFloats = 2 * kBlockThreads;
+template <typename Kernel>
+  requires(Kernel::kShared > 0)
+inline constexpr int kSharedFloats<Kernel> = Kernel::kShared;
 
 constexpr int64_t BlocksFor(int64_t items, int64_t in_each) {
   return (items + in_each - 1) / in_each;
