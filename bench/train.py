@@ -1,4 +1,4 @@
-"""Trains mT5-small's shape on the CPU with Muster and with Transformers, and prints the ratios.
+"""Trains the same models on the CPU with Muster and with Transformers, and prints the ratios.
 
 The two take turns, a step each. A figure is the median over steps, with the least and the most.
 It needs 24 GB of memory, and about half an hour on two cores.
@@ -15,9 +15,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from harness import cluster, wait_until
+from harness import BATCH_SIZE, cluster, wait_until
+from huggingface_hub import snapshot_download
 from stepping import Link, Row, Stepper, ratios, show, stepper
 from workloads import (
+    DATA,
     QUESTIONS,
     TRANSLATION,
     Command,
@@ -27,7 +29,8 @@ from workloads import (
     write_model,
 )
 
-PARTS = ("translation", "questions", "equal", "link", "generation", "start")
+PARTS = ("translation", "questions", "equal", "long", "link", "generation", "start")
+SMOL = "HuggingFaceTB/SmolLM2-135M"
 
 
 def best_gemm() -> float:
@@ -54,7 +57,11 @@ def check_losses(work: Workload) -> None:
     ):
         ours.step()
         peer.step()
-    error = max(abs(a["loss"] / b["loss"] - 1) for a, b in zip(ours.rows, peer.rows, strict=True))
+    compare_losses(ours.rows, peer.rows)
+
+
+def compare_losses(ours: list[Row], peer: list[Row]) -> None:
+    error = max(abs(a["loss"] / b["loss"] - 1) for a, b in zip(ours, peer, strict=True))
     print(f"  losses differ by {error:.1e}", flush=True)
     if not error < 1e-4:
         sys.exit("the losses don't agree")
@@ -99,6 +106,25 @@ def one_rank(work: Workload, options: argparse.Namespace, with_study: bool = Tru
         with start(work, work.peer, "--pad", "512", "128") as study:
             study.step()
         show("speed against the study's recipe", ratios(study.rows, ours))
+
+
+def long_documents(folder: Path, options: argparse.Namespace) -> None:
+    """SmolLM2-135M on one sequence of 4,096 tokens a step, where attention counts for most."""
+    model = folder / "smol"
+    snapshot_download(SMOL, local_dir=model, allow_patterns=["*.json", "*.safetensors"])
+    text = folder / "news.jsonl"
+    text.write_text(json.dumps({"text": (DATA / "parallel/ntrex.eng.txt").read_text()}))
+    lengths = {"min_target_tokens": 4000, "max_target_tokens": 4096}
+    work = Workload(model, options.steps + 3, batch_size=1, train=str(text), **lengths)
+    with start(work, work.muster) as ours, start(work, work.peer) as peer:
+        for _ in range(options.steps):
+            ours.step()
+            peer.step()
+    compare_losses(ours.rows[:2], peer.rows[:2])
+    show("tokens in a step", (row["tokens"] for row in ours.rows), "")
+    show("speed", ratios(peer.rows, ours.rows))
+    show("peak memory", ratios(ours.rows, peer.rows, "peak_memory_bytes")[-1:])
+    show("Muster's peak memory", [ours.rows[-1]["peak_memory_bytes"] / 1e9], " GB")
 
 
 def slow_link(work: Workload, steps: int) -> None:
@@ -221,12 +247,13 @@ def main() -> None:
         model = write_model(Path(folder) / "model")
 
         def work(train: str = data, **keys: object) -> Workload:
-            return Workload(model, options.steps + 3, train=train, **keys)
+            return Workload(model, options.steps + 3, BATCH_SIZE, train=train, **keys)
 
         parts = {
             "translation": lambda: one_rank(work(), options),
             "questions": lambda: one_rank(work(QUESTIONS), options),
             "equal": lambda: one_rank(work(data, **equal), options, with_study=False),
+            "long": lambda: long_documents(Path(folder), options),
             "link": lambda: slow_link(work(), options.steps),
             "generation": lambda: generation(work(), options.steps),
             "start": lambda: first_step(work(), options.steps),

@@ -41,6 +41,10 @@ def collate_documents(examples: list[Example], options: argparse.Namespace) -> d
 def load_model(options: argparse.Namespace) -> Any:
     config = AutoConfig.from_pretrained(options.model)
     if not config.is_encoder_decoder:
+        if not options.random:
+            return AutoModelForCausalLM.from_pretrained(
+                options.model, attn_implementation="sdpa", dtype=torch.float32
+            ).to(options.device)
         with torch.device(options.device):
             return AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
     config.dropout_rate = options.dropout
@@ -126,7 +130,7 @@ def main() -> None:
     parser.add_argument("--pad", type=int, nargs=2, default=(None, None), help="fixed lengths")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--bf16", action="store_true", help="mixed precision")
-    parser.add_argument("--random", action="store_true", help="no weights, as ever for a Llama")
+    parser.add_argument("--random", action="store_true", help="the model has no weights")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--generate", type=int, metavar="TOKENS", help="with four beams")
     Peer(parser.parse_args()).run()

@@ -57,14 +57,16 @@ def useful_operations(examples: list[list[list[int]]]) -> float:
 class Workload:
     """One job. The peer gets the token ids of Muster's own batches."""
 
-    def __init__(self, model: Path, steps: int, **data: object) -> None:
+    def __init__(
+        self, model: Path, steps: int, batch_size: int = BATCH_SIZE, **data: object
+    ) -> None:
         self.model = model
         self.folder = Path(tempfile.mkdtemp(dir=model.parent))
         self.job = self.folder / "job.yaml"
         job = {
             "model": {"from": str(model)},
             "data": {"validation": 0, "max_source_tokens": 512, "max_target_tokens": 128, **data},
-            "train": {"steps": steps, "batch_size": BATCH_SIZE, "learning_rate": 5e-5}
+            "train": {"steps": steps, "batch_size": batch_size, "learning_rate": 5e-5}
             | {"schedule": "constant", "warmup_steps": 0},
             "checkpoint": {"every": "1000000 steps"},
         }

@@ -35,6 +35,16 @@ double ProductsForEach(bool backward, bool weight_trains) {
 // Of what it sums, the share that each rank of an all-reduce sends.
 double SumShare(double ranks) { return 2 * (ranks - 1) / ranks; }
 
+// On a GPU, each part of attention's backward pass has its own gradient of the queries.
+double AttentionPartsIn(const SublayerShape& sublayer, const TokenLoad& load) {
+  constexpr double kKeysForEach = 128;  // These two are those of the kernels' AttentionParts.
+  constexpr double kMost = 8;
+  const double queries = load.TokensIn(sublayer);
+  const double parts =
+      std::min(std::ceil(load.PairsIn(sublayer) / std::max(queries, 1.0) / kKeysForEach), kMost);
+  return kFloat * parts * queries * static_cast<double>(sublayer.heads * sublayer.head_width);
+}
+
 bool IsLayer(const SublayerShape& sublayer) {
   return sublayer.kind != SublayerShape::Kind::kInput &&
          sublayer.kind != SublayerShape::Kind::kOutput;
@@ -151,11 +161,13 @@ double StageCost::Scratch(const StepLoad& step) const {
   double flow = 0;
   double targets = 0;
   double caches = 0;
+  double parts = 0;
   std::vector<double> sizes = {0, 0};  // Of the sublayers' weights.
   for (const auto& [sublayer, count] : sublayers_) {
     sizes.push_back(WeightsOf(sublayer).all());
     for (const TokenLoad& load : step.batches) {
       saved = std::max(saved, SavedBy(sublayer, load));
+      if (trains_ && hardware_.gpu) parts = std::max(parts, AttentionPartsIn(sublayer, load));
       flow = std::max(flow, kFloat * (load.source + load.decoder) * width_);
       targets = std::max(targets, load.target);
     }
@@ -171,7 +183,8 @@ double StageCost::Scratch(const StepLoad& step) const {
   std::ranges::sort(sizes, std::greater());
   // Recomputing holds one sublayer's activations beside their gradients. Each sublayer reads the
   // hidden states or their gradient, and writes another such.
-  double bytes = saved * (job_.settings.train.activation_checkpointing ? 2 : 1) + 2 * flow + caches;
+  double bytes =
+      saved * (job_.settings.train.activation_checkpointing ? 2 : 1) + 2 * flow + caches + parts;
 
   // Two neighbouring sublayers are in flight, each with a gradient and the parts of its sum, and
   // with its gathered weights if those are sharded too.
