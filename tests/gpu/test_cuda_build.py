@@ -17,14 +17,14 @@ MEDIUM = {**CONFIG, "d_model": 512, "d_kv": 64, "d_ff": 2048, "num_heads": 8}
 # Of a steady step on one rank, at mT5-small's shape: kernels launched, the host's waits for the
 # stream that computes, collectives, megabytes sent, and the whole run's peak in megabytes.
 BUDGETS = {
-    "fp32": (1, (), (3000, 2, 0, 0, 6800)),
-    "bf16-mixed": (1, ("train.precision=bf16-mixed",), (5650, 2, 0, 0, 7300)),
-    "Adafactor": (1, ("train.optimizer=adafactor",), (4150, 382, 0, 0, 4400)),
-    "replicas": (4, (), (2000, 3, 24, 1050, 5900)),
-    "shard: vocabulary": (4, ("parallel.shard=vocabulary",), (2100, 14, 27, 280, 2500)),
-    "shard: all": (4, ("parallel.shard=all",), (2700, 14, 585, 415, 2000)),
-    "tensor: 2": (2, ("parallel.tensor=2",), (3150, 22, 205, 405, 3900)),
-    "pipeline: 2": (2, ("parallel.pipeline=2",), (8950, 13, 20, 12, 3300)),
+    "fp32": (1, (), (2800, 2, 0, 0, 6600)),
+    "bf16-mixed": (1, ("train.precision=bf16-mixed",), (5450, 2, 0, 0, 7050)),
+    "Adafactor": (1, ("train.optimizer=adafactor",), (3950, 382, 0, 0, 4150)),
+    "replicas": (4, (), (1900, 3, 24, 1050, 5850)),
+    "shard: vocabulary": (4, ("parallel.shard=vocabulary",), (2000, 14, 27, 280, 2450)),
+    "shard: all": (4, ("parallel.shard=all",), (2600, 14, 585, 415, 1950)),
+    "tensor: 2": (2, ("parallel.tensor=2",), (2950, 22, 205, 405, 3800)),
+    "pipeline: 2": (2, ("parallel.pipeline=2",), (8150, 13, 20, 12, 3200)),
 }
 
 
