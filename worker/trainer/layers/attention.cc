@@ -57,7 +57,8 @@ at::Tensor Attention::Backward(const Batch& batch, const at::Tensor& x_td,
     gradient.bias_ho = x_td.new_zeros({packing.sequences(), Heads(), 2 * packing.longest - 1});
   const QueryKeyValue in_gradient =
       Kernel(batch, saved)
-          .Backward(saved.out, mixed_gradient_te, learns_bias_ ? gradient.bias_ho : at::Tensor());
+          .Backward(std::exchange(saved.out, {}), mixed_gradient_te,
+                    learns_bias_ ? gradient.bias_ho : at::Tensor());
 
   at::Tensor x_gradient_td;
   at::Tensor& attended_gradient_td = cross_ ? gradient.memory_td : x_gradient_td;
