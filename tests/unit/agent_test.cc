@@ -185,6 +185,26 @@ TEST_F(WorkerAgent, HoldsWhatItIsToldToAndBoundsTheRest) {
               ElementsAre(false, false, true));
 }
 
+TEST_F(WorkerAgent, KeepsACheckpointWhileItsTrainerWaitsForAGroup) {
+  v1::Orders orders = OrdersFor("wait");
+  v1::Assignment& assignment = *orders.mutable_assignments(0);
+  v1::Launch& launch = *assignment.mutable_start();
+  const v1::Blob shard = remote.Add("shard");
+  *launch.mutable_checkpoint()->mutable_index() = remote.Add("index");
+  *launch.mutable_checkpoint()->add_shards() = *launch.add_copies()->mutable_blob() = shard;
+  agent.Obey(orders);
+  EXPECT_EQ(AwaitGeneration(1).ranks(0).progress().phase(), v1::STANDBY);
+  context.cache.Sweep();
+  EXPECT_TRUE(store.Has(shard));
+
+  assignment.mutable_placement()->set_generation(2);
+  assignment.mutable_placement()->set_world_size(1);
+  agent.Obey(orders);
+  AwaitGeneration(2);
+  context.cache.Sweep();
+  EXPECT_FALSE(store.Has(shard));
+}
+
 TEST_F(WorkerAgent, SurvivesOrdersThatChangeFasterThanTrainersStart) {
   std::jthread reporter([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) {

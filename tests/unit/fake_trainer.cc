@@ -26,7 +26,8 @@ int main() {
   for (v1::Directive directive; socket.Receive(directive);) {
     v1::TrainerMessage message;
     message.mutable_progress()->set_generation(directive.placement().generation());
-    message.mutable_progress()->set_phase(v1::TRAINING);
+    const bool waits = behaviour == "wait" && directive.placement().world_size() == 0;
+    message.mutable_progress()->set_phase(waits ? v1::STANDBY : v1::TRAINING);
     socket.Send(message);
     if (behaviour != "save" || directive.parts_settled() < parts || parts == 3) continue;
     v1::CheckpointPart& part = *message.mutable_entry()->mutable_part();

@@ -233,7 +233,8 @@ std::optional<v1::Failure> RankRunner::Supervise(const std::stop_token& stop, bo
 }
 
 void RankRunner::TakeProgress(const v1::Progress& progress) {
-  if (progress.phase() > v1::LOADING) checkpoint_pins_.clear();
+  // A rank of a divided model reads the checkpoint only once it is placed, after standing by.
+  if (progress.phase() >= v1::JOINING) checkpoint_pins_.clear();
   const auto news = [](const v1::Progress& of) {
     return std::tuple(of.generation(), of.phase(), of.rendezvous_size());
   };
