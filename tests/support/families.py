@@ -19,5 +19,6 @@ FAMILIES = {
     "llama": {**LLAMA, "tie_word_embeddings": True},
     "mistral": {**LLAMA, "sliding_window": 9},
     "mt5": T5,
-    "t5": T5,
+    # Its head is tied, so it needs more pieces for a sharded vocabulary to save as much.
+    "t5": {**T5, "vocab_size": 199},
 }
