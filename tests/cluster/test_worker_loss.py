@@ -1,14 +1,18 @@
 """A job that loses a worker ends with the weights of one that doesn't."""
 
 import json
+import os
 import random
+import signal
+import threading
+from contextlib import contextmanager
 
 import pytest
 
 from support.cluster import Cluster
 from support.tiny import CONFIG, TinyJob
 
-# Three epochs of four steps, each slow enough to aim at.
+# Three epochs of four steps.
 SETTINGS = (
     "resources.ranks=2",
     "train.epochs=3",
@@ -36,12 +40,34 @@ def clean(job_file, tmp_path_factory):
         return status["result"], cluster.losses(job)
 
 
+@contextmanager
+def slowed(pid, stride):
+    """Lets a trainer run for only `stride` seconds at a time, with a tenth of a second between."""
+    over = threading.Event()
+
+    def pace():
+        while not over.wait(stride):
+            os.kill(pid, signal.SIGSTOP)
+            over.wait(0.1)
+            os.kill(pid, signal.SIGCONT)
+
+    pacer = threading.Thread(target=pace)
+    pacer.start()
+    try:
+        yield
+    finally:
+        over.set()
+        pacer.join()
+
+
 def submit_and_catch(cluster, job_file, mode, step):
-    """Returns a job that has finished exactly `step` steps."""
-    for _ in range(5):
+    """Returns a job that has finished exactly `step` steps. Fast steps are reported together, so
+    each try is slower than the last."""
+    for attempt in range(5):
         job = cluster.submit(job_file, *SETTINGS, f"recovery.mode={mode}")
-        if cluster.await_step(job, step)["step"] == step:
-            return job
+        with slowed(cluster.await_state(job, "RUNNING")["ranks"][0]["pid"], 0.05 / 2**attempt):
+            if cluster.await_step(job, step)["step"] == step:
+                return job
         cluster.jobctl("cancel", job)
     raise AssertionError(f"never saw step {step}")
 
