@@ -55,10 +55,9 @@ at::Tensor Attention::Backward(const Batch& batch, const at::Tensor& x_td,
   if (const Packing& packing = site_.TokensOf(batch).packing;
       learns_bias_ && !gradient.bias_ho.defined())
     gradient.bias_ho = x_td.new_zeros({packing.sequences(), Heads(), 2 * packing.longest - 1});
-  const QueryKeyValue in_gradient =
-      Kernel(batch, saved)
-          .Backward(std::exchange(saved.out, {}), mixed_gradient_te,
-                    learns_bias_ ? gradient.bias_ho : at::Tensor());
+  const QueryKeyValue in_gradient = Kernel(batch, saved)
+                                        .Backward(std::exchange(saved.out, {}), mixed_gradient_te,
+                                                  learns_bias_ ? gradient.bias_ho : at::Tensor());
 
   at::Tensor x_gradient_td;
   at::Tensor& attended_gradient_td = cross_ ? gradient.memory_td : x_gradient_td;
