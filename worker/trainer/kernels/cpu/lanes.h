@@ -72,9 +72,6 @@ void ForEach(int64_t count, int64_t elements, const Body& body) {
 }
 
 inline Floats Max(Floats a, Floats b) { return a > b ? a : b; }
-inline Floats Abs(Floats x) {
-  return __builtin_bit_cast(Floats, __builtin_bit_cast(Words, x) & 0x7fffffffU);
-}
 
 template <int64_t kDistance, size_t... kLane>
 Floats Rotated(Floats x, std::index_sequence<kLane...> /*lanes*/) {
@@ -115,14 +112,14 @@ inline Words MixLanes(Words x) {
   return x ^ (x >> 15);
 }
 
-// Mask::Keeps for the columns from `first` on, as a choice between two values.
-inline Floats IfKept(const Mask& mask, int64_t first, Floats kept, Floats dropped = Floats{}) {
-  if (mask.threshold == 0) return kept;
+// Mask::Keeps for the columns from `first` on. The lanes that it drops become zero.
+inline Floats IfKept(const Mask& mask, int64_t first, Floats x) {
+  if (mask.threshold == 0) return x;
   Words index;
   for (uint32_t lane = 0; lane < kLanes; ++lane) index[lane] = lane;
   index += mask.first_index + static_cast<uint32_t>(first);
   const Words inner = MixLanes(index ^ static_cast<uint32_t>(mask.key));
-  return MixLanes(inner ^ static_cast<uint32_t>(mask.key >> 32)) >= mask.threshold ? kept : dropped;
+  return MixLanes(inner ^ static_cast<uint32_t>(mask.key >> 32)) >= mask.threshold ? x : Floats{};
 }
 
 }  // namespace muster::MUSTER_ISA
