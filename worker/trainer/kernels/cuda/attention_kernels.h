@@ -87,7 +87,7 @@ struct AttendTile {
         float* x = weights.rows[i].x;
         float most = running[i].most;
         for (int j = 0; j < 4; ++j) most = fmaxf(most, x[j]);
-        most = tiles.AcrossRow(most, [](float a, float b) { return fmaxf(a, b); });
+        most = WarpMax(thread, most, kRowThreads);
         before.x[i] = expf(running[i].most - most);
         running[i] = {most, running[i].sum * before.x[i]};
         for (int j = 0; j < 4; ++j) {
@@ -95,7 +95,7 @@ struct AttendTile {
           if (!tile.Keeps(mask, tiles.row() + i, tiles.column() + j)) x[j] = 0;
         }
         if (tile.keys.end < seen.end) continue;
-        running[i].sum = tiles.AcrossRow(running[i].sum, [](float a, float b) { return a + b; });
+        running[i].sum = WarpSum(thread, running[i].sum, kRowThreads);
         after.x[i] = args.dropout.scale / running[i].sum;
         if (tiles.column() == 0 && tiles.row() + i < queries.size())
           args.SoftmaxOf(pair, top + tiles.row() + i) = running[i];
@@ -157,7 +157,6 @@ struct AttendPartBackward {
         tiles.Mix(tile.OfQueries(args.query_te), tile.OfKeyGradients(gradient.key_te),
                   top > seeing.begin);
         tiles.Hold(scores, /*transposed=*/true);
-
         tiles.Mix(tile.OfKeys(args.key_te), tile.OfQueries(query_te), /*adds=*/true);
       }
     }

@@ -35,15 +35,16 @@ constexpr int64_t BlocksFor(int64_t items, int64_t in_each) {
   return (items + in_each - 1) / in_each;
 }
 
+// These two combine x over each run of `lanes` in a warp, which must be a power of two.
 template <typename Thread>
-MUSTER_DEVICE float WarpSum(const Thread& thread, float x) {
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) x += thread.Exchange(x, distance);
+MUSTER_DEVICE float WarpSum(const Thread& thread, float x, int lanes = kWarp) {
+  for (int distance = lanes / 2; distance > 0; distance /= 2) x += thread.Exchange(x, distance);
   return x;
 }
 
 template <typename Thread>
-MUSTER_DEVICE float WarpMax(const Thread& thread, float x) {
-  for (int distance = kWarp / 2; distance > 0; distance /= 2)
+MUSTER_DEVICE float WarpMax(const Thread& thread, float x, int lanes = kWarp) {
+  for (int distance = lanes / 2; distance > 0; distance /= 2)
     x = fmaxf(x, thread.Exchange(x, distance));
   return x;
 }

@@ -67,14 +67,6 @@ class Tiles {
   MUSTER_DEVICE int row() const { return thread_.index / kRowThreads * 4; }
   MUSTER_DEVICE int column() const { return thread_.index % kRowThreads * 4; }
 
-  // Combines x over the threads that share this one's rows.
-  template <typename Combine>
-  MUSTER_DEVICE float AcrossRow(float x, const Combine& combine) const {
-    for (int distance = kRowThreads / 2; distance > 0; distance /= 2)
-      x = combine(x, thread_.Exchange(x, distance));
-    return x;
-  }
-
   // a × bᵀ.
   MUSTER_DEVICE Patch Compare(const Rows<const float>& a, const Rows<const float>& b) const {
     const int own_row = thread_.index / 4;
