@@ -18,6 +18,7 @@ namespace muster {
 struct LoraSettings {
   int64_t rank = 0;
   double alpha = 0;
+  double dropout = 0;
   std::vector<std::string> modules;  // Empty for every matrix of the layers.
   bool exports_adapter = false;
   bool trains_vocabulary = false;  // The embedding and the head train whole.
@@ -29,6 +30,11 @@ struct SwapSettings {
   NewRowInit init{};
 };
 
+struct NewLanguage {
+  std::string code;
+  std::string like;  // The language whose tag its own starts as a copy of.
+};
+
 struct ModelSettings {
   std::string from;
   std::optional<JobSource> from_job;
@@ -38,14 +44,19 @@ struct ModelSettings {
   bool trim_vocabulary = false;
   std::optional<LoraSettings> lora;
   std::optional<SwapSettings> swap_tokenizer;
+  std::vector<NewLanguage> add_languages;
+  bool add_characters = false;
 };
 
 // All that turns a row into examples. The data cache sees no other setting.
 struct ReadingSettings {
   // Templates, each empty if it isn't given.
   std::string source, target, text, prefix, language, task, group;
+  std::string source_language, target_language;
   std::vector<std::string> choices;
   ChatFormat chat_format{};
+  std::string template_date;
+  int64_t rules = 1;
   bool every_reply = false;
   std::optional<bool> header;  // Absent if the contents are to tell.
   std::string encoding;
@@ -129,6 +140,10 @@ struct GenerationSettings {
   int64_t top_k = 0;
   double top_p = 0;
   int64_t batch_size = 0;
+  std::optional<int64_t> no_repeat_ngram_size, min_tokens;
+  std::optional<double> repetition_penalty;
+  std::optional<bool> early_stopping;
+  std::vector<std::string> left_to_model;  // Such as "beams".
 };
 
 struct ResourceSettings {
