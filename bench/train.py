@@ -27,9 +27,10 @@ from workloads import (
     start,
     useful_operations,
     write_model,
+    write_nllb,
 )
 
-PARTS = ("translation", "questions", "equal", "long", "link", "generation", "start")
+PARTS = ("translation", "questions", "equal", "long", "nllb", "link", "generation", "start")
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 
 
@@ -125,6 +126,28 @@ def long_documents(folder: Path, options: argparse.Namespace) -> None:
     show("speed", ratios(peer.rows, ours.rows))
     show("peak memory", ratios(ours.rows, peer.rows, "peak_memory_bytes")[-1:])
     show("Muster's peak memory", [ours.rows[-1]["peak_memory_bytes"] / 1e9], " GB")
+
+
+def nllb(folder: Path, options: argparse.Namespace) -> None:
+    """One after the other, since the two don't fit in memory together."""
+    model = write_nllb(folder / "nllb")
+    work = Workload(model, options.steps + 3, train=TRANSLATION, source_language="eng")
+
+    def run(steps: int, make: Callable[..., Command], *flags: str) -> list[Row]:
+        with start(work, make, *flags) as side:
+            for _ in range(steps):
+                side.step()
+        return side.rows
+
+    compare_losses(run(1, work.muster, "model.dropout=0"), run(1, work.peer, "--dropout=0"))
+    ours = run(options.steps, work.muster)
+    show("Muster's real tokens a second", (row["tokens"] / row["seconds"] for row in ours[1:]), "")
+    show("Muster's peak memory", [ours[-1]["peak_memory_bytes"] / 1e9], " GB")
+    for flags in [[], ["--compile"]][: 1 + options.compile]:
+        peer = run(options.steps, work.peer, *flags)
+        print(" against the peer", *flags)
+        show("speed", ratios(peer, ours))
+        show("peak memory", ratios(ours, peer, "peak_memory_bytes")[-1:])
 
 
 def slow_link(work: Workload, steps: int) -> None:
@@ -254,6 +277,7 @@ def main() -> None:
             "questions": lambda: one_rank(work(QUESTIONS), options),
             "equal": lambda: one_rank(work(data, **equal), options, with_study=False),
             "long": lambda: long_documents(Path(folder), options),
+            "nllb": lambda: nllb(Path(folder), options),
             "link": lambda: slow_link(work(), options.steps),
             "generation": lambda: generation(work(), options.steps),
             "start": lambda: first_step(work(), options.steps),

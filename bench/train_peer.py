@@ -47,6 +47,11 @@ def load_model(options: argparse.Namespace) -> Any:
             ).to(options.device)
         with torch.device(options.device):
             return AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
+    if config.model_type == "m2m_100":
+        config.dropout = config.attention_dropout = options.dropout
+        return AutoModelForSeq2SeqLM.from_pretrained(
+            options.model, config=config, attn_implementation="sdpa"
+        ).to(options.device)
     config.dropout_rate = options.dropout
     if options.random:
         with torch.device(options.device):

@@ -15,7 +15,7 @@ import torch
 from harness import BATCH_SIZE, BIN, MT5_SMALL, ROOT
 from safetensors.torch import save_file
 from stepping import Stepper, stepper
-from transformers import MT5Config, MT5ForConditionalGeneration
+from transformers import AutoConfig, AutoModelForSeq2SeqLM, MT5Config, MT5ForConditionalGeneration
 
 DATA = Path(os.environ.get("MUSTER_TEST_DATA", ROOT.parent / "shared/data"))
 TRANSLATION = f"{DATA}/parallel/ntrex.eng.txt -> {DATA}/parallel/ntrex.*.txt"
@@ -39,6 +39,15 @@ def write_model(folder: Path, shape: dict[str, int] = MT5_SMALL) -> Path:
     sys.path.append(str(ROOT / "tests"))
     importlib.import_module("support.mt5").write_config_and_tokenizer(folder)
     write_weights(folder, shape)
+    return folder
+
+
+def write_nllb(folder: Path) -> Path:
+    """NLLB-600M's shape, with random weights and the tests' stand-in for its tokenizer."""
+    sys.path.append(str(ROOT / "tests"))
+    importlib.import_module("support.nllb").write_config_and_tokenizer(folder, DATA)
+    torch.manual_seed(0)
+    AutoModelForSeq2SeqLM.from_config(AutoConfig.from_pretrained(folder)).save_pretrained(folder)
     return folder
 
 

@@ -1,6 +1,6 @@
 muster_library(muster_jobctl PCH base
-  SOURCES checkpoint_model.cc client.cc download.cc drill.cc follow.cc job_view.cc local_cluster.cc output.cc
-          planning.cc submission.cc sweep.cc tunnel.cc diagnosis.cc report/comparison.cc
+  SOURCES checkpoint_model.cc client.cc download.cc drill.cc follow.cc job_view.cc local_cluster.cc
+          merging.cc output.cc planning.cc submission.cc sweep.cc tunnel.cc diagnosis.cc report/comparison.cc
           report/page.cc
   LINKS muster_hub muster_plan muster_records muster_report muster_rpc)
 

@@ -80,7 +80,9 @@ PlannedJob StudyJob(const JobFile& job, const std::function<Client()>& connect) 
   }
   JobFile without_weights = job;
   without_weights.settings.model.random_init = true;
-  const std::vector<NamedPath> files = FindLocalInputs(without_weights).model;
+  LocalInputs inputs = FindLocalInputs(without_weights);
+  AddAdapterBase(without_weights.settings.model, inputs);
+  const std::vector<NamedPath>& files = inputs.model;
   const Json config = files.empty() ? ConfigOnHub(job.settings.model) : ConfigAmong(files);
   return PlannedJob::Of(job.settings, config, ReadLengths(job));
 }

@@ -23,6 +23,7 @@ int64_t SubmitJob(const Client& client, const v1::JobSpec& spec, const LocalInpu
                     [&](uint64_t done) { line.ShowTransfer("uploading", file, done); });
     }
   };
+  request.mutable_inputs()->set_model_license(local.model_license);
   upload(local.model, request.mutable_inputs()->mutable_model());
   for (const Part part : kParts)
     upload(local.data[part], &FilesOf(*request.mutable_inputs(), part));

@@ -37,6 +37,19 @@ bool IsNormalized(std::string_view text, UnicodeForm form) {
   return NormalizerOf(form).isNormalizedUTF8(text, status) != 0;
 }
 
+std::string_view WithoutSpaces(std::string_view text, bool left, bool right) {
+  size_t first = text.size();
+  size_t end = 0;
+  for (size_t start = 0, next = 0; start < text.size() && (right || first == text.size());
+       start = next) {
+    if (u_isUWhiteSpace(NextCharacter(text, next)) != 0) continue;
+    first = std::min(first, start);
+    end = next;
+  }
+  if (right) text = text.substr(0, end);
+  return left ? text.substr(std::min(first, text.size())) : text;
+}
+
 int64_t CountMarks(std::string_view text) {
   const std::string parts = Normalized(text, UnicodeForm::kDecomposed);
   int64_t marks = 0;

@@ -15,6 +15,8 @@ enum class UnicodeForm {
 
 std::string Normalized(std::string_view text, UnicodeForm form);
 bool IsNormalized(std::string_view text, UnicodeForm form);
+// Without the white space, of any script, at the chosen ends.
+std::string_view WithoutSpaces(std::string_view text, bool left, bool right);
 // Accents, vowel signs, tone marks and joiners, whether composed or not.
 int64_t CountMarks(std::string_view text);
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <format>
 #include <initializer_list>
+#include <sstream>
 #include <utility>
 
 #include "common/base/text.h"
@@ -113,6 +114,13 @@ std::optional<double> ParseLinkRate(std::string_view text) {
 std::optional<double> ParseSpeed(std::string_view text) {
   return ParseQuantity(text,
                        {{"gflops", 1e9}, {"gflop/s", 1e9}, {"tflops", 1e12}, {"tflop/s", 1e12}});
+}
+
+std::optional<std::chrono::year_month_day> ParseDate(std::string_view text) {
+  std::istringstream stream{std::string(text)};
+  std::chrono::year_month_day day{};
+  stream >> std::chrono::parse("%F", day);
+  return stream && stream.peek() == EOF ? std::optional(day) : std::nullopt;
 }
 
 std::optional<Interval> ParseInterval(std::string_view text) {

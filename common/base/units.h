@@ -18,6 +18,8 @@ std::optional<uint64_t> ParseBytes(std::string_view text);    // 500MB, 20GiB
 std::optional<double> ParseLinkRate(std::string_view text);   // 10Gbit, 100MB/s; in bytes a second
 std::optional<double> ParseSpeed(std::string_view text);      // 5TFLOPS
 
+std::optional<std::chrono::year_month_day> ParseDate(std::string_view text);  // 2024-07-26
+
 // How often something happens during training.
 struct Interval {
   enum class Unit { kSeconds, kSteps, kTokens, kEpochs };

@@ -36,12 +36,21 @@ std::string HubToken();
 struct HubModel {
   std::string commit;
   std::vector<NamedPath> files;
+  std::string license;
 };
 
 // Downloads what the cache lacks, all from one commit. Uses the cache alone if the Hub is out of
 // reach or the model is gated. Waits out a rate limit. Throws kInvalid if the Hub refuses, and
 // kUnreachable if it can't be had.
 HubModel FetchHubModel(const ModelSettings& model, const HubOptions& options);
+
+// Gives a local LoRA adapter the files of its base, from a folder or from the Hub. It leaves any
+// other model as it is.
+void AddAdapterBase(const ModelSettings& model, LocalInputs& inputs);
+
+// Throws kInvalid unless Muster can train the model, by its config alone. If the Hub doesn't give
+// that within seconds, it returns why not.
+std::string CheckModelConfig(const ModelSettings& model, const LocalInputs& inputs);
 
 // For a program with no cluster: fills in what is on the Hub, with progress on stderr. Returns the
 // model's commit, if it came from there.

@@ -16,6 +16,10 @@ inline constexpr std::array kNewRowInitNames = {"focus", "mean", "random"};
 enum class ChatFormat : uint8_t { kAuto, kPlain, kNone };
 inline constexpr std::array kChatFormatNames = {"auto", "plain", "none"};
 
+// Of data.rules. A change to the examples that a row gives raises it, and leaves the old way in
+// place for the jobs that began with that.
+inline constexpr int64_t kNewestRules = 2;
+
 enum class Deduplication : uint8_t { kNone, kExact, kNear };
 inline constexpr std::array kDeduplicationNames = {"none", "exact", "near"};
 

@@ -44,6 +44,12 @@ void CheckAdaptation(const JobFile& job) {
   Require(job, settings.Trains() || !model.lora, "model.lora", "is for training; remove it");
   Require(job, settings.Trains() || !model.swap_tokenizer, "model.swap_tokenizer",
           "is for training; remove it");
+  for (const auto& [used, key] : {std::pair(!model.add_languages.empty(), "model.add_languages"),
+                                  std::pair(model.add_characters, "model.add_characters")}) {
+    Require(job, !used || settings.Trains(), key, "is for training; remove it");
+    Require(job, !used || !model.swap_tokenizer, key,
+            "adds to the tokenizer that model.swap_tokenizer replaces; remove one of the two");
+  }
   Require(job, !model.swap_tokenizer || !model.trim_vocabulary, "model.trim_vocabulary",
           "has nothing to trim from a tokenizer that is made for this data; remove it");
   Require(job, !model.lora || !model.lora->exports_adapter || model.lora->keeps_base,

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/base/error.h"
+#include "common/base/json_object.h"
 #include "common/base/spelling.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
@@ -109,6 +110,19 @@ std::string ListText(const YAML::Node& value) {
   return text;
 }
 
+std::string MappingText(const YAML::Node& value) {
+  std::string text;
+  for (const auto& entry : value) {
+    const std::string line = entry.first.Scalar() + ": " + entry.second.Scalar();
+    if (!entry.second.IsScalar() || entry.first.Scalar().find(':') != line.npos ||
+        line.find('\n') != line.npos)
+      FailInvalid("must give each name one line of text, as in {{name: value}}");
+    text += (text.empty() ? "" : "\n") + line;
+    if (text.size() > kMaxJobFileBytes) FailInvalid("is longer than the limit of 1 MiB");
+  }
+  return text;
+}
+
 std::string WordsText(const YAML::Node& value) {
   if (value.IsScalar() && !Trim(value.Scalar()).empty())
     return Json::array({"sh", "-c", Printable(value.Scalar())}).dump();
@@ -185,6 +199,8 @@ class Parser {
       const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
       Assign(setting, setting.key, setting.words ? WordsOf(text) : YAML::Node(text), "job");
     }
+    if (!spec.data().has_rules() && !IsCommand(spec))
+      Assign(*FindJobKey("data.rules"), "data.rules", YAML::Node("1"), "job");
     RequireOneAlternative();
   }
 
@@ -213,8 +229,9 @@ class Parser {
     try {
       // A setting's text is taken as it is, so that a template needs no YAML quoting.
       const JobKey* setting = FindJobKey(key);
-      const bool is_yaml = setting == nullptr || ((setting->list || setting->words) &&
-                                                  text.starts_with('[') && text.ends_with(']'));
+      const bool is_yaml =
+          setting == nullptr || (setting->mapping && text.starts_with('{')) ||
+          ((setting->list || setting->words) && text.starts_with('[') && text.ends_with(']'));
       ReadValue(key, is_yaml ? LoadFirstYamlDocument(text) : YAML::Node(text), where, where);
     } catch (const YAML::Exception& error) {
       FailInvalid("{}: not valid YAML: {}", where, Printable(error.msg));
@@ -245,6 +262,7 @@ class Parser {
       if (const auto fraction = ParseNumber(*held_out)) *held_out = std::format("{}", *fraction);
     }
     CompleteAdaptation(*spec.mutable_model());
+    if (!IsCommand(spec)) ListKeysFromModel();
     if (IsCommand(spec)) {
       if (!Given("folder")) spec.set_folder(".");
       if (!Given("checkpoint.folder")) spec.mutable_checkpoint()->set_folder("checkpoints");
@@ -265,6 +283,26 @@ class Parser {
     return std::format("{}:{}", job_.path.string(), std::max(mark.line, 0) + 1);
   }
   bool Given(const std::string& key) const { return job_.origins.contains(key); }
+
+  // A stored job has every key, so this is how it tells a default from a choice. Someone who starts
+  // from a printed job, and changes such a key or overrides it, has chosen.
+  void ListKeysFromModel() {
+    v1::JobSpec::Generation& generation = *job_.spec.mutable_generation();
+    const auto is_open = [&](const std::string& name, bool is_usual,
+                             const std::string& other_key = "") {
+      const std::string key = "generation." + name;
+      if (!Given("generation.from_model")) return !Given(key) && !Given(other_key);
+      return is_usual && generation.from_model().find(name) != std::string::npos &&
+             !(Given(key) && job_.Where(key).starts_with("--set"));
+    };
+    std::vector<std::string> names;
+    if (is_open("beams", generation.beams() == 1)) names.emplace_back("beams");
+    if (is_open("length_penalty", generation.length_penalty() == 1))
+      names.emplace_back("length_penalty");
+    if (is_open("max_tokens", !generation.has_max_tokens(), "data.max_target_tokens"))
+      names.emplace_back("max_tokens");
+    generation.set_from_model(names.empty() ? "none" : Join(names, "\n"));
+  }
 
   static std::optional<std::string> IfUnknown(const std::string& section, const std::string& name,
                                               const std::string& where) {
@@ -347,6 +385,10 @@ class Parser {
         setting.Set(job_.spec, WordsText(value));
         return;
       }
+      if (setting.mapping && value.IsMap()) {
+        setting.Set(job_.spec, MappingText(value));
+        return;
+      }
       if (setting.list && !value.IsScalar()) {
         setting.Set(job_.spec, ListText(value));
         return;
@@ -414,6 +456,10 @@ Json SpecToJson(const v1::JobSpec& spec) {
     Json value = setting.Get(spec);
     if (value.is_null() || !setting.AppliesTo(spec)) continue;
     if (setting.words) value = ParseJson(value.get<std::string>(), setting.key);
+    if (setting.mapping) {
+      const auto pairs = PairsIn(value.get<std::string>());
+      value = ObjectOf(JsonMembers(pairs.begin(), pairs.end()));
+    }
     if (setting.list) {
       const std::vector<std::string> items = Split(value.get<std::string>(), "\n");
       if (items.size() > 1) value = items;

@@ -31,8 +31,9 @@ struct JobKey {
   double max = 0;
   std::vector<std::string> choices;           // For words.
   void (*check)(std::string_view) = nullptr;  // For other text; throws kInvalid.
-  bool list = false;   // Also takes a list, which it stores with one item on each line.
-  bool words = false;  // Takes a list of arguments or a shell's line, and stores a JSON array.
+  bool list = false;     // Also takes a list, which it stores with one item on each line.
+  bool words = false;    // Takes a list of arguments or a shell's line, and stores a JSON array.
+  bool mapping = false;  // Takes names with values, and stores "name: value" on each line.
   Effect effect = Effect::kResult;
   Scope scope = Scope::kModels;
 

@@ -1,10 +1,15 @@
 // The declarations behind job_key.h.
+#include <absl/strings/ascii.h>
+
+#include <set>
+
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/job/choices.h"
 #include "common/job/job_key.h"
 #include "common/job/parallelism.h"
+#include "common/job/settings.h"
 #include "common/job/text_template.h"
 
 namespace muster {
@@ -68,6 +73,44 @@ void CheckInnerPath(std::string_view text) {
     FailInvalid("must be a path inside the working folder, with no `..`; got {}", Quoted(text));
 }
 
+void CheckNewLanguages(std::string_view text) {
+  std::set<std::string> codes;
+  for (const auto& [code, like] : PairsIn(text)) {
+    const auto suits = [](char x) { return absl::ascii_isalnum(x) || x == '_' || x == '-'; };
+    if (like.empty())
+      FailInvalid("must give each new language one to start from, as in {{niv_Cyrl: rus_Cyrl}}");
+    if (code.size() < 2 || code.size() > 40 || !absl::ascii_isalpha(code[0]) ||
+        !std::ranges::all_of(code, suits))
+      FailInvalid(
+          "has {}; a code is 2 to 40 of ASCII's letters, digits, _ and -, and starts with a letter",
+          Quoted(code));
+    if (!codes.insert(code).second) FailInvalid("has {} twice; keep one", code);
+  }
+}
+
+void CheckVariables(std::string_view text) {
+  for (const auto& [name, value] : PairsIn(text)) {
+    const auto suits = [](char x) { return absl::ascii_isalnum(x) || x == '_'; };
+    if (name.empty() || value.empty() || absl::ascii_isdigit(name[0]) ||
+        !std::ranges::all_of(name, suits))
+      FailInvalid("must give each name a value, as in {{enable_thinking: false}}");
+  }
+}
+
+void CheckDate(std::string_view text) {
+  if (!ParseDate(text)) FailInvalid("must be a date such as 2025-03-31; got {}", Quoted(text));
+}
+
+void CheckModelsKeys(std::string_view text) {
+  for (const std::string& line : Split(text, "\n")) {
+    for (const std::string& key : Split(line, ",")) {
+      if (key != "beams" && key != "length_penalty" && key != "max_tokens" && key != "none")
+        FailInvalid("may list beams, length_penalty and max_tokens, or be none; got {}",
+                    Quoted(key));
+    }
+  }
+}
+
 std::vector<std::string> Words(const auto& names) { return {names.begin(), names.end()}; }
 
 std::vector<JobKey> Declare() {
@@ -104,16 +147,31 @@ std::vector<JobKey> Declare() {
                "config and tokenizer.",
        .choices = {"pretrained", "random"}},
       {"model.dropout", "",
-       "The dropout rate during training. It defaults to the rate in the model's config.", 0, 0.99},
+       "The dropout rate during training. It defaults to the rate in the model's config. Where "
+       "that has "
+       "several, this replaces the one called `dropout`, and 0 turns them all off.",
+       0, 0.99},
       {"model.trim_vocabulary", "false",
        "If true, the model keeps only the tokens that the data uses, which makes it smaller and "
        "faster."},
+      {.key = "model.add_languages",
+       .help = "New language tags, each with the language whose embedding it starts as a copy of, "
+               "such as `{niv_Cyrl: rus_Cyrl}`.",
+       .check = CheckNewLanguages,
+       .mapping = true},
+      {"model.add_characters", "",
+       "If true, each character of the training text that the tokenizer would make unknown gets a "
+       "token of its own."},
       {"model.lora.rank", "",
        "The rank of LoRA's adapters. Setting it turns LoRA on, so that only the adapters train.", 1,
        4096},
       {"model.lora.alpha", "",
        "LoRA's adapters are scaled by this number over their rank. It defaults to twice the rank.",
        1e-6, 1e6},
+      {"model.lora.dropout", "",
+       "The dropout rate on what LoRA's adapters read, as PEFT's `lora_dropout`. By default there "
+       "is none.",
+       0, 0.99},
       {.key = "model.lora.modules",
        .help = "The matrices that get a LoRA adapter, such as `[q_proj, v_proj]`. By default every "
                "matrix of the layers gets one.",
@@ -171,6 +229,33 @@ std::vector<JobKey> Declare() {
        .help = "How a decoder-only model is prompted: `auto` follows its chat template, `plain` "
                "uses labels such as `Assistant:`, and `none` adds nothing.",
        .choices = Words(kChatFormatNames),
+       .effect = kExamples},
+      {.key = "data.template_variables",
+       .help = "Variables for the model's chat template, such as `{enable_thinking: false}`.",
+       .check = CheckVariables,
+       .mapping = true,
+       .effect = kExamples},
+      {.key = "data.template_date",
+       .help = "The day that a chat template takes for today. It defaults to 2024-07-26, so that a "
+               "job gives the same model whenever it runs.",
+       .check = CheckDate,
+       .effect = kExamples},
+      {.key = "data.rules",
+       .default_value = std::to_string(kNewestRules),
+       .help = "The version of Muster's rules for turning rows into tokens. A job keeps the one "
+               "that it began with. Under 1, a chat template is guessed at, and not run.",
+       .min = 1,
+       .max = kNewestRules,
+       .effect = kExamples},
+      {.key = "data.source_language",
+       .help = "The language of the input, for a model that is told it, such as `rus_Cyrl` or a "
+               "template like `{from}`. It defaults to a `source_language` or `src_lang` column.",
+       .check = CheckTemplate,
+       .effect = kExamples},
+      {.key = "data.target_language",
+       .help = "The language to write, for a model that is told it. It may be a template, and "
+               "defaults to a `target_language` or `tgt_lang` column.",
+       .check = CheckTemplate,
        .effect = kExamples},
       {.key = "data.prefix",
        .help = "A template for text to put before every input, such as `translate to {language}: "
@@ -381,6 +466,27 @@ std::vector<JobKey> Declare() {
        1, 16384},
       {"generation.length_penalty", "1",
        "In beam search, a beam's score is divided by its length to this power.", -5, 5},
+      {"generation.min_tokens", "",
+       "The fewest tokens to generate before the end token. It defaults to the model's setting, or "
+       "to 0.",
+       0, 16384},
+      {"generation.no_repeat_ngram_size", "",
+       "No run of this many tokens may come twice, and 0 allows any. It defaults to the model's "
+       "setting, or to 0.",
+       0, 1000},
+      {"generation.repetition_penalty", "",
+       "Above 1, tokens that have already come are less likely, as in Transformers. It defaults to "
+       "the model's setting, or to 1.",
+       0.01, 100},
+      {"generation.early_stopping", "",
+       "If true, beam search ends as soon as it has as many whole outputs as beams. It defaults to "
+       "the model's setting, or to false."},
+      {.key = "generation.from_model",
+       .help = "Those of `beams`, `length_penalty` and `max_tokens` that the model's "
+               "`generation_config.json` may set, or `none`. It defaults to those that the job "
+               "doesn't set. It has no effect on T5, mT5, Llama and Mistral.",
+       .check = CheckModelsKeys,
+       .list = true},
       {"generation.temperature", "0",
        "A temperature above 0 turns on sampling, which `train.seed` seeds.", 0, 100},
       {"generation.top_k", "0",

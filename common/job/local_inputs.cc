@@ -28,11 +28,8 @@ std::vector<fs::path> Glob(const std::string& pattern, const fs::path& base, Fil
 std::vector<NamedPath> FindModelFiles(const ModelSettings& model, const fs::path& base) {
   if (model.from.empty() || model.from_job) return {};
   const fs::path folder = Resolve(model.from, base);
-  if (std::error_code error; fs::is_directory(folder, error)) {
-    return SelectModelFiles(folder.string(), !model.random_init, [&](const std::string& name) {
-      return fs::is_regular_file(folder / name) ? std::optional(folder / name) : std::nullopt;
-    });
-  }
+  if (std::error_code error; fs::is_directory(folder, error))
+    return ModelFilesIn(folder, !model.random_init);
   if (IsHubName(model.from)) return {};
   FailInvalid("{} is not a folder (looked at {}), nor a Hub name such as google/mt5-small",
               Quoted(model.from), folder.string());
@@ -103,11 +100,21 @@ LocalInputs FindLocalInputs(const JobFile& job) {
   }
   try {
     inputs.model = FindModelFiles(job.settings.model, job.path.parent_path());
+    if (const fs::path card =
+            inputs.model.empty() ? "" : inputs.model[0].path.parent_path() / "README.md";
+        fs::is_regular_file(card))
+      inputs.model_license = LicenseIn(ReadFile(card));
   } catch (const std::runtime_error& error) {
     FailInvalid("{}: model.from: {}", job.Where("model.from"), error.what());
   }
   for (const Part part : kParts) inputs.data[part] = FindLocalData(job, part);
   return inputs;
+}
+
+std::vector<NamedPath> ModelFilesIn(const fs::path& folder, bool with_weights) {
+  return SelectModelFiles(folder.string(), with_weights, [&](const std::string& name) {
+    return fs::is_regular_file(folder / name) ? std::optional(folder / name) : std::nullopt;
+  });
 }
 
 bool IsHubName(std::string_view name) {

@@ -14,7 +14,8 @@ namespace muster {
 
 // A list is empty if the job doesn't need it, or if it comes from the Hub or from another job.
 struct LocalInputs {
-  std::vector<NamedPath> model;
+  std::vector<NamedPath> model;  // An adapter's lack its base, until AddAdapterBase adds that.
+  std::string model_license;
   ByPart<std::vector<NamedPath>> data;
   std::optional<FolderListing> folder;  // A command's.
 };
@@ -22,6 +23,8 @@ struct LocalInputs {
 // Both throw kInvalid, at the key's line, for whatever is missing.
 LocalInputs FindLocalInputs(const JobFile& job);
 std::vector<NamedPath> FindLocalData(const JobFile& job, Part part);
+
+std::vector<NamedPath> ModelFilesIn(const fs::path& folder, bool with_weights);
 
 // NAME or OWNER/NAME, by the Hub's rules.
 bool IsHubName(std::string_view name);

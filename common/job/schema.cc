@@ -24,6 +24,9 @@ Json SchemaOfValue(const JobKey& setting, const Json& sample) {
     return {{"enum", choices}};
   }
   Json text = {{"type", {"string", "number"}}};
+  if (setting.mapping)
+    return {{"type", {"object", "string"}},
+            {"additionalProperties", {{"type", {"string", "number", "boolean"}}}}};
   if (setting.words)
     return {{"type", {"string", "array"}}, {"items", {{"type", {"string", "number", "boolean"}}}}};
   if (!setting.list) return text;

@@ -32,13 +32,18 @@ ModelSettings ModelSettingsOf(const v1::JobSpec& spec) {
                       .revision = keys.revision(),
                       .random_init = keys.init() == "random",
                       .dropout = If(keys.has_dropout(), keys.dropout()),
-                      .trim_vocabulary = keys.trim_vocabulary()};
+                      .trim_vocabulary = keys.trim_vocabulary(),
+                      .add_characters = keys.add_characters()};
+  for (const auto& [code, like] : PairsIn(keys.add_languages()))
+    model.add_languages.push_back({code, like});
   if (const auto& swap = keys.swap_tokenizer(); swap.has_vocab_size())
     model.swap_tokenizer = {swap.vocab_size(), ChoiceOf<NewRowInit>(kNewRowInitNames, swap.init())};
   if (const auto& lora = keys.lora(); lora.has_rank()) {
-    const bool vocabulary = model.swap_tokenizer || spec.train().embeddings_only_steps() > 0;
+    const bool vocabulary = model.swap_tokenizer || model.ExtendsVocabulary() ||
+                            spec.train().embeddings_only_steps() > 0;
     model.lora = {.rank = lora.rank(),
                   .alpha = lora.alpha(),
+                  .dropout = lora.dropout(),
                   .modules = WordsIn(lora.modules()),
                   .exports_adapter = lora.export_() == "adapter",
                   .trains_vocabulary = vocabulary,
@@ -61,8 +66,13 @@ ReadingSettings ReadingSettingsOf(const v1::JobSpec& spec) {
           .language = keys.language(),
           .task = keys.task(),
           .group = keys.group(),
+          .source_language = keys.source_language(),
+          .target_language = keys.target_language(),
           .choices = Split(keys.choices(), "\n"),
           .chat_format = ChoiceOf<ChatFormat>(kChatFormatNames, keys.chat_format()),
+          .template_date = keys.template_date(),
+          .template_variables = PairsIn(keys.template_variables()),
+          .rules = keys.has_rules() ? keys.rules() : 1,
           .every_reply = keys.replies() == "every",
           .header = If(keys.header() != "auto", keys.header() == "true"),
           .encoding = keys.encoding(),
@@ -184,7 +194,15 @@ JobSettings SettingsOf(const v1::JobSpec& spec) {
                      .temperature = generation.temperature(),
                      .top_k = generation.top_k(),
                      .top_p = generation.top_p(),
-                     .batch_size = generation.batch_size()},
+                     .batch_size = generation.batch_size(),
+                     .no_repeat_ngram_size = If(generation.has_no_repeat_ngram_size(),
+                                                generation.no_repeat_ngram_size()),
+                     .min_tokens = If(generation.has_min_tokens(), generation.min_tokens()),
+                     .repetition_penalty =
+                         If(generation.has_repetition_penalty(), generation.repetition_penalty()),
+                     .early_stopping =
+                         If(generation.has_early_stopping(), generation.early_stopping()),
+                     .from_model = WordsIn(generation.from_model())},
       .scores_nfc = spec.scores().normalize() == "nfc",
       .resources = {resources.ranks().min(), resources.ranks().max(), resources.priority(),
                     ParseBytes(resources.gpu_memory()).value_or(0),
@@ -194,6 +212,16 @@ JobSettings SettingsOf(const v1::JobSpec& spec) {
       .checkpoint = {saves, checkpoint.keep(), checkpoint.replicas(), checkpoint.folder()},
       .recovery = {spec.recovery().mode() == "live", spec.recovery().max_restarts()},
       .profiled_steps = ParseStepRange(spec.profile().steps())};
+}
+
+std::vector<std::pair<std::string, std::string>> PairsIn(std::string_view lines) {
+  std::vector<std::pair<std::string, std::string>> pairs;
+  for (const std::string& line : Split(lines, "\n")) {
+    const size_t colon = std::min(line.find(':'), line.size());
+    pairs.emplace_back(Trim(line.substr(0, colon)),
+                       Trim(line.substr(std::min(colon + 1, line.size()))));
+  }
+  return pairs;
 }
 
 JobKind KindOf(const v1::JobSpec& spec) { return ChoiceOf<JobKind>(kKindNames, spec.kind()); }

@@ -46,7 +46,12 @@ struct ModelSettings {
   std::optional<SwapSettings> swap_tokenizer;
   std::vector<NewLanguage> add_languages;
   bool add_characters = false;
+
+  bool ExtendsVocabulary() const { return add_characters || !add_languages.empty(); }
 };
+
+// The day that Llama 3.1's template has when it is given none.
+inline constexpr std::chrono::year_month_day kUsualTemplateDate = std::chrono::July / 26 / 2024;
 
 // All that turns a row into examples. The data cache sees no other setting.
 struct ReadingSettings {
@@ -56,7 +61,8 @@ struct ReadingSettings {
   std::vector<std::string> choices;
   ChatFormat chat_format{};
   std::string template_date;
-  int64_t rules = 1;
+  std::vector<std::pair<std::string, std::string>> template_variables;
+  int64_t rules = kNewestRules;
   bool every_reply = false;
   std::optional<bool> header;  // Absent if the contents are to tell.
   std::string encoding;
@@ -143,7 +149,7 @@ struct GenerationSettings {
   std::optional<int64_t> no_repeat_ngram_size, min_tokens;
   std::optional<double> repetition_penalty;
   std::optional<bool> early_stopping;
-  std::vector<std::string> left_to_model;  // Such as "beams".
+  std::vector<std::string> from_model;  // Such as "beams".
 };
 
 struct ResourceSettings {
@@ -189,6 +195,9 @@ struct JobSettings {
 
 // Of a spec that the parser has accepted.
 JobSettings SettingsOf(const v1::JobSpec& spec);
+
+// The lines "name: value" of a key that takes a mapping.
+std::vector<std::pair<std::string, std::string>> PairsIn(std::string_view lines);
 
 // For those who only show a stored job.
 JobKind KindOf(const v1::JobSpec& spec);

@@ -63,10 +63,15 @@ constexpr auto kTrainerAdvice = std::to_array<TrainerAdvice>({
     {"per_device_eval_batch_size", "use `generation.batch_size`"},
     {"num_beams generation_num_beams", "use `generation.beams`"},
     {"max_new_tokens generation_max_length", "use `generation.max_tokens`"},
+    {"min_length min_new_tokens", "use `generation.min_tokens`"},
+    {"src_lang source_lang", "use `data.source_language`"},
+    {"tgt_lang target_lang forced_bos_token forced_bos_token_id", "use `data.target_language`"},
+    {"chat_template_kwargs", "use `data.template_variables`"},
     {"do_sample generation_config",
      "use the keys under `generation`; `generation.temperature` above 0 turns on sampling"},
     {"r lora_r", "use `model.lora.rank`"},
     {"lora_alpha", "use `model.lora.alpha`"},
+    {"lora_dropout", "use `model.lora.dropout`"},
     {"target_modules", "use `model.lora.modules`"},
     {"nnodes nproc_per_node",
      "use `resources.ranks`, which is their product; `{min: 2, max: 4}` makes the job elastic"},
@@ -86,7 +91,7 @@ constexpr auto kTrainerAdvice = std::to_array<TrainerAdvice>({
      "leave it out; examples are tokenised once, and packed with no padding"},
     {"full_determinism average_tokens_across_devices",
      "leave it out; Muster always works that way"},
-    {"label_smoothing label_smoothing_factor lora_dropout neftune_noise_alpha optim_* tf32 torch_* "
+    {"label_smoothing label_smoothing_factor neftune_noise_alpha optim_* tf32 torch_* "
      "use_liger_kernel liger_kernel_config use_cache bf16_full_eval fp16_full_eval eval_* "
      "batch_eval_metrics include_for_metrics prediction_loss_only label_names save_only_model "
      "save_on_each_node restore_callback_states_from_checkpoint accelerator_config project "

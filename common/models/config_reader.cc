@@ -11,7 +11,8 @@ T ReadKey(const ConfigReader& config, const char* key, const T& fallback) {
   try {
     return config.Has(key) ? config.json()[key].get<T>() : fallback;
   } catch (const Json::exception&) {
-    FailInvalid("config.json: {} can't be {}; correct it", key, Quoted(config.json()[key].dump()));
+    FailInvalid("{}: {} can't be {}; correct it", config.file(), key,
+                Quoted(config.json()[key].dump()));
   }
 }
 
@@ -28,7 +29,7 @@ std::string ConfigReader::Text(const char* key, const std::string& fallback) con
 double ConfigReader::Number(const char* key, double fallback, double min, double max) const {
   const double value = ReadKey(*this, key, fallback);
   if (value < min || value > max)
-    FailInvalid("config.json: {} is {}; it must be from {} to {}", key, value, min, max);
+    FailInvalid("{}: {} is {}; it must be from {} to {}", file_, key, value, min, max);
   return value;
 }
 

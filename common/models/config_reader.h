@@ -1,4 +1,4 @@
-// A model's config.json.
+// A model's config.json, or another file of its settings.
 #pragma once
 
 #include <cstdint>
@@ -12,9 +12,11 @@ namespace muster {
 // Reads a config's keys. Errors are kInvalid, and name the key. Null counts as absent.
 class ConfigReader {
  public:
-  explicit ConfigReader(Json json) : json_(std::move(json)) {}
+  explicit ConfigReader(Json json, const char* file = "config.json")
+      : json_(std::move(json)), file_(file) {}
 
   const Json& json() const { return json_; }
+  const char* file() const { return file_; }
   bool Has(const char* key) const { return json_.contains(key) && !json_[key].is_null(); }
   bool Flag(const char* key, bool fallback) const;
   std::string Text(const char* key, const std::string& fallback) const;
@@ -23,6 +25,7 @@ class ConfigReader {
 
  private:
   Json json_;
+  const char* file_;
 };
 
 }  // namespace muster

@@ -20,19 +20,27 @@ inline constexpr const char* kAdapterPrefix = "base_model.model.";
 // Gives the local path of one of the model's files, or nothing if the model has no such file.
 using ModelFileLookup = std::function<std::optional<fs::path>(const std::string& name)>;
 
-// The config, the tokenizer and, if wanted, one set of weights: safetensors before pickles.
-// Throws kInvalid, naming `model`, if something essential is missing.
+// The config, the tokenizer and, if wanted, one set of weights: safetensors before pickles. Of a
+// LoRA adapter it gives what that has, without its base. Throws kInvalid, naming `model`, if
+// something essential is missing.
 std::vector<NamedPath> SelectModelFiles(const std::string& model, bool with_weights,
                                         const ModelFileLookup& lookup);
+
+// Whether an adapter that has files of these names needs that one of its base's.
+bool IsNeededFromBase(const std::string& name, std::span<const std::string> own_names);
+
+// The licence in the header of a model's README.md. Empty if it names none.
+std::string LicenseIn(std::string_view model_card);
 
 // The files that a checkpoint's job changed, from its index. An empty one was removed.
 FileContents ChangedFilesOf(const Json& index);
 
 // True for weights and their shard indexes.
 bool IsWeightsFile(std::string_view name);
-// True for the files that training doesn't change, such as the tokenizer's.
+bool IsTokenizerFile(std::string_view name);
+// True for the files that an export takes from the model, unless the job has changed them.
 inline bool IsExportedUnchanged(std::string_view name) {
-  return name != "config.json" && !IsWeightsFile(name);
+  return name != "config.json" && name != kAdapterConfigFile && !IsWeightsFile(name);
 }
 
 }  // namespace muster

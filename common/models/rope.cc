@@ -19,18 +19,35 @@ void ReadYarn(const ConfigReader& rope, RotarySpec& rotary) {
       "attention_factor", part > 0 && whole > 0 ? growth(part) / growth(whole) : growth(1), 0, 1e3);
 }
 
+// So that Transformers 4 doesn't take its default base in silence.
+void ExportOlderKeys(Json scaling, const RotaryKeys& keys, double base, TransformerSpec& spec) {
+  spec.exported_config.emplace_back(keys.base, Json(base).dump());
+  if (scaling.value("rope_type", "default") == "default") return;
+  if (keys.scaling == nullptr) {
+    FailInvalid("config.json: rope_parameters scales the positions of {}, and this version can't",
+                keys.layer_type);
+  }
+  scaling.erase("rope_theta");
+  spec.exported_config.emplace_back(keys.scaling, scaling.dump());
+}
+
 }  // namespace
 
-// Transformers 5 has all of it in rope_parameters; older configs have rope_theta and rope_scaling.
-void ReadRotary(const ConfigReader& config, TransformerSpec& spec) {
-  const char* key = config.Has("rope_scaling") ? "rope_scaling" : "rope_parameters";
-  const ConfigReader rope(config.json().value(key, Json()));
+void ReadRotary(const ConfigReader& config, const RotaryKeys& keys, TransformerSpec& spec) {
+  const bool older = keys.scaling != nullptr && config.Has(keys.scaling);
+  const char* key = older ? keys.scaling : "rope_parameters";
+  Json given = config.json().value(key, Json());
+  if (!older && keys.layer_type != nullptr && given.is_object())
+    given = given.value(keys.layer_type, Json());
+  const ConfigReader rope(given);
   const std::string type = rope.Text("rope_type", rope.Text("type", "default"));
-  RotarySpec& rotary = spec.decoder.rotary.emplace();
-  rotary.base = rope.Number("rope_theta", config.Number("rope_theta", 1e4, 1, 1e15), 1, 1e15);
+  RotarySpec& rotary = spec.decoder.rotaries.emplace_back();
+  rotary.base =
+      rope.Number("rope_theta", config.Number(keys.base, keys.usual_base, 1, 1e15), 1, 1e15);
+  if (!older && given.is_object()) ExportOlderKeys(given, keys, rotary.base, spec);
   rope.Number("partial_rotary_factor", config.Number("partial_rotary_factor", 1, 1, 1), 1, 1);
   // Dynamic scaling sets in past the trained length, and depends on a batch's longest sequence.
-  spec.refuses_longer = type == "dynamic";
+  spec.refuses_longer |= type == "dynamic";
   if (type == "default" || type == "dynamic") return;
 
   const auto length = static_cast<double>(spec.trained_length);

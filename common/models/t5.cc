@@ -1,4 +1,4 @@
-// mT5, T5 v1.1 and the original T5.
+// mT5, umT5, and T5 itself, whose type ByT5 and MADLAD have too.
 #include <cmath>
 
 #include "common/models/families.h"
@@ -9,6 +9,7 @@ namespace {
 struct T5Defaults {
   int64_t vocabulary, heads, features, layers;
   const char* feed_forward;
+  bool bias_in_each_layer = false;
 };
 
 StackSpec T5Stack(const ConfigReader& config, const T5Defaults& defaults, int64_t width,
@@ -25,7 +26,9 @@ StackSpec T5Stack(const ConfigReader& config, const T5Defaults& defaults, int64_
       "dense_act_fn", kind == "gated-gelu" ? "gelu_new" : kind.substr(kind.find('-') + 1)));
 
   std::string prefix;
-  const auto norm = [&] { return NormSpec{prefix + "layer_norm.weight", epsilon, factor}; };
+  const auto norms = [&] {
+    return ResidualNorms{NormSpec{prefix + "layer_norm.weight", epsilon, factor}};
+  };
   // Initial values follow the T5 paper's code: a deviation of one over the root of the fan-in.
   const auto weight = [&](const std::string& name, int64_t fan_in) {
     // Trained in bfloat16, the published feed-forwards give values that fp16 can't hold.
@@ -33,7 +36,7 @@ StackSpec T5Stack(const ConfigReader& config, const T5Defaults& defaults, int64_
                       name.starts_with("DenseReluDense")};
   };
   const auto attention = [&](const std::string& name) {
-    return AttentionSpec{.norm = norm(),
+    return AttentionSpec{.norms = norms(),
                          .heads = heads,
                          .key_heads = heads,
                          .head_width = head_width,
@@ -44,13 +47,12 @@ StackSpec T5Stack(const ConfigReader& config, const T5Defaults& defaults, int64_
   };
 
   const int64_t buckets = config.Size("relative_attention_num_buckets", 32, 4, 1 << 16);
-  StackSpec stack{
-      .position_bias =
-          PositionBiasSpec{
-              weight(side + ".block.0.layer.0.SelfAttention.relative_attention_bias", width),
-              buckets,
-              config.Size("relative_attention_max_distance", 128, buckets / 2 + 1, 1 << 24)},
-      .final_norm = {side + ".final_layer_norm.weight", epsilon, factor}};
+  const auto bias = [&] {
+    return PositionBiasSpec{
+        weight("SelfAttention.relative_attention_bias", width), buckets,
+        config.Size("relative_attention_max_distance", 128, buckets / 2 + 1, 1 << 24)};
+  };
+  StackSpec stack{.final_norm = NormSpec{side + ".final_layer_norm.weight", epsilon, factor}};
   for (int64_t block = 0; block < layers; ++block) {
     int sublayer = 0;
     const auto next = [&] {
@@ -59,12 +61,17 @@ StackSpec T5Stack(const ConfigReader& config, const T5Defaults& defaults, int64_
     LayerSpec& layer = stack.layers.emplace_back();
     next();
     layer.attention = attention("SelfAttention");
+    if (defaults.bias_in_each_layer) {
+      layer.attention.position_bias = bias();
+    } else if (block == 0) {
+      stack.position_bias = bias();
+    }
     if (side == "decoder") {
       next();
       layer.cross_attention = attention("EncDecAttention");
     }
     next();
-    layer.feed_forward = {.norm = norm(),
+    layer.feed_forward = {.norms = norms(),
                           .features = features,
                           .activation = activation,
                           .in = weight(gated ? "DenseReluDense.wi_0" : "DenseReluDense.wi", width),
@@ -79,6 +86,7 @@ TransformerSpec T5Like(const ConfigReader& config, const T5Defaults& defaults) {
   const int64_t width = config.Size("d_model", 512, 1, 1 << 17);
   const int64_t layers = config.Size("num_layers", defaults.layers, 1, 1024);
   const double factor = config.Number("initializer_factor", 1, 0, 1e3);
+  const double rate = config.Number("dropout_rate", 0.1, 0, 0.99);
   const int64_t start = config.Size("decoder_start_token_id",
                                     config.Size("pad_token_id", 0, 0, size - 1), 0, size - 1);
   return {
@@ -93,14 +101,24 @@ TransformerSpec T5Like(const ConfigReader& config, const T5Defaults& defaults) {
       .encoder = T5Stack(config, defaults, width, "encoder", layers),
       .decoder = T5Stack(config, defaults, width, "decoder",
                          config.Size("num_decoder_layers", layers, 1, 1024)),
-      .dropout = {.rate = config.Number("dropout_rate", 0.1, 0, 0.99),
-                  .on_hidden = true,
-                  .on_activation = true,
-                  .on_output = true},
+      .dropout = {{rate, rate, rate, rate},
+                  {&DropoutRates::hidden, &DropoutRates::attention, &DropoutRates::activation,
+                   &DropoutRates::output}},
       // The model class assumes the last two, but `generate` doesn't, and would never stop.
       .exported_config = {{"decoder_start_token_id", std::to_string(start)},
                           {"eos_token_id", config.json().value("eos_token_id", Json(1)).dump()},
                           {"pad_token_id", config.json().value("pad_token_id", Json(0)).dump()}}};
+}
+
+// A head that was trained tied reads a scaled output.
+TransformerSpec WithScaleIfTied(const ConfigReader& config, TransformerSpec spec) {
+  // Transformers 5 writes tie_word_embeddings: true for every model, and the truth in a key of its
+  // own.
+  spec.vocabulary.tied =
+      config.Flag("scale_decoder_outputs", config.Flag("tie_word_embeddings", true));
+  if (spec.vocabulary.tied) spec.decoder.output_scale = 1 / std::sqrt(spec.width);
+  spec.exported_config.emplace_back("scale_decoder_outputs", Json(spec.vocabulary.tied).dump());
+  return spec;
 }
 
 }  // namespace
@@ -110,14 +128,12 @@ TransformerSpec Mt5(const ConfigReader& config) {
 }
 
 TransformerSpec T5(const ConfigReader& config) {
-  TransformerSpec spec = T5Like(config, {32128, 8, 2048, 6, "relu"});
-  // Transformers 5 writes tie_word_embeddings: true for every model, and the truth in a key of its
-  // own.
-  spec.vocabulary.tied =
-      config.Flag("scale_decoder_outputs", config.Flag("tie_word_embeddings", true));
-  if (spec.vocabulary.tied) spec.decoder.output_scale = 1 / std::sqrt(spec.width);
-  spec.exported_config.emplace_back("scale_decoder_outputs", Json(spec.vocabulary.tied).dump());
-  return spec;
+  return WithScaleIfTied(config, T5Like(config, {32128, 8, 2048, 6, "relu"}));
+}
+
+TransformerSpec Umt5(const ConfigReader& config) {
+  return WithScaleIfTied(
+      config, T5Like(config, {250112, 6, 1024, 8, "gated-gelu", /*bias_in_each_layer=*/true}));
 }
 
 }  // namespace muster

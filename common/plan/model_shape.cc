@@ -16,17 +16,28 @@ std::vector<SublayerShape> ShapesOf(const TransformerSpec& model, int tensor_ran
   for (const SublayerSpec& sublayer : SublayersOf(model)) {
     SublayerShape& shape = shapes.emplace_back(sublayer.kind, sublayer.in_encoder);
     std::vector<MatrixSpec> matrices;
-    if (sublayer.feed_forward != nullptr) matrices = sublayer.feed_forward->Matrices(model.width);
+    if (const auto& positions = sublayer.stack->positions;
+        sublayer.kind == SublayerSpec::Kind::kInput && positions &&
+        positions->kind == AbsolutePositionsSpec::Kind::kLearned)
+      shape.other_weights = positions->rows * model.width;
+    if (const FeedForwardSpec* feed_forward = sublayer.feed_forward) {
+      matrices = feed_forward->Matrices(model.width);
+      if (feed_forward->norms.on_branch) shape.other_norms = model.width;
+    }
     if (const AttentionSpec* attention = sublayer.attention) {
       matrices =
           attention->Matrices(model.width, sublayer.kind == SublayerSpec::Kind::kCrossAttention);
       shape.heads = part({attention->heads, attention->key_heads});
       shape.key_heads = part({attention->key_heads, attention->key_heads});
       shape.head_width = attention->head_width;
+      if (attention->norms.on_branch) shape.other_norms = model.width;
+      if (attention->query_norm)
+        shape.other_norms += (shape.heads + shape.key_heads) * shape.head_width;
     }
     for (const MatrixSpec& matrix : matrices) {
       shape.matrices.push_back({ModuleOf(matrix.weight.name), part(matrix.outputs),
                                 part(matrix.inputs), matrix.reads_memory});
+      if (matrix.weight.biased) shape.other_weights += part(matrix.outputs);
     }
   }
   return shapes;
@@ -36,6 +47,7 @@ double CountParameters(const TransformerSpec& model) {
   auto count =
       static_cast<double>((model.vocabulary.tied ? 1 : 2) * model.vocabulary.size * model.width);
   for (const SublayerShape& sublayer : ShapesOf(model)) {
+    count += static_cast<double>(sublayer.other_weights);
     for (const MatrixShape& matrix : sublayer.matrices) count += matrix.size();
   }
   return count;

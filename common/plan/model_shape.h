@@ -30,13 +30,15 @@ struct SublayerShape {
   int64_t key_heads = 0;
   int64_t head_width = 0;
   std::vector<MatrixShape> matrices;
+  int64_t other_weights = 0;  // Its biases and learned positions.
+  int64_t other_norms = 0;    // The widths of its norms but the first, whose inputs it also keeps.
 
   auto operator<=>(const SublayerShape&) const = default;
 };
 
 // The sublayers as the largest of this many tensor ranks has them.
 std::vector<SublayerShape> ShapesOf(const TransformerSpec& model, int tensor_ranks = 1);
-// Of the vocabulary and the matrices, which is all but a ten-thousandth.
+// Of all but the norms and position biases, which are less than a thousandth.
 double CountParameters(const TransformerSpec& model);
 // Why the model has too few heads or layers for a layout, with the way out; empty if it hasn't.
 std::string WhyIndivisible(const TransformerSpec& model, const Parallelism& layout);

@@ -13,7 +13,7 @@ constexpr double kGpuMemoryRate = 400e9;  // Bytes a second.
 constexpr double kHostMemoryRate = 10e9;
 constexpr double kBusRate = 6e9;  // Between the two, from memory that isn't pinned.
 
-// LogitChunks in the trainer holds this many logits at once, for no more than this many tokens.
+// LogitMaker in the trainer holds this many logits at once, for no more than this many tokens.
 constexpr double kChunkLogits = 1 << 27;
 constexpr double kChunkTokens = 1024;
 
@@ -87,6 +87,8 @@ StageCost::StageCost(const PlannedJob& job, const Hardware& hardware,
 StageCost::Weights StageCost::WeightsOf(const SublayerShape& sublayer) const {
   const std::optional<LoraSettings>& lora = job_.settings.model.lora;
   Weights weights;
+  (trains_ && !lora ? weights.trained : weights.fixed) =
+      static_cast<double>(sublayer.other_weights);
   for (const MatrixShape& matrix : sublayer.matrices) {
     (trains_ && !lora ? weights.trained : weights.fixed) += matrix.size();
     if (lora && (lora->modules.empty() || std::ranges::count(lora->modules, matrix.module) > 0))
@@ -129,7 +131,8 @@ double StageCost::HostMemory() const {
 double StageCost::SavedBy(const SublayerShape& sublayer, const TokenLoad& load) const {
   if (sublayer.kind == SublayerShape::Kind::kInput) return 0;
   const double tokens = load.TokensIn(sublayer);
-  double floats = 2 * tokens * (width_ + static_cast<double>(sublayer.heads));
+  double floats =
+      tokens * (2 * width_ + static_cast<double>(2 * sublayer.heads + sublayer.other_norms));
   const std::vector<MatrixShape>& matrices = sublayer.matrices;
   for (const MatrixShape& matrix : matrices) {
     floats += static_cast<double>(&matrix == &matrices.back() ? matrix.inputs : matrix.outputs) *

@@ -1,8 +1,11 @@
 #include "common/records/model_card.h"
 
+#include "common/base/language_codes.h"
 #include "common/base/text.h"
+#include "common/base/unicode.h"
 #include "common/job/job_file.h"
 #include "common/job/sources.h"
+#include "common/models/families.h"
 #include "common/records/records.h"
 #include "common/records/score_table.h"
 
@@ -31,11 +34,76 @@ std::string MarkdownTable(const Table& rows) {
   return table;
 }
 
-std::string FrontMatter(const v1::JobInputs& inputs, const ModelSettings& model) {
+// A card is published, and a full path tells of its author's machine.
+std::string WithoutFolders(const std::string& paths) {
+  std::vector<std::string> lines;
+  for (const std::string& line : Split(paths, "\n")) {
+    std::vector<std::string> sides = Split(line, kPairArrow);
+    for (std::string& path : sides) {
+      if (!path.starts_with('/') && !path.starts_with('~') && !path.starts_with("..")) continue;
+      path = fs::path(path.substr(0, path.find_last_not_of('/') + 1)).filename();
+    }
+    lines.push_back(Join(sides, kPairArrow));
+  }
+  return Join(lines, "\n");
+}
+
+v1::JobSpec Publishable(v1::JobSpec spec) {
+  v1::JobSpec::Data& data = *spec.mutable_data();
+  for (std::string* paths : {spec.mutable_model()->mutable_from(), data.mutable_train(),
+                             data.mutable_validation(), data.mutable_test()})
+    *paths = WithoutFolders(*paths);
+  spec.mutable_checkpoint()->clear_mirror();
+  return spec;
+}
+
+// As the Hub names them. It has only those that the job's keys and scores name.
+std::vector<std::string> LanguagesOf(const JobSettings& settings, const Json& scores) {
+  std::vector<std::string> names = settings.data.languages;
+  names.insert(names.begin(),
+               {settings.data.reading.source_language, settings.data.reading.target_language});
+  for (const NewLanguage& added : settings.model.add_languages) names.push_back(added.code);
+  if (scores.contains("by_language")) {
+    for (const auto& [name, group] : scores["by_language"].items()) names.push_back(name);
+  }
+  std::vector<std::string> codes;
+  for (const std::string& name : names) {
+    if (const std::string code = ShortLanguageCode(name);
+        !code.empty() && std::ranges::count(codes, code) == 0)
+      codes.push_back(code);
+  }
+  return codes;
+}
+
+// The Hub's name for what the model does. It has none for other uses of an encoder and a decoder.
+std::string TaskOf(const JobSettings& settings, const Json& config) {
+  const bool aligned = std::ranges::any_of(
+      settings.data.parts.train.paths,
+      [](const std::string& path) { return path.find(kPairArrow) != path.npos; });
+  if (config.is_object() && !ReadTransformerSpec(config).encoder) return "text-generation";
+  const std::string type = config.is_object() ? config.value("model_type", "") : "";
+  const bool translates = aligned || !settings.data.reading.target_language.empty() ||
+                          type == "m2m_100" || type == "marian";
+  return translates ? "translation" : "";
+}
+
+std::string FrontMatter(const v1::JobInputs& inputs, const JobSettings& settings,
+                        const CardFacts& facts, const Json& scores) {
+  const ModelSettings& model = settings.model;
+  std::string text = std::format("---\nlibrary_name: {}\ntags: [muster]\n",
+                                 facts.is_adapter ? "peft" : "transformers");
+  const auto add = [&](const char* key, const Json& value) {
+    if (!value.empty() && value != Json(""))
+      text += std::format("{}: {}\n", key, WithControlsEscaped(value.dump()));
+  };
   const bool from_hub = !inputs.model_commit().empty() && !model.random_init;
-  return std::format("---\nlibrary_name: {}\ntags: [muster]\n{}---\n",
-                     model.lora && model.lora->exports_adapter ? "peft" : "transformers",
-                     from_hub ? std::format("base_model: {}\n", Json(model.from).dump()) : "");
+  if (from_hub)
+    add("base_model",
+        inputs.ancestors().empty() ? model.from : inputs.ancestors().rbegin()->from());
+  add("language", LanguagesOf(settings, scores));
+  if (!model.random_init) add("license", Printable(inputs.model_license()));
+  add("pipeline_tag", TaskOf(settings, facts.config));
+  return text + "---\n";
 }
 
 std::string ScoresSection(const Json& scores) {
@@ -57,7 +125,7 @@ std::string InputsSection(const v1::JobInputs& inputs) {
     rows.push_back({"model", file.name(), file.blob().sha256()});
   for (const Part part : kParts) {
     for (const v1::File& file : FilesOf(inputs, part))
-      rows.push_back({NameOf(part), file.name(), file.blob().sha256()});
+      rows.push_back({NameOf(part), WithoutFolders(file.name()), file.blob().sha256()});
   }
   std::string text = "\n## Inputs\n\n" + MarkdownTable(rows);
   if (!inputs.model_commit().empty())
@@ -65,22 +133,26 @@ std::string InputsSection(const v1::JobInputs& inputs) {
   if (inputs.ancestors().empty()) return text;
   rows = {{"job", "name", "started from", "weights taken (SHA-256)"}};
   for (const v1::Ancestor& each : inputs.ancestors())
-    rows.push_back({std::to_string(each.job()), each.name(), each.from(), each.weights_sha256()});
+    rows.push_back({std::to_string(each.job()), each.name(), WithoutFolders(each.from()),
+                    each.weights_sha256()});
   return text + "\n## Earlier jobs\n\n" + MarkdownTable(rows);
 }
 
 }  // namespace
 
-std::string ModelCard(const v1::Job& job, int64_t step, const std::string& weights_sha256,
-                      const std::string& scores) {
-  const ModelSettings model = SettingsOf(job.spec()).model;
+std::string ModelCard(const v1::Job& job, const CardFacts& facts) {
+  const auto& [step, weights_sha256, scores_file, config, is_adapter] = facts;
+  const v1::JobSpec spec = Publishable(job.spec());
+  const JobSettings settings = SettingsOf(job.spec());
+  const ModelSettings& model = settings.model;
   const v1::Result& result = job.result();
-  std::string card = FrontMatter(job.inputs(), model);
+  const Json scores = scores_file.empty() ? Json() : ParseJson(scores_file, "scores.json");
+  std::string card = FrontMatter(job.inputs(), settings, facts, scores);
   card += std::format(
       "\n# {}\n\nTrained with Muster{} from {}{}. These are {}.\n\n- The weights' file has "
       "SHA-256 {}.\n",
       Literal(job.spec().name()), job.id() > 0 ? std::format(" as job {},", job.id()) : "",
-      model.random_init ? "random weights in the shape of " : "", Literal(model.from),
+      model.random_init ? "random weights in the shape of " : "", Literal(spec.model().from()),
       DescribeWeights(result, step), weights_sha256);
   // The losses and scores are of the kept weights, and would be untrue of any others.
   if (step == result.step() && result.has_validation_loss()) {
@@ -95,8 +167,9 @@ std::string ModelCard(const v1::Job& job, int64_t step, const std::string& weigh
         "took {:.2f}.\n",
         swap.vocab_size(), swap.tokens_per_word_after(), swap.tokens_per_word_before());
   }
-  if (step == result.step() && !scores.empty())
-    card += ScoresSection(ParseJson(scores, "scores.json"));
+  if (const std::string& prefix = settings.data.reading.prefix; !prefix.empty())
+    card += std::format("- Each input must start with {}.\n", Literal(Json(prefix).dump()));
+  if (step == result.step() && !scores.is_null()) card += ScoresSection(scores);
   card += InputsSection(job.inputs());
 
   Table rows = {{"build", "device", "hardware", "threads"}};
@@ -105,7 +178,7 @@ std::string ModelCard(const v1::Job& job, int64_t step, const std::string& weigh
                     std::to_string(platform.threads())});
   card += "\n## Versions and hardware\n\n" + MarkdownTable(rows);
   // No line of indented JSON can start with a backtick, so none can close the fence.
-  return card + "\n## The job\n\n```json\n" + PrettyJson(SpecToJson(job.spec())) + "```\n";
+  return card + "\n## The job\n\n```json\n" + PrettyJson(SpecToJson(spec)) + "```\n";
 }
 
 }  // namespace muster

@@ -2,15 +2,23 @@
 
 #include <string>
 
+#include "common/base/json.h"
 #include "proto/cluster.pb.h"
 
 namespace muster {
 
 inline constexpr const char* kModelCardFile = "README.md";
 
-// The README.md of an export with the weights of `step`. It takes the job's spec, inputs, platforms
-// and result. `scores` is the text of scores.json, or empty.
-std::string ModelCard(const v1::Job& job, int64_t step, const std::string& weights_sha256,
-                      const std::string& scores);
+// Of the weights that a card goes with.
+struct CardFacts {
+  int64_t step = 0;
+  std::string weights_sha256;
+  std::string scores;  // The job's scores.json, or empty.
+  Json config;         // The config.json of the model that the job started from.
+  bool is_adapter = false;
+};
+
+// Markdown, with the header that the Hub reads. It names no folder of any machine.
+std::string ModelCard(const v1::Job& job, const CardFacts& facts);
 
 }  // namespace muster

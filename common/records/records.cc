@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/models/model_files.h"
 
 namespace muster {
 
@@ -46,6 +47,16 @@ v1::ExportedModel ModelOf(const v1::Result& result, std::string_view which) {
   kept.set_weights_sha256(result.weights_sha256());
   *kept.mutable_files() = result.files();
   return kept;
+}
+
+std::vector<v1::File> BaseFilesFor(const google::protobuf::RepeatedPtrField<v1::File>& adapter,
+                                   const v1::JobInputs& inputs) {
+  std::vector<std::string> names;
+  for (const v1::File& file : adapter) names.push_back(file.name());
+  std::vector<v1::File> needed;
+  std::ranges::copy_if(inputs.model(), std::back_inserter(needed),
+                       [&](const v1::File& file) { return IsNeededFromBase(file.name(), names); });
+  return needed;
 }
 
 std::string DescribeWeights(const v1::Result& result, int64_t step) {

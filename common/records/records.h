@@ -38,6 +38,9 @@ std::string MirrorMark(const v1::Job& job);
 
 // `which` is "best", "last", or empty for the one that the job kept.
 v1::ExportedModel ModelOf(const v1::Result& result, std::string_view which);
+// Those of the model that a job started from which its adapter needs, to be a model itself.
+std::vector<v1::File> BaseFilesFor(const google::protobuf::RepeatedPtrField<v1::File>& adapter,
+                                   const v1::JobInputs& inputs);
 // "the best weights, of step 300".
 std::string DescribeWeights(const v1::Result& result, int64_t step);
 

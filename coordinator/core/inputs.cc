@@ -2,6 +2,7 @@
 
 #include "common/base/text.h"
 #include "common/job/sources.h"
+#include "common/models/model_files.h"
 #include "common/records/records.h"
 #include "coordinator/core/membership.h"
 
@@ -12,6 +13,11 @@ void Inherit(Turn& turn, JobEntry& job, const v1::Job& source, const std::string
   const v1::ExportedModel model = ModelOf(source.result(), which);
   v1::JobInputs& inputs = *turn.Change(job).mutable_inputs();
   *inputs.mutable_model() = model.files();
+  if (FindFile(model.files(), kAdapterConfigFile)) {
+    for (const v1::File& file : BaseFilesFor(model.files(), source.inputs()))
+      *inputs.add_model() = file;
+  }
+  inputs.set_model_license(source.inputs().model_license());
   v1::Ancestor& parent = *inputs.add_ancestors();
   parent.set_job(source.id());
   parent.set_name(source.spec().name());
@@ -55,9 +61,6 @@ void RequireSourceJob(const State& state, const ModelSettings& model) {
   const JobSettings& earlier = FindJob(state, source->job).settings;
   if (!earlier.Trains())
     FailInvalid("model.from: job {} trains nothing; name the job or model that it starts from",
-                source->job);
-  if (earlier.model.lora && earlier.model.lora->exports_adapter)
-    FailInvalid("model.from: job {} leaves only an adapter; run it with model.lora.export: merged",
                 source->job);
 }
 

@@ -24,7 +24,11 @@ std::string Identity(v1::JobSpec spec, v1::JobInputs inputs) {
     if (key.effect == JobKey::Effect::kPlacement) key.Clear(spec);
   }
   spec.mutable_checkpoint()->clear_mirror();
+  // Muster fills in these two, and an earlier release didn't.
+  spec.mutable_data()->clear_rules();
+  spec.mutable_generation()->clear_from_model();
   inputs.clear_model();
+  inputs.clear_model_license();
   inputs.clear_model_commit();
   inputs.clear_ancestors();
   const DataSettings data = SettingsOf(spec).data;

@@ -29,6 +29,7 @@ v1::JobInputs FetchInputs(const v1::Job& job, const HubOptions& options, const B
   if (job.inputs().model().empty() && !settings.model.from_job) {
     const HubModel model = FetchHubModel(settings.model, options);
     fetched.set_model_commit(Printable(model.commit));
+    fetched.set_model_license(model.license);
     store(model.files, *fetched.mutable_model());
   }
   for (const Part part : kParts) {

@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/hub/hub.h"
 #include "jobctl/command.h"
 #include "jobctl/follow.h"
 #include "jobctl/job_view.h"
@@ -95,7 +96,8 @@ bool PrintDrill(const std::string& format, const std::vector<FaultCost>& costs,
 
 void Drill(const DrillOptions& options, const Arguments& given) {
   JobFile job = LoadJobFile(options.file, given.overrides);
-  const LocalInputs local = FindLocalInputs(job);
+  LocalInputs local = FindLocalInputs(job);
+  AddAdapterBase(job.settings.model, local);
   const auto workers = static_cast<int>(job.settings.resources.max_ranks);
   if (workers > 64) FailInvalid("a drill runs at most 64 ranks; pass --set resources.ranks=2");
   if (!job.settings.Trains() || job.settings.model.from_job)

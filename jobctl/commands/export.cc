@@ -14,6 +14,7 @@
 #include "jobctl/checkpoint_model.h"
 #include "jobctl/command.h"
 #include "jobctl/download.h"
+#include "jobctl/merging.h"
 
 namespace muster {
 namespace {
@@ -24,6 +25,7 @@ struct ExportOptions {
   bool best = false;
   bool last = false;
   bool force = false;
+  bool merge = false;
 };
 
 // A checkpoint also holds the best weights up to its step.
@@ -93,6 +95,22 @@ class Exporter {
     const auto is_removed = [](const v1::File& file) { return file.blob().size() == 0; };
     files.erase(std::remove_if(files.begin(), files.end(), is_removed), files.end());
     return model;
+  }
+
+  // The base is the job's own copy, so it needs neither the Hub nor the folder that it came from.
+  v1::ExportedModel Merged(const v1::ExportedModel& adapter) {
+    for (const v1::File& file : adapter.files()) Fetch(file.blob());
+    for (const v1::File& file : job_.inputs().model()) {
+      if (IsNeededFromBase(file.name(), {})) Fetch(file.blob());
+    }
+    return MergeAdapter(adapter, job_, staging_);
+  }
+
+  Json Config() {
+    const std::optional<v1::File> file = FindFile(job_.inputs().model(), "config.json");
+    if (!file) return nullptr;
+    Fetch(file->blob());
+    return ReadJsonObject({"config.json", staging_.PathOf(file->blob())});
   }
 
   v1::File Stage(const std::string& name, std::string_view bytes) const {
@@ -186,12 +204,15 @@ void Export(const ExportOptions& options, const Arguments& given) {
   std::vector<v1::File> files;
   std::vector<std::string> contents;
   if (Trains(job.spec())) {
-    const v1::ExportedModel model =
-        final ? ModelOf(result, step == result.last_step() ? "last" : "best")
-              : exporter.ModelAt(*manifest, step);
+    v1::ExportedModel model = final ? ModelOf(result, step == result.last_step() ? "last" : "best")
+                                    : exporter.ModelAt(*manifest, step);
+    const bool is_adapter = FindFile(model.files(), kAdapterConfigFile).has_value();
+    if (is_adapter && options.merge) model = exporter.Merged(model);
     files.assign(model.files().begin(), model.files().end());
-    files.push_back(exporter.Stage(kModelCardFile, ModelCard(job, step, model.weights_sha256(),
-                                                             client.ReadOutput(job, kScoresFile))));
+    files.push_back(exporter.Stage(
+        kModelCardFile,
+        ModelCard(job, {step, model.weights_sha256(), client.ReadOutput(job, kScoresFile),
+                        exporter.Config(), is_adapter && !options.merge})));
     files.push_back(exporter.Stage(kTensorBoardFile, EventFileOf(client, job, step)));
     contents.push_back(DescribeWeights(result, step));
   }
@@ -221,6 +242,8 @@ void AddExport(CLI::App& app, Arguments& arguments) {
       command->add_flag("--best", options->best, "Take those with the lowest validation loss")
           ->excludes(step);
   command->add_flag("--last", options->last, "Take the last step's")->excludes(step, best);
+  command->add_flag("--merge", options->merge,
+                    "Merge a LoRA adapter into its base, to give a whole model");
   command->add_flag("--force", options->force, "Replace files that are already there");
   command.Runs([options](const Arguments& given) { Export(*options, given); });
 }

@@ -1,6 +1,10 @@
 #include <iostream>
+#include <set>
 
+#include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/base/unicode.h"
+#include "common/hub/hub.h"
 #include "common/job/layout_keys.h"
 #include "jobctl/command.h"
 #include "jobctl/follow.h"
@@ -25,6 +29,21 @@ std::string SubmissionIdOf(const SubmitOptions& options, size_t job) {
   return std::format("{}/{}", options.submission_id, job + 1);
 }
 
+// The coordinator may reach a model that this machine can't, so that is no error.
+void CheckModels(const std::vector<JobFile>& jobs, const std::vector<LocalInputs>& inputs) {
+  std::set<std::string> checked;
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    const ModelSettings& model = jobs[i].settings.model;
+    if (!checked.insert(model.from + "@" + model.revision).second) continue;
+    try {
+      if (const std::string why = CheckModelConfig(model, inputs[i]); !why.empty())
+        std::cerr << std::format("note: the model's config wasn't checked: {}\n", OneLine(why));
+    } catch (const Error& error) {
+      FailInvalid("{}: model.from: {}", jobs[i].Where("model.from"), error.what());
+    }
+  }
+}
+
 void Submit(const SubmitOptions& options, const Arguments& given) {
   std::vector<JobFile> jobs = ExpandSweeps(options.file, given.overrides, options.sweeps);
   // Every job is checked before any is queued.
@@ -32,10 +51,12 @@ void Submit(const SubmitOptions& options, const Arguments& given) {
   std::ranges::transform(jobs, inputs.begin(), FindLocalInputs);
   for (const JobFile& job : jobs) RequireWholeReplicas(job.settings);
   if (options.dry_run) {
+    CheckModels(jobs, inputs);
     for (const JobFile& job : jobs)
       std::cout << (jobs.size() > 1 ? "---\n" : "") << FormatYaml(SpecToJson(job.spec));
     return;
   }
+  for (size_t i = 0; i < jobs.size(); ++i) AddAdapterBase(jobs[i].settings.model, inputs[i]);
   const Client client = given.Connect();
   const std::vector<v1::Job> known =
       options.submission_id.empty() ? std::vector<v1::Job>() : client.Jobs();

@@ -12,7 +12,7 @@ import psutil
 import pytest
 import yaml
 
-from support.programs import BIN, ROOT, run
+from support.programs import BIN, ROOT, run, shipped_with_defaults
 
 FOREVER = "train.steps=1000000"
 
@@ -219,7 +219,7 @@ def test_up_and_down_with_no_settings_at_all(tiny, tmp_path):
     "file", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda file: file.name
 )
 def test_the_shipped_job_files_are_valid(file):
-    resolved = yaml.safe_load(run("jobctl", "submit", file, "--dry-run").stdout)
+    resolved = yaml.safe_load(shipped_with_defaults(file))
     assert resolved["train"]["epsilon"] == 1e-8
 
 

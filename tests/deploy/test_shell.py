@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 import yaml
 
-from support.programs import BIN, ROOT, run
+from support.programs import BIN, ROOT, run, shipped_with_defaults
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def schema():
 @pytest.mark.parametrize("job", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda job: job.name)
 def test_the_schema_takes_a_job_file_as_written_and_with_its_defaults(job, schema):
     schema.validate(yaml.safe_load(job.read_text()))
-    schema.validate(yaml.safe_load(run("jobctl", "submit", job, "--dry-run").stdout))
+    schema.validate(yaml.safe_load(shipped_with_defaults(job)))
 
 
 @pytest.mark.parametrize(

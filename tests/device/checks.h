@@ -30,6 +30,7 @@ struct Setup {
   bool pure = false;  // Weights, gradients and the optimiser are in bfloat16.
   bool llama = false;
   Parallelism layout;
+  bool varied = false;  // With the switches of BART, or of Gemma.
 };
 
 // Three steps, and generation, against the CPU's. `host_kernels` stands in for a device if not

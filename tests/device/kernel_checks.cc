@@ -36,6 +36,7 @@ struct AttentionCase {
   bool causal = false;
   int64_t window = INT64_MAX;
   double mean_bias = 0;
+  double score_cap = 0;  // With one there is no bias.
 };
 
 const std::vector<AttentionCase> kAttentionCases = {
@@ -49,6 +50,8 @@ const std::vector<AttentionCase> kAttentionCases = {
     {.name = "long causal attention", .keys = kVeryLong, .key_heads = 1, .causal = true},
     {.name = "attention to long keys", .queries = kLong, .keys = kVeryLong, .key_heads = 1},
     {.name = "attention from long queries", .queries = kVeryLong, .keys = kShort},
+    {.name = "capped attention", .head_width = 40, .score_cap = 1.5},
+    {.name = "capped attention in a window", .causal = true, .window = 9, .score_cap = 50},
     {.name = "a window of 2", .keys = kVeryLong, .causal = true, .window = 2},
     {.name = "a window of 150", .keys = kVeryLong, .key_heads = 1, .causal = true, .window = 150}};
 
@@ -96,12 +99,14 @@ class KernelChecks {
                 dropped + Leaf(residual));
   }
 
-  void Norms() const {
-    Normalization norm{Random({35, 300}), Random({300})};
+  void Norms(bool centres) const {
+    Normalization norm{Random({35, 300}).add(3), Random({300}),
+                       centres ? Random({300}) : at::Tensor()};
     const at::Tensor x = Leaf(norm.x_td);
     const at::Tensor weight = Leaf(norm.weight_d);
-    const at::Tensor out = x * (x.square().mean(1, true) + 0.1).rsqrt() * weight;
-    ExpectClose("norm", norm.Forward(0.1), out);
+    const at::Tensor out = centres ? at::layer_norm(x, {300}, weight, Leaf(norm.bias_d), 0.1)
+                                   : x * (x.square().mean(1, true) + 0.1).rsqrt() * weight;
+    ExpectClose(centres ? "LayerNorm" : "RMSNorm", norm.Forward(0.1), out);
     const at::Tensor gradient = BackFrom(out);
     const at::Tensor x_gradient = at::ones_like(norm.x_td);
     const at::Tensor weight_gradient = at::ones_like(norm.weight_d);
@@ -131,6 +136,7 @@ class KernelChecks {
 
   void Attention(const AttentionCase& of) const {
     const bool cross = !of.queries.empty();
+    const bool biased = !cross && of.score_cap == 0;
     const Packing keys(of.keys, device_);
     const Packing queries(cross ? of.queries : of.keys, device_);
     const auto random = [&](const Packing& rows, int64_t heads) {
@@ -144,9 +150,10 @@ class KernelChecks {
         of.window,
         DropoutOf(queries),
         {random(queries, of.heads).div(3), random(keys, of.key_heads), random(keys, of.key_heads)},
-        cross ? at::Tensor() : Random({of.heads, 2 * keys.longest - 1}).add(of.mean_bias)};
+        biased ? Random({of.heads, 2 * keys.longest - 1}).add(of.mean_bias) : at::Tensor(),
+        of.score_cap};
     const QueryKeyValue in{Leaf(fast.in.query_te), Leaf(fast.in.key_te), Leaf(fast.in.value_te)};
-    const at::Tensor bias = cross ? at::Tensor() : Leaf(fast.bias_ho);
+    const at::Tensor bias = biased ? Leaf(fast.bias_ho) : at::Tensor();
     std::vector<at::Tensor> outs;
     for (size_t i = 0; i < kKeys.size(); ++i) {
       const auto heads = [&](const at::Tensor& x, const Packing& rows) {
@@ -158,7 +165,8 @@ class KernelChecks {
       at::Tensor scores = heads(in.query_te, queries).bmm(heads(in.key_te, keys).mT());
       const at::Tensor offset =
           at::arange(scores.size(2)) - at::arange(scores.size(1)).unsqueeze(1);
-      if (!cross)
+      if (of.score_cap > 0) scores = scores.div(of.score_cap).tanh() * of.score_cap;
+      if (biased)
         scores = scores + bias.index_select(1, offset.flatten() + keys.longest - 1).view_as(scores);
       if (of.causal) scores = scores.masked_fill(offset.gt(0) | offset.le(-of.window), -INFINITY);
       const at::Tensor weights = scores.softmax(2) * SlowMask(i, scores.sizes());
@@ -168,12 +176,12 @@ class KernelChecks {
     const PackedAttention::Output out = fast.Forward();
     ExpectClose(of.name, out.mixed_te, expected);
     const at::Tensor bias_gradient =
-        cross ? at::Tensor() : out.mixed_te.new_ones({3, of.heads, bias.size(1)});
+        biased ? out.mixed_te.new_ones({3, of.heads, bias.size(1)}) : at::Tensor();
     const QueryKeyValue gradient = fast.Backward(out, BackFrom(expected), bias_gradient);
     ExpectClose("  its queries' gradient", gradient.query_te, in.query_te.grad());
     ExpectClose("  its keys' gradient", gradient.key_te, in.key_te.grad());
     ExpectClose("  its values' gradient", gradient.value_te, in.value_te.grad());
-    if (!cross) ExpectClose("  its bias's gradient", bias_gradient.sum(0), bias.grad() + 3);
+    if (biased) ExpectClose("  its bias's gradient", bias_gradient.sum(0), bias.grad() + 3);
   }
 
   void ListedAttention() const {
@@ -185,11 +193,15 @@ class KernelChecks {
       return Leaf(x).index_select(0, listed.flatten().clamp_min(0)).view({3, 40, 2, 35});
     };
     const at::Tensor scores =
-        at::einsum("rhe,rnhe->rhn", {Leaf(in.query_te).view({3, 2, 35}), rows(in.key_te)}) +
-        Leaf(bias);
-    const at::Tensor weights = scores.masked_fill(listed.lt(0).unsqueeze(1), -INFINITY).softmax(2);
+        at::einsum("rhe,rnhe->rhn", {Leaf(in.query_te).view({3, 2, 35}), rows(in.key_te)});
+    const auto mixed = [&](const at::Tensor& x) {
+      const at::Tensor weights = x.masked_fill(listed.lt(0).unsqueeze(1), -INFINITY).softmax(2);
+      return at::einsum("rhn,rnhe->rhe", {weights, rows(in.value_te)}).flatten(1);
+    };
     ExpectClose("attention to listed rows", AttendToListed(in, 2, listed.to(device_), bias),
-                at::einsum("rhn,rnhe->rhe", {weights, rows(in.value_te)}).flatten(1));
+                mixed(scores + Leaf(bias)));
+    ExpectClose("  with a cap", AttendToListed(in, 2, listed.to(device_), {}, 2),
+                mixed(scores.div(2).tanh() * 2));
   }
 
   void Tokens(int64_t vocabulary) const {
@@ -343,7 +355,7 @@ void CheckKernels(at::Device device) {
   const KernelChecks checks(device);
   checks.Products();
   checks.Drops();
-  checks.Norms();
+  for (const bool centres : {false, true}) checks.Norms(centres);
   for (const Activation kind :
        {Activation::kRelu, Activation::kGelu, Activation::kGeluTanh, Activation::kSilu}) {
     for (const bool gated : {false, true}) checks.Activations(kind, gated);

@@ -37,7 +37,8 @@ void CheckHost() {
     std::cout << c10::demangle(typeid(*backend).name()) << '\n';
     ChooseHostKernels(backend);
     CheckKernels(device);
-    CheckTraining(device, backend, {{}, {.llama = true}});
+    CheckTraining(device, backend,
+                  {{}, {.llama = true}, {.varied = true}, {.llama = true, .varied = true}});
   }
 }
 
@@ -60,7 +61,8 @@ void RunChecks(const std::vector<std::string>& words) {
   CheckKernels(device);
   for (const bool llama : {false, true}) {
     std::vector<Setup> setups = {{Precision::kFp32, false, llama},
-                                 {Precision::kFp16, false, llama}};
+                                 {Precision::kFp16, false, llama},
+                                 {.llama = llama, .varied = true}};
     if (SupportsBf16(device))
       setups.insert(setups.end(),
                     {{Precision::kBf16, false, llama}, {Precision::kBf16, true, llama}});

@@ -42,7 +42,8 @@ TransformerSpec SpecOf(bool llama, const std::array<int64_t, 7>& sizes, double l
     return WeightSpec{"", llama ? llama_deviation : 1 / std::sqrt(fan_in),
                       in_feed_forward && !llama};
   };
-  const AttentionSpec attention{.heads = heads,
+  const AttentionSpec attention{.norms = {NormSpec{}},
+                                .heads = heads,
                                 .key_heads = llama ? key_heads : heads,
                                 .head_width = head_width,
                                 .query_scale = llama ? 1 / std::sqrt(head_width) : 1,
@@ -51,6 +52,7 @@ TransformerSpec SpecOf(bool llama, const std::array<int64_t, 7>& sizes, double l
                                 .value = weight(width),
                                 .output = weight(heads * head_width)};
   const FeedForwardSpec feed_forward{
+      .norms = {NormSpec{}},
       .features = features,
       .activation = llama ? Activation::kSilu : Activation::kGeluTanh,
       .in = weight(width, true),
@@ -59,16 +61,42 @@ TransformerSpec SpecOf(bool llama, const std::array<int64_t, 7>& sizes, double l
   TransformerSpec spec{
       .width = width,
       .vocabulary = {.size = vocabulary, .embedding = weight(1), .head = weight(width)},
-      .dropout = {0, !llama, !llama, !llama}};
+      .decoder = {.final_norm = NormSpec{}}};
   spec.decoder.layers.assign(layers, {.attention = attention, .feed_forward = feed_forward});
   if (llama) {
-    spec.decoder.rotary = RotarySpec{};
+    spec.decoder.rotaries = {RotarySpec{}};
     return spec;
   }
   spec.decoder.position_bias = PositionBiasSpec{weight(width)};
   spec.encoder = spec.decoder;
   for (LayerSpec& layer : spec.decoder.layers) layer.cross_attention = attention;
   return spec;
+}
+
+// Makes an encoder and a decoder like BART's, and a decoder alone like Gemma's.
+void Vary(TransformerSpec& spec) {
+  spec.vocabulary.tied = true;
+  spec.vocabulary.embedding = spec.vocabulary.head;
+  spec.vocabulary.embedding_scale = 3;
+  if (!spec.encoder) {
+    const NormSpec norm{.initial_weight = 0, .kind = NormSpec::Kind::kRmsPlusOne};
+    spec.vocabulary.logit_cap = 4;
+    for (LayerSpec& layer : spec.decoder.layers) {
+      layer.attention.norms = layer.feed_forward.norms = {norm, norm};
+      layer.attention.query_norm = layer.attention.key_norm = norm;
+      layer.attention.score_cap = 2;
+    }
+    return;
+  }
+  const NormSpec norm{.kind = NormSpec::Kind::kLayer};
+  spec.vocabulary.logit_bias = "bias";
+  spec.encoder->positions = {.kind = AbsolutePositionsSpec::Kind::kMarianSinusoids};
+  spec.decoder.positions = {.first = 2, .table = spec.vocabulary.head, .rows = 16};
+  spec.decoder.embedding_norm = norm;
+  for (LayerSpec& layer : spec.decoder.layers) {
+    layer.attention.norms = layer.feed_forward.norms = {.after = norm};
+    layer.attention.value.biased = layer.feed_forward.out.biased = true;
+  }
 }
 
 // The trainer's step, with no job around it.
@@ -145,7 +173,8 @@ class Trainee {
     std::vector<Batch> batches;
     batches.reserve(lists.size());
     for (const auto& list : lists)
-      batches.push_back(model_->Pack(list, model_->decoder_start ? 0.1 : 0));
+      batches.push_back(model_->Pack(
+          list, model_->decoder_start ? StepDropout{{0.1, 0.1, 0.1, 0.1}} : StepDropout{}));
     return batches;
   }
 
@@ -156,6 +185,11 @@ class Trainee {
   int64_t step_ = 0;
 };
 
+const char* NameOf(const Setup& setup) {
+  if (setup.varied) return setup.llama ? "Gemma" : "BART";
+  return setup.llama ? "Llama" : "T5";
+}
+
 struct Outcome {
   at::Tensor metrics, logits, weights;
   std::shared_ptr<Route> route;  // Its groups stay open, since a peer may still be reading.
@@ -164,7 +198,8 @@ struct Outcome {
 Outcome TrainAndGenerate(const GroupOptions& world, Setup setup) {
   const Texts texts = {{5, 9, 5, 3, 20, 31, 8, 1}, {7, 1}, {1}, {4, 4, 8, 30, 1}};
   TransformerSpec spec = SpecOf(setup.llama, {40, 24, setup.llama ? 4 : 2, 2, 8, 40, 1}, 0.2);
-  if (setup.llama) spec.decoder.window = 5;
+  if (setup.llama) spec.decoder.layers[0].attention.window = 5;
+  if (setup.varied) Vary(spec);
   Trainee trainee(spec, world, setup);
   std::vector<at::Tensor> metrics(3);
   for (at::Tensor& row : metrics) row = at::tensor(at::ArrayRef(trainee.Step(texts, 1e-3)));
@@ -191,7 +226,7 @@ void CheckTraining(at::Device device, const KernelBackend* host_kernels,
     const Outcome actual = TrainAndGenerate({.device = device}, setup);
     const auto kind = static_cast<size_t>(setup.precision);
     const double tolerance = std::array{1e-4, 5e-2, 1e-2}[kind];
-    ExpectClose(c10::str(setup.llama ? "Llama" : "T5", "'s losses and gradient norms in ",
+    ExpectClose(c10::str(NameOf(setup), "'s losses and gradient norms in ",
                          setup.pure ? "pure " : "", std::array{"fp32", "bf16", "fp16"}[kind]),
                 actual.metrics, expected.metrics, tolerance);
     ExpectClose("  logits in generation", actual.logits, expected.logits, tolerance);

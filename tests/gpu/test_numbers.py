@@ -5,12 +5,14 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from support.cluster import Cluster
 from support.demo import assert_learned_dates, run_demo
+from support.families import FAMILIES
 from support.layouts import SETTINGS, Jobs, assert_same_training
 from support.programs import ROOT, run, train_on_ranks
 
 SAMPLING = ("generation.beams=1", "generation.temperature=0.8", "generation.top_p=0.9")
 BEST = ("validation.every=4 steps", "validation.keep=best")
 RISING = ("data.max_examples=5", "train.learning_rate=0.01")
+NEW_LANGUAGE = ("model.add_languages={niv_Cyrl: ru}", "data.target_language=niv_Cyrl")
 AT_ONCE = ("train.micro_batch_tokens=4096",)
 # The families, keys and precisions are spread over the layouts, so that each is run at least once.
 STORIES = {
@@ -23,6 +25,15 @@ STORIES = {
     ),
     "all, LoRA": ("mistral", "{shard: all}", 2, *SETTINGS, *AT_ONCE, "model.lora.rank=3"),
     "tensor, a new tokenizer": ("llama", "{tensor: 2}", 2, "model.swap_tokenizer.vocab_size=333"),
+    "NLLB, a new language": ("nllb", "{shard: vocabulary}", 2, *SETTINGS, *NEW_LANGUAGE),
+    "BART, tensor": ("bart", "{tensor: 2}", 2, *SETTINGS, "generation.repetition_penalty=1.2"),
+    "Gemma 2, LoRA's dropout": (
+        "gemma2",
+        "{shard: none}",
+        1,
+        *SETTINGS,
+        "model.lora={rank: 2, dropout: 0.1}",
+    ),
     "pipeline": ("mt5", "{pipeline: 3}", 3, *SETTINGS, "train.activation_checkpointing=true"),
 }
 
@@ -43,6 +54,13 @@ def test_training_and_generation(story, jobs):
     if on_cpu.result.get("test"):
         assert on_device.predictions == on_cpu.predictions
     assert (on_cpu.result["step"] < 20) == ("best" in story)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family(family, jobs):
+    on_device, on_cpu = jobs.compare(family, "{pipeline: 2}", 2, *SETTINGS)
+    assert on_device.predictions == on_cpu.predictions
 
 
 @pytest.mark.parametrize("precision", ["bf16", "bf16-mixed", "fp16-mixed"])

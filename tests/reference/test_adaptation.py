@@ -156,8 +156,10 @@ def test_lora_on_t5_merged_and_as_an_adapter(tmp_path):
     reference.model = peft.PeftModel.from_pretrained(reference.model, adapter.model)
     for each in (reference, Reference(merged.model, rows)):
         assert each.loss(held_out) == pytest.approx(merged.result["validation_loss"], rel=1e-5)
-    refusal = run("muster-trainer", "generate", "--model", adapter.model, "a", check=False)
-    assert "only an adapter" in refusal.stderr
+    replies = [
+        run("muster-trainer", "generate", "--model", each.model, "a") for each in (adapter, merged)
+    ]
+    assert replies[0].stdout == replies[1].stdout
 
 
 @pytest.mark.slow_except("t5")

@@ -178,12 +178,12 @@ def test_what_the_model_cannot_do_is_refused_or_warned_of(tmp_path):
     for (failed, message), (fails, words) in [
         (complaint(max_position_embeddings=9), (False, "the model was made for 9")),
         (complaint(max_position_embeddings=9, rope_parameters=dynamic), (True, "made for 9")),
-        (complaint(attention_bias=True), (True, "attention_bias")),
+        (complaint(hidden_act="xielu"), (True, "hidden_act")),
         (complaint("train.objective=spans"), (True, "use text")),
         (complaint("data.train=mixed.jsonl", "train.objective=text"), (True, "what a document is")),
         (complaint("data.test=*.jsonl", "kind=evaluate"), (True, "the test set mixes")),
         (complaint("model.lora.rank=2", "model.lora.modules=q"), (True, "q_proj")),
-        (complaint("data.train=mixed.jsonl", chat_template="[INST]"), (False, "chat template")),
+        (complaint("data.train=mixed.jsonl", chat_template="[INST]"), (True, "chat template")),
     ]:
         assert words in message
         assert failed == fails, message

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from support.demo import assert_learned_dates, run_demo
-from support.programs import ROOT, run, set_flags
+from support.programs import ROOT, run, set_flags, shipped_with_defaults
 
 # Stands in for micromamba: it records its arguments, and makes the prefix.
 CLIENT = b'#!/bin/bash\necho "$@" >>"$CALLS"\nmkdir -p "$4"\n'
@@ -68,7 +68,7 @@ def test_the_study_runs_on_one_two_and_four_ranks(tiny, tmp_path):
 
 @pytest.mark.parametrize("job", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda job: job.name)
 def test_the_job_files_are_valid(job):
-    assert f'name: "{job.stem}"' in run("jobctl", "submit", job, "--dry-run").stdout
+    assert f'name: "{job.stem}"' in shipped_with_defaults(job)
 
 
 def test_the_demo_data_is_what_its_script_prints():

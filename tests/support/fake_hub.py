@@ -113,7 +113,7 @@ class FakeHub:
         if name not in self.files:
             return request.reply(404, {**headers, "X-Error-Code": "EntryNotFound"})
         body = self.files[name]
-        if not name.endswith(".json"):
+        if not name.endswith((".json", ".md")):
             headers["X-Linked-Etag"] = f'"{hashlib.sha256(body).hexdigest()}"'
             headers["X-Linked-Size"] = self.oversized.get(name, len(body))
             return request.reply(302, {**headers, "Location": f"{self.storage}/{quote(name)}"})

@@ -1,16 +1,12 @@
 """Small jobs that no layout divides evenly, and their results on one rank of the CPU."""
 
 import functools
-import json
 
 import pytest
-import transformers
 from safetensors.torch import load_file
 
-from support import llama
-from support.families import FAMILIES
+from support.families import write_job
 from support.programs import BIN, train, train_on_ranks
-from support.tiny import TinyJob
 
 # Replicas get different numbers of micro-batches, and of test batches, and sometimes none.
 SETTINGS = (
@@ -33,14 +29,7 @@ class Jobs:
         self.alone = functools.cache(self.train_alone)
 
     def write(self, family):
-        folder = self.make_folder(family)
-        config = {**FAMILIES[family], "model_type": family}
-        if transformers.AutoConfig.for_model(family).is_encoder_decoder:
-            tiny = TinyJob(folder)
-            (tiny.model / "config.json").write_text(json.dumps(config))
-            return tiny.file
-        model = llama.write_model(folder / "model", **config)
-        return llama.write_job(folder, model, llama.pairs(), batch_size=5)
+        return write_job(family, self.make_folder(family.replace(" ", "-")))
 
     def train_alone(self, family, *settings):
         return train(self.file(family), self.make_folder("alone") / "out", *settings)
@@ -61,6 +50,12 @@ class Jobs:
         divided = self.divided(family, layout, ranks, *settings)
         assert_same_training(divided, alone, tolerance)
         return divided, alone
+
+
+def is_idle(name):
+    """With no rotary positions, a bias on the keys adds the same to all of a query's scores. Its
+    gradient is only rounding, which AdamW makes as large as any other."""
+    return name.endswith("k_proj.bias") and name.startswith(("model.encoder", "model.decoder"))
 
 
 def weights_of(trained):
@@ -85,4 +80,6 @@ def assert_same_training(divided, alone, tolerance=1e-4):
     ours, theirs = weights_of(divided), weights_of(alone)
     assert ours.keys() == theirs.keys()
     for name, weight in theirs.items():
+        if is_idle(name):
+            continue
         assert (ours[name] - weight).float().norm() <= 10 * tolerance * weight.float().norm(), name

@@ -136,3 +136,9 @@ def train_on_ranks(job, output, *overrides, ranks, programs=BIN, env=lambda rank
     trained = Trained(output)
     trained.peak_memory = max(peaks, default=0)
     return trained
+
+
+def shipped_with_defaults(file):
+    """What a dry run prints of a file in configs/. One of them names data that its user brings."""
+    own_data = ["--set=data.train=data/dates.jsonl"] * (file.stem == "nllb-new-language")
+    return run("jobctl", "submit", file, "--dry-run", *own_data).stdout

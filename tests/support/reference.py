@@ -27,11 +27,11 @@ def muster_logits(job, scratch, overrides=()):
     return load_file(scratch / "logits.safetensors")["logits"]
 
 
-def assert_logits_close(ours, theirs):
+def assert_logits_close(ours, theirs, tolerance=2e-5):
     assert ours.shape == theirs.shape
     error = float((ours - theirs).abs().max() / theirs.abs().max())
     print(f"largest difference in logits, over their scale: {error:.1e}")
-    assert error <= 2e-5
+    assert error <= tolerance
 
 
 class Reference:

@@ -18,9 +18,9 @@ class Data : public testing::Test {
   // A token is a space or a lower-case letter.
   static PieceVocabulary Letters() {
     PieceVocabulary vocabulary{.pieces = {{"<unk>"}, {"</s>"}, {"▁"}},
-                               .identity = "letters",
                                .unknown_id = 0,
-                               .end_id = 1};
+                               .end_id = 1,
+                               .identity = "letters"};
     for (char letter = 'a'; letter <= 'z'; ++letter) vocabulary.pieces.push_back({{letter}});
     return vocabulary;
   }

@@ -21,7 +21,7 @@ TEST(JobFile, FillsInEveryDefault) {
     "model": {"from": "google/mt5-small", "revision": "main", "init": "pretrained",
               "trim_vocabulary": false},
     "data": {"train": "a.jsonl", "validation": 0.1, "test": 0, "chat_format": "auto",
-             "replies": "last", "header": "auto",
+             "rules": 2, "replies": "last", "header": "auto",
              "bad_rows": "fail", "max_source_tokens": 512, "max_target_tokens": 256,
              "too_long": "cut", "min_source_tokens": 1, "min_target_tokens": 1,
              "deduplicate": "none", "similarity": 0.8, "temperature": 1},
@@ -32,7 +32,9 @@ TEST(JobFile, FillsInEveryDefault) {
               "precision": "fp32", "rounding": "compensated", "embeddings_only_steps": 0,
               "send_gradients": "fp32", "activation_checkpointing": false, "seed": 42},
     "validation": {"examples": 512, "keep": "last"},
-    "generation": {"beams": 1, "length_penalty": 1, "temperature": 0, "top_k": 0, "top_p": 1,
+    "generation": {"beams": 1, "length_penalty": 1,
+                   "from_model": ["beams", "length_penalty", "max_tokens"],
+                   "temperature": 0, "top_k": 0, "top_p": 1,
                    "batch_size": 16},
     "scores": {"normalize": "none"},
     "resources": {"ranks": 1, "priority": 0},
@@ -179,8 +181,8 @@ TEST(JobFile, AStoredJobIsCheckedAgainWhenItIsRevised) {
 
 // The job with another value for one key.
 v1::JobSpec WithOther(const JobKey& key, v1::JobSpec spec) {
-  std::vector<std::string> values = {"7",      "700", "0.75", "true",   "{a}",
-                                     "latin1", "/a",  "7GB",  "7 steps"};
+  std::vector<std::string> values = {"7",   "700",     "0.75", "true", "{a}",        "latin1", "/a",
+                                     "7GB", "7 steps", "1",    "none", "2025-01-07", "ab: cd"};
   values.insert(values.begin(), key.choices.begin(), key.choices.end());
   const Json before = key.Get(spec);
   for (const std::string& value : values) {

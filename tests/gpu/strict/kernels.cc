@@ -26,7 +26,8 @@ Args With(Args args, Members... members) {
 }
 
 NormArgs Host(const NormArgs& args) {
-  return With(args, &NormArgs::x_td, &NormArgs::weight_d, &NormArgs::scale_t);
+  return With(args, &NormArgs::x_td, &NormArgs::weight_d, &NormArgs::scale_t, &NormArgs::mean_t,
+              &NormArgs::bias_d);
 }
 
 GateArgs Host(const GateArgs& args) {

@@ -1,3 +1,3 @@
 muster_library(muster_adapt PCH torch
-  SOURCES new_rows.cc new_tokenizer.cc swap.cc token_vectors.cc
+  SOURCES extension.cc new_rows.cc new_tokenizer.cc swap.cc token_vectors.cc trimming.cc
   LINKS muster_data muster_scores muster_weights)

@@ -60,7 +60,7 @@ void AddMeans(const Tokenizer& old, const Tokenizer& now, RowRecipe& recipe) {
   for (int32_t id = 0; id < now.size(); ++id) {
     const std::string text = now.Bytes({&id, 1});
     if (!recipe[id].empty() || !IsUtf8(text)) continue;
-    std::vector<int32_t> pieces = old.Encode(text, /*continues=*/true);
+    std::vector<int32_t> pieces = old.Encode(text, TextRole::kContinuation);
     std::erase(pieces, old.unknown_id());
     for (const int32_t piece : pieces)
       recipe[id].push_back({piece, 1 / static_cast<float>(pieces.size())});

@@ -5,28 +5,18 @@
 #include "common/base/error.h"
 #include "worker/trainer/text/bpe_trainer.h"
 #include "worker/trainer/text/spelling.h"
+#include "worker/trainer/text/vocabulary_files.h"
 
 namespace muster {
 namespace {
 
 using nlohmann::json;
 
-std::string TextOfAdded(const Tokenizer& tokenizer, int64_t id) {
-  for (const auto& [text, token] : tokenizer.vocabulary().added_tokens) {
-    if (token.id == id) return text;
-  }
-  return "";
-}
-
 json AddedTokens(const Tokenizer& old) {
   std::map<int32_t, json> by_old_id;
-  for (const auto& [text, token] : KeptTokens(old)) {
-    by_old_id[token.id] = {{"content", text},
-                           {"single_word", false},
-                           {"lstrip", token.strips_left},
-                           {"rstrip", token.strips_right},
-                           {"normalized", false},
-                           {"special", token.special}};
+  for (auto [text, token] : KeptTokens(old)) {
+    token.whole_word = token.normalized = false;
+    by_old_id[token.id] = AddedTokenJson(text, token);
   }
   json tokens = json::array();
   for (auto& [old_id, token] : by_old_id) {
@@ -36,23 +26,6 @@ json AddedTokens(const Tokenizer& old) {
   return tokens;
 }
 
-// Puts `token` before or after each text.
-json PostProcessor(const std::string& token, const json& id, bool before) {
-  const json special = {{"SpecialToken", {{"id", token}, {"type_id", 0}}}};
-  const auto wrapped = [&](const char* name) {
-    const json text = {{"Sequence", {{"id", name}, {"type_id", 0}}}};
-    return before ? json::array({special, text}) : json::array({text, special});
-  };
-  json pair = wrapped("A");
-  for (const json& step : wrapped("B")) pair.push_back(step);
-  return {
-      {"type", "TemplateProcessing"},
-      {"single", wrapped("A")},
-      {"pair", pair},
-      {"special_tokens",
-       {{token, {{"id", token}, {"ids", json::array({id})}, {"tokens", json::array({token})}}}}}};
-}
-
 json TokenizerJson(std::span<const std::string> texts, int64_t size, const Tokenizer& old,
                    TextSpec text_spec) {
   json file = json::parse(R"({
@@ -60,11 +33,8 @@ json TokenizerJson(std::span<const std::string> texts, int64_t size, const Token
     "pre_tokenizer":
       {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": true},
     "post_processor": null,
-    "decoder": {"type": "Sequence", "decoders": [
-      {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
-      {"type": "ByteFallback"}, {"type": "Fuse"},
-      {"type": "Strip", "content": " ", "start": 1, "stop": 0}]},
     "model": {"type": "BPE", "byte_fallback": true, "vocab": {}, "merges": []}})");
+  file["decoder"] = ByteFallbackDecoder(/*drops_first_space=*/true);
   json& pieces = file["model"]["vocab"];
   const auto add = [&](const std::string& text) { pieces.emplace(text, pieces.size()); };
   file["added_tokens"] = AddedTokens(old);
@@ -81,10 +51,11 @@ json TokenizerJson(std::span<const std::string> texts, int64_t size, const Token
   std::ranges::for_each(learned.pieces, add);
   for (const auto& [left, right] : learned.merges)
     file["model"]["merges"].push_back(json::array({left, right}));
-  const std::string token =
-      TextOfAdded(old, text_spec.Prompts() ? old.vocabulary().begin_id.value_or(-1) : old.end_id());
-  if (!token.empty())
-    file["post_processor"] = PostProcessor(token, pieces[token], text_spec.Prompts());
+  const std::string token(
+      old.TextOfAdded(text_spec.Prompts() ? old.vocabulary().begin_id.value_or(-1) : old.end_id()));
+  const std::pair<std::string, int32_t> named = {token, pieces.value(token, 0)};
+  file["post_processor"] =
+      text_spec.Prompts() ? PostProcessor(named, {}) : PostProcessor({}, named);
   return file;
 }
 
@@ -100,12 +71,12 @@ Json TokenizerConfig(const Tokenizer& old, const FileContents& old_files) {
   for (const char* name : {"special_tokens_map.json", "tokenizer_config.json"}) {
     const json given = old_files.contains(name) ? ParseLargeJson(old_files.at(name), name) : json();
     for (const char* key : {"bos_token", "pad_token", "unk_token", "chat_template",
-                            "model_max_length", "padding_side"}) {
+                            "model_max_length", "padding_side", kTrainedWithKey}) {
       if (given.contains(key) && !given[key].is_null())
         config[key] = given[key].contains("content") ? given[key]["content"] : given[key];
     }
   }
-  config["eos_token"] = TextOfAdded(old, old.end_id());
+  config["eos_token"] = old.TextOfAdded(old.end_id());
   return config;
 }
 
@@ -127,23 +98,15 @@ FileContents LearnTokenizerFiles(std::span<const std::string> texts, int64_t siz
           {"special_tokens_map.json", ""},
           {"added_tokens.json", ""},
           {"spiece.model", ""},
-          {"tokenizer.model", ""}};
+          {"tokenizer.model", ""},
+          {"vocab.json", ""},
+          {"merges.txt", ""}};
 }
 
-Json MovedTokenIds(const Json& config, const Tokenizer& old, const Tokenizer& now) {
-  const auto move = [&](Json& id) {
-    if (!id.is_number_integer()) return;
-    const auto& added = now.vocabulary().added_tokens;
-    const auto found = added.find(TextOfAdded(old, id));
-    id = found == added.end() ? now.end_id() : found->second.id;
-  };
-  Json moved = Json::object();
-  for (const auto& [key, value] : config.items()) {
-    if (!key.ends_with("_token_id")) continue;
-    // A number is a range of one, and null of none.
-    for (Json& id : moved[key] = value) move(id);
-  }
-  return moved;
+int64_t MovedTokenId(int64_t id, const Tokenizer& old, const Tokenizer& now) {
+  const auto& added = now.vocabulary().added_tokens;
+  const auto found = added.find(std::string(old.TextOfAdded(static_cast<int32_t>(id))));
+  return found == added.end() ? now.end_id() : found->second.id;
 }
 
 }  // namespace muster

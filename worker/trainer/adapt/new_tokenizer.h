@@ -16,8 +16,8 @@ FileContents LearnTokenizerFiles(std::span<const std::string> texts, int64_t siz
                                  const Tokenizer& old, const FileContents& old_files,
                                  TextSpec text_spec);
 
-// The keys of a config that name tokens, with the ids that those have in the new tokenizer.
-Json MovedTokenIds(const Json& config, const Tokenizer& old, const Tokenizer& now);
+// The id that an old special token has in the new tokenizer. Any other becomes the end token.
+int64_t MovedTokenId(int64_t id, const Tokenizer& old, const Tokenizer& now);
 
 // The tokens that a swap keeps, by their text, with their old ids.
 std::map<std::string, PieceVocabulary::Added> KeptTokens(const Tokenizer& old);

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "common/base/error.h"
-#include "common/os/contents.h"
 #include "worker/trainer/adapt/new_rows.h"
 #include "worker/trainer/adapt/new_tokenizer.h"
 #include "worker/trainer/kernels/hash.h"
@@ -91,15 +90,16 @@ v1::TokenizerSwap Measure(std::span<const std::string> texts, const Tokenizer& o
 
 v1::TokenizerSwap SwapTokenizer(const SwapInputs& inputs, Pretrained& pretrained) {
   const TextSpec text_spec = pretrained.spec().text;
+  // AutoTokenizer overrules the class that a Qwen2's files name.
+  if (pretrained.spec().vocabulary.must_be_tied || pretrained.Config()["model_type"] == "qwen2") {
+    FailInvalid(
+        "model.swap_tokenizer is not for this family, whose tokenizers Transformers reads by fixed "
+        "rules; use model.add_characters and model.trim_vocabulary");
+  }
   const FileContents old_files = ReadTokenizerFiles(pretrained.files());
-  const Tokenizer old(LoadVocabulary(old_files));
-  // The split doesn't depend on a tokenizer, so the new one sees no held-out text. The filters on
-  // length do, and wait for it.
-  DataSettings unfiltered = inputs.data;
-  unfiltered.min_source_tokens = unfiltered.min_target_tokens = 0;
-  unfiltered.max_length_ratio.reset();
+  const Tokenizer old(LoadVocabulary(old_files, inputs.data.reading.rules));
   const Dataset dataset =
-      LoadDataset(unfiltered, inputs.files, inputs.cache, {nullptr, inputs.threads, text_spec});
+      LoadTexts(inputs.data, inputs.files, inputs.cache, {nullptr, inputs.threads, text_spec});
   std::vector<std::string> texts;
   if (!inputs.saved || inputs.needs_rows) {
     texts = TextsOf(inputs.data, dataset, Part::kTrain, kMostLearnedBytes);
@@ -110,15 +110,10 @@ v1::TokenizerSwap SwapTokenizer(const SwapInputs& inputs, Pretrained& pretrained
       .files = inputs.saved ? *inputs.saved : LearnOnce(inputs, texts, old, old_files, text_spec)};
   const Tokenizer now(LoadVocabulary(WithChanges(old_files, vocabulary.files)));
   vocabulary.size = now.size();
-  vocabulary.config = MovedTokenIds(pretrained.Config(), old, now);
+  vocabulary.new_id = [&](int64_t id) { return MovedTokenId(id, old, now); };
   // Some configs name a class, which would read the new file by the old rules.
   if (pretrained.Config().contains("tokenizer_class"))
     vocabulary.config["tokenizer_class"] = "PreTrainedTokenizerFast";
-  if (const auto path = FindNamed(pretrained.files(), "generation_config.json")) {
-    Json config = ReadJsonObject({"generation_config.json", *path});
-    config.update(MovedTokenIds(config, old, now));
-    vocabulary.files["generation_config.json"] = PrettyJson(config);
-  }
   const RowRecipe shared = SharedRows(old, now);
   if (inputs.needs_rows) {
     vocabulary.rows = [&, recipe = RecipeOf(inputs, texts, old, now, shared)](

@@ -14,6 +14,7 @@ namespace muster {
 void AddRunCommand(CLI::App& app);
 void AddInspectCommand(CLI::App& app);
 void AddGenerateCommand(CLI::App& app);
+void AddMergeCommand(CLI::App& app);
 void AddScoreCommand(CLI::App& app);
 // For jobctl.
 void AddLengthsCommand(CLI::App& app);

@@ -11,8 +11,7 @@
 #include "common/os/process.h"
 #include "worker/trainer/cli/commands.h"
 #include "worker/trainer/data/summary.h"
-#include "worker/trainer/text/tokenizer.h"
-#include "worker/trainer/weights/pretrained.h"
+#include "worker/trainer/setup/prepared_job.h"
 
 namespace muster {
 namespace {
@@ -25,6 +24,7 @@ struct InspectOptions {
   std::string target;
   std::vector<std::string> overrides;
   std::string format = "table";
+  bool tokens = false;
 };
 
 bool IsJobFile(const std::string& path) {
@@ -60,8 +60,29 @@ Json LengthsToJson(const LengthCounts& lengths) {
           {"max", lengths.Percentile(1)}};
 }
 
+// Each with whether the model is trained to predict it.
+Json TokensToJson(const ExampleStore& store, ExampleId id, const Tokenizer& tokenizer) {
+  Json tokens = Json::array();
+  for (const bool loss : {false, true}) {
+    for (const int32_t token : loss ? store.Target(id) : store.Source(id)) {
+      const bool is_piece = token < std::ssize(tokenizer.vocabulary().pieces);
+      const std::string_view text =
+          is_piece ? tokenizer.vocabulary().pieces[token].text : tokenizer.TextOfAdded(token);
+      tokens.push_back({{"id", token}, {"text", text}, {"loss", loss}});
+    }
+  }
+  return tokens;
+}
+
+std::string FormatTokens(const Json& tokens) {
+  Table table = {{"ID", "TOKEN", "LOSS"}};
+  for (const Json& token : tokens)
+    table.push_back({token["id"].dump(), token["text"].dump(), token["loss"] ? "yes" : ""});
+  return FormatTable(table);
+}
+
 Json RowsToJson(const ExampleStore& store, std::span<const ExampleId> ids,
-                const Tokenizer* tokenizer) {
+                const Tokenizer* tokenizer, bool with_tokens) {
   Json rows = Json::array();
   for (const ExampleId id : ids) {
     Json& row =
@@ -70,12 +91,13 @@ Json RowsToJson(const ExampleStore& store, std::span<const ExampleId> ids,
     if (tokenizer == nullptr) continue;
     row["model_source"] = tokenizer->Decode(store.Source(id), /*with_special=*/true);
     row["model_target"] = tokenizer->Decode(store.Target(id), /*with_special=*/true);
+    if (with_tokens) row["tokens"] = TokensToJson(store, id, *tokenizer);
   }
   return rows;
 }
 
 Json DescribeData(const JobSettings& settings, const Dataset& dataset, const Tokenizer* tokenizer,
-                  int64_t rows) {
+                  const InspectOptions& options) {
   DataSummary summary = Summarize(settings.data, dataset, settings.scores_nfc);
   Json json = {{"layout", dataset.report.schema},
                {"examples", summary.examples},
@@ -99,7 +121,8 @@ Json DescribeData(const JobSettings& settings, const Dataset& dataset, const Tok
   const std::span<const ExampleId> shown =
       dataset.parts[settings.Trains() ? Part::kTrain : settings.data.tested.value_or(Part::kTrain)];
   json["rows"] =
-      RowsToJson(dataset.examples, shown.first(std::min(rows, std::ssize(shown))), tokenizer);
+      RowsToJson(dataset.examples, shown.first(std::min(options.rows, std::ssize(shown))),
+                 tokenizer, options.tokens);
   return json;
 }
 
@@ -137,6 +160,7 @@ std::string FormatDescription(const Json& json) {
                         row.value("model_target", row["target"].get<std::string>()));
     for (const Json& choice : row.value("choices", Json::array()))
       text += std::format("choice: {}\n", choice.get<std::string>());
+    if (row.contains("tokens")) text += FormatTokens(row["tokens"]);
   }
   if (!json["warnings"].empty() || unknown.empty()) text += "\n";
   for (const Json& warning : json["warnings"])
@@ -151,16 +175,21 @@ void Inspect(const InspectOptions& options) {
   job.settings.model.random_init = true;  // So that no weights are fetched.
   LocalInputs inputs = FindLocalInputs(job);
   FetchMissingInputs(job.settings, inputs);
-  const auto tokenizer =
-      inputs.model.empty()
-          ? nullptr
-          : std::make_unique<Tokenizer>(LoadVocabulary(ReadTokenizerFiles(inputs.model)));
-  const TextSpec text = tokenizer ? Pretrained(inputs.model).spec().text : TextSpec();
-  const DataCache cache(
-      UserCacheStore(fs::temp_directory_path() / std::format("muster-{}", getuid())));
-  const Dataset dataset =
-      LoadDataset(job.settings.data, inputs.data, cache, {tokenizer.get(), UsableCores(), text});
-  Json json = DescribeData(job.settings, dataset, tokenizer.get(), options.rows);
+  if (options.tokens && inputs.model.empty())
+    FailInvalid("--tokens needs a tokenizer; pass --model, or a job file");
+  const LocalJob local{
+      job.settings, inputs.model, inputs.data,
+      UserCacheStore(fs::temp_directory_path() / std::format("muster-{}", getuid()))};
+  std::unique_ptr<Tokenizer> tokenizer;
+  TextSpec text;
+  if (!inputs.model.empty()) {
+    Pretrained pretrained(inputs.model);
+    tokenizer = PrepareTokenizer(local, pretrained);
+    text = pretrained.spec().text;
+  }
+  const Dataset dataset = LoadDataset(job.settings.data, inputs.data, DataCache(local.cache),
+                                      {tokenizer.get(), UsableCores(), text});
+  Json json = DescribeData(job.settings, dataset, tokenizer.get(), options);
   if (job.settings.model.swap_tokenizer)
     json["warnings"].push_back(
         "these are the model's own tokens; the job learns new ones as it starts");
@@ -179,6 +208,8 @@ void AddInspectCommand(CLI::App& app) {
   command->add_option("--rows", options->rows, "How many rows to show")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
+  command->add_flag("--tokens", options->tokens,
+                    "Also show their token ids, and which carry a loss");
   command->add_option("--source", options->source, "A template, as data.source");
   command->add_option("--target", options->target, "A template, as data.target");
   command->add_option("--set", options->overrides, "Any other key of a job file")

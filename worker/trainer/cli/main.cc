@@ -9,6 +9,7 @@ int main(int argc, char** argv) {
     muster::AddRunCommand(app);
     muster::AddInspectCommand(app);
     muster::AddGenerateCommand(app);
+    muster::AddMergeCommand(app);
     muster::AddScoreCommand(app);
     muster::AddLengthsCommand(app);
     muster::AddDevicesCommand(app);

@@ -9,8 +9,7 @@
 
 #include "common/base/error.h"
 #include "common/hub/hub.h"
-#include "common/models/families.h"
-#include "common/os/contents.h"
+#include "common/models/model_files.h"
 #include "common/os/process.h"
 #include "common/plan/planner.h"
 #include "worker/trainer/cli/commands.h"
@@ -22,14 +21,15 @@ namespace {
 
 // Reads the model's config and tokenizer, and the data, which is then in the cache.
 PlannedJob StudyLocalJob(const LocalJob& job) {
-  const Json config =
-      ReadJsonObject({"config.json", FindNamed(job.model, "config.json").value_or("config.json")});
-  const Tokenizer tokenizer(LoadVocabulary(ReadTokenizerFiles(job.model)));
+  std::vector<NamedPath> without_weights = job.model;
+  std::erase_if(without_weights, [](const NamedPath& file) { return IsWeightsFile(file.name); });
+  Pretrained pretrained(without_weights);
+  const std::unique_ptr<Tokenizer> tokenizer = PrepareTokenizer(job, pretrained);
   const Dataset dataset =
       LoadDataset(job.settings.data, job.data, DataCache(job.cache),
-                  {&tokenizer, at::get_num_threads(), ReadTransformerSpec(config).text});
+                  {tokenizer.get(), at::get_num_threads(), pretrained.spec().text});
   StepPlan plan(dataset, job.settings.data, job.settings.train);
-  return PlannedJob::Of(job.settings, config,
+  return PlannedJob::Of(job.settings, pretrained.Config(),
                         MeasureWorkload(job.settings, dataset, plan, /*count_job_rows=*/true));
 }
 

@@ -9,6 +9,7 @@
 #include "common/hub/hub.h"
 #include "common/job/layout_keys.h"
 #include "common/job/local_inputs.h"
+#include "common/os/contents.h"
 #include "common/os/process.h"
 #include "common/records/records.h"
 #include "worker/trainer/cli/commands.h"
@@ -53,17 +54,23 @@ void Run(const RunOptions& options) {
   const int gpus = CountGpus();
   const int threads = options.threads > 0 ? options.threads : DefaultThreads(launcher);
   const at::Device device = PrepareDevice(gpus > 0 ? launcher.local_rank % gpus : -1, threads);
-  const JobFile file = LoadJobFile(options.job, options.overrides);
+  JobFile file = LoadJobFile(options.job, options.overrides);
   if (file.settings.IsCommand())
     FailInvalid("{}: a command needs a cluster; `jobctl up` starts one here", file.Where("kind"));
   LocalInputs inputs = FindLocalInputs(file);
   const std::string model_commit = FetchMissingInputs(file.settings, inputs);
+  OutputFolder folder(options.output);
+  if (const auto rules = folder.RecordedRules(); rules && !file.origins.contains("data.rules"))
+    file.Change([&](v1::JobSpec& spec) { spec.mutable_data()->set_rules(*rules); });
   LocalJob job{file.settings, inputs.model, inputs.data,
                UserCacheStore(fs::path(options.output) / ".data")};
   job.most_ranks = launcher.ranks;
+  job.model_commit = model_commit;
+  if (model_commit.empty())
+    job.model_folder = fs::absolute(inputs.model.at(0).path.parent_path()).lexically_normal();
   v1::Job description = RecordOf(job, model_commit, threads);
   *description.mutable_spec() = file.spec;
-  OutputFolder folder(options.output);
+  description.mutable_inputs()->set_model_license(inputs.model_license);
   folder.RequireSameJob(description);
   if (!fs::exists(folder.ResultPath())) {
     if (job.settings.resources.min_ranks > launcher.ranks) {
@@ -78,7 +85,10 @@ void Run(const RunOptions& options) {
     }
     RequireWholeReplicas(job.settings.layout, launcher.ranks, "the launcher started");
     if (launcher.rank == 0)
-      folder.Begin(description, job.checkpoint ? job.checkpoint->manifest.loop().step() : 0);
+      folder.Begin(
+          description,
+          ReadJsonObject({"config.json", FindNamed(job.model, "config.json").value_or("")}),
+          job.checkpoint ? job.checkpoint->manifest.loop().step() : 0);
     FolderHost host(folder, launcher, job.settings.checkpoint.keep);
     Train(job, device, host);
   }

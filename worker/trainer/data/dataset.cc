@@ -58,7 +58,16 @@ void AddFiles(const DataSettings& data, std::span<const NamedPath> files, const 
   for (const DataSource& source : SourcesOf(files)) {
     const CachedSource set = cache.Get(source, data.reading, RowUseOf(data, options), options);
     dataset.examples.Add(cache.store(), set);
-    if (dataset.report.schema.empty()) dataset.report.schema = set.report.schema;
+    if (dataset.report.schema.empty()) {
+      dataset.report.schema = set.report.schema;
+      dataset.report.prefix = set.report.prefix;
+    }
+    if (before == 0) {
+      dataset.report.source_languages.insert(set.report.source_languages.begin(),
+                                             set.report.source_languages.end());
+      dataset.report.target_languages.insert(set.report.target_languages.begin(),
+                                             set.report.target_languages.end());
+    }
     if (first_skipped.empty()) first_skipped = set.report.first_skipped;
     dataset.report.skipped_rows += set.report.skipped_rows;
   }
@@ -82,6 +91,13 @@ Dataset LoadDataset(const DataSettings& data, const ByPart<std::vector<NamedPath
   RequireKeysInUse(data, dataset);
   RequireDocuments(data, dataset);
   return dataset;
+}
+
+Dataset LoadTexts(DataSettings data, const ByPart<std::vector<NamedPath>>& files,
+                  const DataCache& cache, const TokenizerOptions& options) {
+  data.min_source_tokens = data.min_target_tokens = 0;
+  data.max_length_ratio.reset();
+  return LoadDataset(data, files, cache, {nullptr, options.threads, options.text});
 }
 
 std::string HashOf(const Dataset& dataset) {

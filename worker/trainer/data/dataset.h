@@ -13,8 +13,8 @@ namespace muster {
 
 struct Dataset {
   ExampleStore examples;
-  ByPart<std::vector<ExampleId>> parts;    // Each in the files' order.
-  ReadReport report;                       // Over all files, with the first one's schema.
+  ByPart<std::vector<ExampleId>> parts;  // Each in the files' order.
+  ReadReport report;  // Over all files, with the first's schema and the first part's languages.
   std::map<std::string, int64_t> dropped;  // Examples that are in no part, by the reason.
 };
 
@@ -22,6 +22,11 @@ struct Dataset {
 // says.
 Dataset LoadDataset(const DataSettings& data, const ByPart<std::vector<NamedPath>>& files,
                     const DataCache& cache, const TokenizerOptions& options);
+
+// The same with no tokenizer, for making one. The split doesn't depend on a tokenizer, so that one
+// need see no held-out text. The filters on length do, and aren't applied.
+Dataset LoadTexts(DataSettings data, const ByPart<std::vector<NamedPath>>& files,
+                  const DataCache& cache, const TokenizerOptions& options);
 
 // Equal for ranks that have the same tokens, in the same parts.
 std::string HashOf(const Dataset& dataset);

@@ -27,9 +27,10 @@ void WarnOfUnknownTokens(DataSummary& summary) {
   for (size_t i = 0; i < std::min<size_t>(worst.size(), 12); ++i) shares.push_back(worst[i].second);
   if (worst.size() > shares.size())
     shares.push_back(std::format("and {} more", worst.size() - shares.size()));
-  summary.warnings.push_back(std::format(
-      "tokens are unknown to this model's tokenizer: {}; choose a model that covers these scripts",
-      Join(shares)));
+  summary.warnings.push_back(
+      std::format("tokens are unknown to this model's tokenizer: {}; set model.add_characters: "
+                  "true, or choose a model that covers these scripts",
+                  Join(shares)));
 }
 
 void Warn(const DataSettings& data, const Dataset& dataset, bool scores_nfc, DataSummary& summary) {
@@ -53,6 +54,9 @@ void Warn(const DataSettings& data, const Dataset& dataset, bool scores_nfc, Dat
                       data.reading.max_target_tokens));
   warn_of(ExampleRecord::kLostTurns,
           "lose their oldest turns to fit; raise data.max_source_tokens");
+  warn_of(ExampleRecord::kLostTools,
+          "list tools that their prompts leave out; choose a model whose chat template takes "
+          "tools, or describe them in a system turn");
   WarnOfUnknownTokens(summary);
   warn_of(ExampleRecord::kLostLineBreaks,
           "have line breaks in their output, which this tokenizer drops, so the model can't learn "
@@ -114,6 +118,8 @@ DataSummary Summarize(const DataSettings& data, const Dataset& dataset, bool sco
     summary.largest_token = std::max(summary.largest_token, record.largest_token);
     summary.longest_example =
         std::max<int64_t>(summary.longest_example, record.source_tokens + record.target_tokens);
+    summary.longest_side =
+        std::max<int64_t>({summary.longest_side, record.source_tokens, record.target_tokens});
     for (int flag = 1; flag <= record.flags; flag *= 2) {
       if (record.Is(flag)) ++summary.flagged[flag];
     }

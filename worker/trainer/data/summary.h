@@ -38,6 +38,7 @@ struct DataSummary {
   std::map<int, int64_t> flagged;  // By ExampleRecord::Flag.
   int32_t largest_token = 0;
   int64_t longest_example = 0;  // Its source and target together, after any cut.
+  int64_t longest_side = 0;
   std::vector<std::string> warnings;
 };
 

@@ -12,16 +12,6 @@
 
 namespace muster {
 
-SearchOptions SearchOptionsOf(const GenerationSettings& generation, int32_t end_token) {
-  return {.end_token = end_token,
-          .max_tokens = generation.max_tokens,
-          .beams = generation.beams,
-          .length_penalty = generation.length_penalty,
-          .temperature = generation.temperature,
-          .top_k = generation.top_k,
-          .top_p = generation.top_p};
-}
-
 Predictor::Predictor(const PreparedJob& job, const Model& model)
     : job_(job), model_(model), examples_(TestedExamples(job.settings.data, job.dataset)) {
   if (!examples_.empty()) kind_ = TestKindOf(job.dataset.examples.Record(examples_[0]));
@@ -48,16 +38,13 @@ std::string Predictor::Describe(const v1::Predictions& found) const {
 
 void Predictor::Generate(const std::vector<int>& places, const Pulse& pulse,
                          v1::Predictions::Batch& batch) const {
-  std::vector<Tokens> sources;
-  std::vector<uint64_t> keys;
+  std::vector<SearchInput> inputs;
   for (const int place : places) {
-    sources.push_back(job_.ModelIds(job_.dataset.examples.Source(examples_[place])));
-    keys.push_back(RandomKey(job_.settings.train.seed, RandomUse::kSampling, place));
+    const ExampleId id = examples_[place];
+    inputs.push_back({job_.ModelIds(job_.dataset.examples.Prompt(id)), job_.OpeningOf(id),
+                      RandomKey(job_.settings.train.seed, RandomUse::kSampling, place)});
   }
-  const SearchOptions options =
-      SearchOptionsOf(job_.settings.generation,
-                      job_.prompting ? job_.prompting->end_token() : job_.tokenizer->end_id());
-  for (const Tokens& tokens : Search(model_, sources, options, keys, pulse))
+  for (const Tokens& tokens : Search(model_, inputs, job_.search, pulse))
     batch.add_sequences()->mutable_tokens()->Assign(tokens.begin(), tokens.end());
 }
 
@@ -74,7 +61,8 @@ void Predictor::Weigh(const MicroBatch& examples, const Pulse& pulse,
             ? data.QuestionOf(id).tokens
             : std::vector(1, Tokens(data.Target(id).begin(), data.Target(id).end()));
     for (const Tokens& target : targets)
-      pairs.push_back({source, ids.emplace_back(job_.ModelIds(target))});
+      pairs.push_back(
+          {source, ids.emplace_back(job_.ModelIds(target)), 0, job_.OpeningOf(id).start});
     owners.resize(pairs.size(), batch.add_sequences());
   }
   const std::vector<double> losses =

@@ -8,8 +8,6 @@
 
 namespace muster {
 
-SearchOptions SearchOptionsOf(const GenerationSettings& generation, int32_t end_token);
-
 // Generates for the test set, or finds its likelihoods. The batches depend on the job alone, so no
 // number of ranks, and no failure, changes a prediction. `found` is those that are done.
 class Predictor {

@@ -1,12 +1,9 @@
 #include "worker/trainer/eval/search.h"
 
-#include <ATen/ops/zeros.h>
-
 #include <algorithm>
 #include <cmath>
 
-#include "worker/trainer/kernels/hash.h"
-#include "worker/trainer/kernels/tokens.h"
+#include "worker/trainer/eval/token_choice.h"
 
 namespace muster {
 namespace {
@@ -22,43 +19,9 @@ struct Inquiry {
   std::vector<Hypothesis> finished;        // Likewise best first.
 };
 
-int64_t Sample(const at::Tensor& logits_v, const SearchOptions& options, uint64_t key) {
-  at::Tensor scores = logits_v;
-  at::Tensor tokens;
-  if (options.top_k > 0 || options.top_p < 1)
-    std::tie(scores, tokens) =
-        scores.topk(options.top_k > 0 ? std::min(options.top_k, scores.numel()) : scores.numel());
-  const at::Tensor cumulative =
-      scores.cpu().to(at::kDouble).div_(options.temperature).softmax(0).cumsum(0);
-  std::span<const double> sums(cumulative.const_data_ptr<double>(), cumulative.numel());
-  const auto reaching = [&](double mass) {
-    return std::min(std::ranges::lower_bound(sums, mass) - sums.begin(), std::ssize(sums) - 1);
-  };
-  if (options.top_p < 1) sums = sums.first(reaching(options.top_p) + 1);
-  const int64_t place = reaching(static_cast<double>((key >> 11) + 1) * 0x1p-53 * sums.back());
-  return tokens.defined() ? tokens[place].item<int64_t>() : place;
-}
-
-Choices Choose(const Model& model, const at::Tensor& hidden_rd, std::span<const Decoder::Row> rows,
-               const SearchOptions& options, std::span<const uint64_t> keys, uint64_t position) {
-  // Twice the beams, so that enough go on even if every beam's best choice is to end.
-  const int64_t count = options.beams > 1 ? std::min(2 * options.beams, model.vocabulary.size) : 1;
-  Choices choices{at::zeros({std::ssize(rows), count}),
-                  at::zeros({std::ssize(rows), count}, at::kLong)};
-  if (model.HasHead() && options.temperature == 0) {
-    choices = model.vocabulary.head->Likeliest(hidden_rd, count);
-  } else if (model.HasHead()) {
-    const at::Tensor logits_rv = model.vocabulary.head->Logits(hidden_rd);
-    for (int64_t row = 0; !keys.empty() && row < std::ssize(rows); ++row)
-      choices.tokens.data_ptr<int64_t>()[row] =
-          Sample(logits_rv[row], options, HashWords({keys[rows[row].example], position}));
-  }
-  return {model.route->FromHead(choices.log_probabilities), model.route->FromHead(choices.tokens)};
-}
-
 // Extends the running hypotheses, which are the rows from `first_row` on.
 void Advance(Inquiry& inquiry, const Choices& choices, int64_t first_row,
-             const SearchOptions& options) {
+             std::optional<int32_t> forced, const SearchOptions& options) {
   struct Candidate {
     float score;
     int64_t beam;
@@ -69,7 +32,8 @@ void Advance(Inquiry& inquiry, const Choices& choices, int64_t first_row,
   const std::vector<Hypothesis> before = std::exchange(inquiry.running, {});
   std::vector<Candidate> candidates;
   for (int64_t beam = 0; beam < std::ssize(before); ++beam) {
-    for (int64_t i = 0; i < tokens.size(1); ++i) {
+    if (forced) candidates.push_back({before[beam].score, beam, *forced});
+    for (int64_t i = 0; !forced && i < tokens.size(1); ++i) {
       const float score = before[beam].score + log_probabilities[first_row + beam][i];
       candidates.push_back({std::isnan(score) ? -INFINITY : score, beam,
                             static_cast<int32_t>(tokens[first_row + beam][i])});
@@ -82,7 +46,8 @@ void Advance(Inquiry& inquiry, const Choices& choices, int64_t first_row,
   for (int64_t place = 0;
        place < std::ssize(candidates) && std::ssize(inquiry.running) < options.beams; ++place) {
     const Candidate& candidate = candidates[place];
-    const bool ends = candidate.token == options.end_token || length == options.max_tokens;
+    const bool ends =
+        std::ranges::count(options.end_tokens, candidate.token) > 0 || length == options.max_tokens;
     if (ends && place >= options.beams) continue;
     (ends ? inquiry.finished : inquiry.running)
         .emplace_back(before[candidate.beam].tokens, candidate.score / (ends ? divisor : 1),
@@ -92,38 +57,55 @@ void Advance(Inquiry& inquiry, const Choices& choices, int64_t first_row,
   std::ranges::stable_sort(inquiry.finished, std::greater(), &Hypothesis::score);
   if (std::ssize(inquiry.finished) < options.beams) return;
   inquiry.finished.resize(options.beams);
-  if (!inquiry.running.empty() &&
-      inquiry.running[0].score / divisor <= inquiry.finished.back().score)
+  if (options.early_stopping || (!inquiry.running.empty() && inquiry.running[0].score / divisor <=
+                                                                 inquiry.finished.back().score))
     inquiry.running.clear();
 }
 
-std::vector<Decoder::Row> RowsOf(const std::vector<Inquiry>& inquiries) {
-  std::vector<Decoder::Row> rows;
-  for (int64_t example = 0; example < std::ssize(inquiries); ++example) {
-    for (const Hypothesis& each : inquiries[example].running)
-      rows.push_back({example, each.parent, each.tokens.empty() ? 0 : each.tokens.back()});
-  }
-  return rows;
+std::optional<int32_t> ForcedAt(int64_t position, const Opening& opening,
+                                const SearchOptions& options) {
+  if (position + 1 == options.max_tokens && options.forced_last) return options.forced_last;
+  if (position > 0) return std::nullopt;
+  return opening.forced ? opening.forced : options.forced_first;
 }
 
 }  // namespace
 
-std::vector<Tokens> Search(const Model& model, std::span<const Tokens> sources,
-                           const SearchOptions& options, std::span<const uint64_t> keys,
-                           const std::function<void()>& on_token) {
-  const std::array placeholder = {Tokens{0}};
-  Decoder decoder(model, sources.empty() ? placeholder : sources);
-  std::vector<Inquiry> inquiries(sources.size());
-  for (uint64_t position = 0;; ++position) {
-    std::vector<Decoder::Row> rows = RowsOf(inquiries);
+std::vector<Tokens> Search(const Model& model, std::span<const SearchInput> inputs,
+                           const SearchOptions& options, const std::function<void()>& on_token) {
+  std::vector<Tokens> sources;
+  std::vector<std::optional<int32_t>> starts;
+  std::vector<Tokens> given;
+  for (const SearchInput& input : inputs) {
+    sources.push_back(input.source);
+    starts.push_back(input.opening.start);
+    given.push_back(model.decoder_start ? Tokens{input.opening.start.value_or(*model.decoder_start)}
+                                        : input.source);
+  }
+  if (inputs.empty()) sources = {Tokens{0}};
+  Decoder decoder(model, sources, starts);
+  std::vector<Inquiry> inquiries(inputs.size());
+  for (int64_t position = 0;; ++position) {
+    std::vector<Decoder::Row> rows;
+    std::vector<RowHistory> histories;
+    for (int64_t example = 0; example < std::ssize(inquiries); ++example) {
+      for (const Hypothesis& each : inquiries[example].running) {
+        rows.push_back({example, each.parent, each.tokens.empty() ? 0 : each.tokens.back()});
+        histories.push_back({given[example], each.tokens, inputs[example].key});
+      }
+    }
     if (model.route->Passes(rows.empty() ? 0 : 1) == 0) break;
-    if (rows.empty()) rows.emplace_back();  // A placeholder, while others go on.
+    // With none, one is a placeholder, while others go on.
+    rows.resize(std::max<size_t>(rows.size(), 1));
+    histories.resize(rows.size());
     on_token();
-    const Choices choices = Choose(model, decoder.Next(rows), rows, options, keys, position);
+    const Choices choices = ChooseTokens(model, decoder.Next(rows), histories, position, options);
     int64_t first_row = 0;
-    for (Inquiry& inquiry : inquiries) {
-      const int64_t own_rows = std::ssize(inquiry.running);
-      if (own_rows > 0) Advance(inquiry, choices, first_row, options);
+    for (size_t example = 0; example < inquiries.size(); ++example) {
+      const int64_t own_rows = std::ssize(inquiries[example].running);
+      if (own_rows > 0)
+        Advance(inquiries[example], choices, first_row,
+                ForcedAt(position, inputs[example].opening, options), options);
       first_row += own_rows;
     }
   }

@@ -63,7 +63,8 @@ class TestRows {
  private:
   Json AddText(ExampleId id, const v1::Predictions::Sequence& found) {
     const std::string prediction = job_.Decode(found.tokens());
-    const std::string reference(data_.TargetText(id));
+    std::string reference(data_.TargetText(id));
+    if (job_.prompting) reference = job_.prompting->Comparable(std::move(reference));
     const bool scored = job_.settings.data.needs_targets;
     Json row = {{"source", data_.SourceText(id)}, {"prediction", prediction}};
     if (scored || !reference.empty()) row["reference"] = reference;

@@ -24,8 +24,10 @@ struct LocalJob {
   BlobStore cache;           // Where tokenised data is cached.
   bool from_storage = true;  // Otherwise the state comes from peers.
   std::optional<SavedCheckpoint> checkpoint;
-  int most_ranks = 1;     // That it may come to have.
-  std::string peer_host;  // Where peers reach this rank; empty leaves it to the backend.
+  int most_ranks = 1;        // That it may come to have.
+  std::string peer_host;     // Where peers reach this rank; empty leaves it to the backend.
+  std::string model_commit;  // If the model is from the Hub.
+  fs::path model_folder;     // If it is in one that will outlast the job.
 
   // Whether the weights are to come from model.from, and not from a checkpoint or a peer.
   bool StartsFromModel() const { return !settings.Trains() || (from_storage && !checkpoint); }

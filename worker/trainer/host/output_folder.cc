@@ -8,6 +8,8 @@
 
 #include "common/base/error.h"
 #include "common/job/job_file.h"
+#include "common/models/config_reader.h"
+#include "common/models/model_files.h"
 #include "common/os/contents.h"
 #include "common/records/job_json.h"
 #include "common/records/model_card.h"
@@ -42,6 +44,7 @@ Json Describe(const v1::Job& job) {
 Json Identity(Json recorded) {
   const Json inputs = recorded["inputs"];
   recorded.erase("inputs");
+  recorded["data"].emplace("rules", 1);
   // Parsing fills in the defaults of any keys that are newer than the record.
   const JobFile file = ParseJob(recorded.dump(), "job.json");
   Json job = DecisiveKeysToJson(file.spec);
@@ -54,6 +57,7 @@ Json Identity(Json recorded) {
   } else {
     job["validation"].erase("every");
   }
+  job["generation"].erase("from_model");
   job["model"].erase("from");
   job["model"].erase("revision");
   for (const Part part : kParts) {
@@ -66,11 +70,22 @@ Json Identity(Json recorded) {
 
 OutputFolder::OutputFolder(const fs::path& path) : path_(path) { MakeFolder(path_); }
 
+bool OutputFolder::HasWork() const {
+  return fs::exists(ModelPath()) || fs::exists(ResultPath()) ||
+         std::ranges::any_of(CheckpointsNewestFirst(), IsComplete);
+}
+
+std::optional<int64_t> OutputFolder::RecordedRules() const {
+  const fs::path recorded = path_ / "job.json";
+  if (!HasWork() || !fs::exists(recorded)) return std::nullopt;
+  const ConfigReader data(ReadJsonObject({recorded.string(), recorded}).value("data", Json()),
+                          "job.json");
+  return data.Size("rules", 1, 1, kNewestRules);
+}
+
 void OutputFolder::RequireSameJob(const v1::Job& job) const {
   const fs::path recorded = path_ / "job.json";
-  if (!fs::exists(ModelPath()) && !fs::exists(ResultPath()) &&
-      std::ranges::none_of(CheckpointsNewestFirst(), IsComplete))
-    return;
+  if (!HasWork()) return;
   if (!fs::exists(recorded)) {
     Fail(ErrorKind::kRefused,
          "{} has results or checkpoints that no run recorded; choose another --output",
@@ -155,9 +170,10 @@ void OutputFolder::Prune(const fs::path& newest, int64_t keep) const {
     fs::remove_all(folders[index], ignored);
 }
 
-void OutputFolder::Begin(const v1::Job& job, int64_t step) {
+void OutputFolder::Begin(const v1::Job& job, const Json& config, int64_t step) {
   lock_ = LockFolder(path_, "muster-trainer");
   job_ = job;
+  config_ = config;
   WriteFileAtomically(path_ / "job.json", PrettyJson(Describe(job)));
   MakeFolder(path_ / "tensorboard");
   events_ = File(path_ / "tensorboard" / kTensorBoardFile, O_WRONLY | O_CREAT | O_TRUNC);
@@ -195,7 +211,8 @@ void OutputFolder::Finish(const v1::Result& result) const {
     }
     store.MoveOut(std::vector(model.files().begin(), model.files().end()), folder);
     WriteFileAtomically(folder / kModelCardFile,
-                        ModelCard(job, model.step(), model.weights_sha256(), scores));
+                        ModelCard(job, {model.step(), model.weights_sha256(), scores, config_,
+                                        FindFile(model.files(), kAdapterConfigFile).has_value()}));
   };
   place(ModelOf(result, ""), ModelPath());
   place(result.other(),

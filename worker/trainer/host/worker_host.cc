@@ -64,7 +64,8 @@ LocalJob WorkerHost::Job() const {
                .cache = store,
                .from_storage = launch.from_storage(),
                .most_ranks = static_cast<int>(launch.spec().resources().ranks().max()),
-               .peer_host = setup_.host()};
+               .peer_host = setup_.host(),
+               .model_commit = launch.inputs().model_commit()};
   if (launch.has_checkpoint()) job.checkpoint = {launch.checkpoint(), store};
   return job;
 }

@@ -25,6 +25,7 @@ AttentionArgs ArgsOf(const PackedAttention& attention, const PackedAttention::Ou
           .key_te = Data(attention.in.key_te),
           .value_te = Data(attention.in.value_te),
           .bias_ho = Data(attention.bias_ho),
+          .score_cap = static_cast<float>(attention.score_cap),
           .causal = attention.causal,
           .window = std::min(attention.window, attention.keys.longest),
           .dropout = attention.dropout.Args(),
@@ -68,14 +69,14 @@ QueryKeyValue PackedAttention::Backward(const Output& out, const at::Tensor& mix
 }
 
 at::Tensor AttendToListed(const QueryKeyValue& in, int64_t heads, const at::Tensor& keys_rn,
-                          const at::Tensor& bias_hn) {
+                          const at::Tensor& bias_hn, double score_cap) {
   at::Tensor out_re = at::empty_like(in.query_te);
   const at::Tensor scores_rhn = out_re.new_empty({heads * keys_rn.numel()});
   const int64_t head_width = out_re.size(1) / heads;
   KernelsFor(out_re).LookUp({out_re.size(0), heads, head_width, keys_rn.size(1),
                              in.key_te.size(1) / head_width, Data<int64_t>(keys_rn),
                              Data(in.query_te), Data(in.key_te), Data(in.value_te), Data(bias_hn),
-                             Data(scores_rhn), Data(out_re)});
+                             Data(scores_rhn), Data(out_re), static_cast<float>(score_cap)});
   return out_re;
 }
 

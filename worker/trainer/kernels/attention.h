@@ -33,7 +33,8 @@ struct PackedAttention {
   int64_t window = INT64_MAX;  // The most keys that a causal query sees, its own among them.
   Dropout dropout;
   QueryKeyValue in;
-  at::Tensor bias_ho;  // May be undefined.
+  at::Tensor bias_ho;    // May be undefined.
+  double score_cap = 0;  // Above 0, a score becomes cap × tanh(score / cap). Only with no bias.
 
   Output Forward() const;
   // Adds each sequence's part to `bias_gradient_sho`, if that is defined.
@@ -45,6 +46,6 @@ struct PackedAttention {
 // their keys and values where they are. Those may have fewer heads than the queries. `bias_hn` may
 // be undefined.
 at::Tensor AttendToListed(const QueryKeyValue& in, int64_t heads, const at::Tensor& keys_rn,
-                          const at::Tensor& bias_hn);
+                          const at::Tensor& bias_hn, double score_cap = 0);
 
 }  // namespace muster

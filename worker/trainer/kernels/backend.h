@@ -71,7 +71,11 @@ struct NormArgs {
   int64_t rows, width;
   const float* x_td;
   const float* weight_d;
-  float* scale_t;  // Written forwards, and read backwards.
+  float* scale_t;  // These two are written forwards, and read backwards.
+  float* mean_t;   // Null for an RMSNorm, as is the bias.
+  const float* bias_d;
+
+  constexpr float MeanOf(int64_t row) const { return mean_t == nullptr ? 0 : mean_t[row]; }
 };
 
 // The backward pass sums the weight's gradient over this many rows at a time.
@@ -124,6 +128,7 @@ struct AttentionArgs {
   const float* key_te;
   const float* value_te;
   const float* bias_ho;  // May be null. Offset 0 is in column most_keys - 1.
+  float score_cap;       // Above 0, a score becomes cap × tanh(score / cap). Only with no bias.
   bool causal;
   int64_t window;  // The most keys that a causal query sees. It is at most most_keys.
   DropoutArgs dropout;
@@ -206,6 +211,7 @@ struct LookupArgs {
   const float* bias_hn;  // May be null.
   float* scores_rhn;     // Room to work in.
   float* out_re;
+  float score_cap;  // As in AttentionArgs.
 
   // Where a head finds its part of a row of the keys or values.
   constexpr int64_t KeyAt(int64_t key, int64_t head) const {

@@ -8,13 +8,15 @@ namespace muster {
 namespace {
 
 NormArgs ArgsOf(const Normalization& in) {
-  return {in.x_td.size(0), in.x_td.size(1), Data(in.x_td), Data(in.weight_d), Data(in.scale_t)};
+  return {in.x_td.size(0),  in.x_td.size(1), Data(in.x_td),  Data(in.weight_d),
+          Data(in.scale_t), Data(in.mean_t), Data(in.bias_d)};
 }
 
 }  // namespace
 
 at::Tensor Normalization::Forward(double epsilon) {
   scale_t = x_td.new_empty({x_td.size(0)});
+  if (bias_d.defined()) mean_t = at::empty_like(scale_t);
   at::Tensor out_td = at::empty_like(x_td);
   KernelsFor(x_td).Norm(ArgsOf(*this), static_cast<float>(epsilon), Data(out_td));
   return out_td;

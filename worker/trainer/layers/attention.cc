@@ -19,71 +19,103 @@ void AppendRows(at::Tensor& cache, int64_t held, const at::Tensor& rows_re) {
 }  // namespace
 
 Attention::Attention(const Blueprint& from)
+    : Attention(from, *from.sublayer.attention,
+                from.sublayer.attention->Matrices(
+                    from.model.width, from.sublayer.kind == SublayerSpec::Kind::kCrossAttention)) {}
+
+Attention::Attention(const Blueprint& from, const AttentionSpec& spec,
+                     const std::vector<MatrixSpec>& matrices)
     : site_(from.site),
       cross_(from.sublayer.kind == SublayerSpec::Kind::kCrossAttention),
-      learns_bias_(!cross_ && from.sublayer.stack->position_bias),
-      groups_(from.operations.MakeUnits(from.sublayer.attention->key_heads)),
-      heads_in_group_(from.sublayer.attention->heads / groups_.total),
-      window_(from.sublayer.stack->window),
-      query_scale_(from.sublayer.attention->query_scale) {
-  const auto matrices = from.sublayer.attention->Matrices(from.model.width, cross_);
-  query_ = from.MakeLinear(matrices[0]);
-  key_ = from.MakeLinear(matrices[1]);
-  value_ = from.MakeLinear(matrices[2]);
-  output_ = from.MakeLinear(matrices[3]);
+      groups_(from.operations.MakeUnits(spec.key_heads)),
+      heads_in_group_(spec.heads / groups_.total),
+      window_(spec.window),
+      rotary_(spec.rotary),
+      query_scale_(spec.query_scale),
+      score_cap_(spec.score_cap),
+      query_(from, matrices, 0, groups_),
+      key_(from, matrices, 1, groups_),
+      value_(from, matrices, 2, groups_),
+      output_(from, matrices, 3, groups_),
+      query_norm_(from.parameters, spec.query_norm, spec.head_width, Norm::Of::kHeads),
+      key_norm_(from.parameters, spec.key_norm, spec.head_width, Norm::Of::kHeads) {
+  if (spec.position_bias) own_bias_.emplace(from, *spec.position_bias, spec);
+  const bool biased = own_bias_ || from.sublayer.stack->position_bias;
+  TORCH_INTERNAL_ASSERT(!biased || (from.model.encoder && score_cap_ == 0));
+  TORCH_INTERNAL_ASSERT(window_ == INT64_MAX || !(biased || site_.in_encoder));
+}
+
+at::Tensor Attention::RotationIn(const Flow& flow) const {
+  return cross_ || !flow.rotation.defined() ? at::Tensor()
+                                            : flow.rotation.narrow(0, 2 * rotary_, 2);
 }
 
 at::Tensor Attention::Forward(const Batch& batch, const at::Tensor& x_td, const Flow& flow,
                               Saved& saved) const {
   saved.attended_td = cross_ ? flow.memory_td : x_td;
-  if (!cross_) {
-    saved.rotation = flow.rotation;
-    saved.bias_ho = flow.bias_ho;
-  }
-  saved.in = {Rotate(query_->Forward(x_td), saved.rotation, query_scale_),
-              Rotate(key_->Forward(saved.attended_td), saved.rotation, 1),
-              value_->Forward(saved.attended_td)};
+  saved.rotation = RotationIn(flow);
+  if (!cross_)
+    saved.bias_ho =
+        own_bias_ ? own_bias_->Forward(site_.TokensOf(batch).packing.longest) : flow.bias_ho;
+  saved.in = {Rotate(query_norm_.Forward(query_.Forward(&batch, x_td), &saved.query_norm),
+                     saved.rotation, query_scale_),
+              Rotate(key_norm_.Forward(key_.Forward(&batch, saved.attended_td), &saved.key_norm),
+                     saved.rotation, 1),
+              value_.Forward(&batch, saved.attended_td)};
   saved.out = Kernel(batch, saved).Forward();
-  return groups_.Sum(output_->Forward(saved.out.mixed_te));
+  return output_.Forward(&batch, saved.out.mixed_te);
 }
 
 at::Tensor Attention::Backward(const Batch& batch, const at::Tensor& x_td,
                                const at::Tensor& out_gradient_td, Saved saved,
                                Flow& gradient) const {
   at::Tensor mixed_gradient_te;
-  output_->Backward(saved.out.mixed_te, out_gradient_td, mixed_gradient_te);
+  output_.Backward(batch, saved.out.mixed_te, out_gradient_td, mixed_gradient_te);
+  at::Tensor own_bias_gradient_sho;
+  at::Tensor& bias_gradient_sho = cross_ || own_bias_ ? own_bias_gradient_sho : gradient.bias_ho;
   if (const Packing& packing = site_.TokensOf(batch).packing;
-      learns_bias_ && !gradient.bias_ho.defined())
-    gradient.bias_ho = x_td.new_zeros({packing.sequences(), Heads(), 2 * packing.longest - 1});
-  const QueryKeyValue in_gradient = Kernel(batch, saved)
-                                        .Backward(std::exchange(saved.out, {}), mixed_gradient_te,
-                                                  learns_bias_ ? gradient.bias_ho : at::Tensor());
+      saved.bias_ho.defined() && !bias_gradient_sho.defined())
+    bias_gradient_sho = x_td.new_zeros({packing.sequences(), Heads(), 2 * packing.longest - 1});
+  const QueryKeyValue in_gradient =
+      Kernel(batch, saved)
+          .Backward(std::exchange(saved.out, {}), mixed_gradient_te, bias_gradient_sho);
+  if (own_bias_) own_bias_->Backward(bias_gradient_sho);
 
+  const auto turn_back = [&](const at::Tensor& x_te, double scale) {
+    return Rotate(x_te, saved.rotation, scale, /*backwards=*/true);
+  };
   at::Tensor x_gradient_td;
   at::Tensor& attended_gradient_td = cross_ ? gradient.memory_td : x_gradient_td;
-  query_->Backward(x_td,
-                   Rotate(in_gradient.query_te, saved.rotation, query_scale_, /*backwards=*/true),
-                   x_gradient_td);
-  key_->Backward(saved.attended_td,
-                 Rotate(in_gradient.key_te, saved.rotation, 1, /*backwards=*/true),
-                 attended_gradient_td);
-  value_->Backward(saved.attended_td, in_gradient.value_te, attended_gradient_td);
+  query_.Backward(
+      batch, x_td,
+      query_norm_.Backward(saved.query_norm, turn_back(in_gradient.query_te, query_scale_)),
+      x_gradient_td);
+  key_.Backward(batch, saved.attended_td,
+                key_norm_.Backward(saved.key_norm, turn_back(in_gradient.key_te, 1)),
+                attended_gradient_td);
+  value_.Backward(batch, saved.attended_td, in_gradient.value_te, attended_gradient_td);
   return groups_.Sum(x_gradient_td);
 }
 
 at::Tensor Attention::Decode(const DecodingStep& step, const at::Tensor& x_rd, const Flow& flow,
                              SublayerCache& cache) const {
+  const at::Tensor rotation = RotationIn(flow);
+  const auto keys_of = [&](const at::Tensor& x) {
+    return Rotate(key_norm_.Forward(key_.Forward(nullptr, x)), rotation, 1);
+  };
+  at::Tensor bias_hn;
   if (!cross_) {
-    AppendRows(cache.keys, step.rows_before, Rotate(key_->Forward(x_rd), flow.rotation, 1));
-    AppendRows(cache.values, step.rows_before, value_->Forward(x_rd));
+    AppendRows(cache.keys, step.rows_before, keys_of(x_rd));
+    AppendRows(cache.values, step.rows_before, value_.Forward(nullptr, x_rd));
+    bias_hn = own_bias_ ? own_bias_->LastRow(step.position + 1) : flow.bias_ho;
   } else if (step.position == 0) {
-    cache = {key_->Forward(flow.memory_td), value_->Forward(flow.memory_td)};
+    cache = {keys_of(flow.memory_td), value_.Forward(nullptr, flow.memory_td)};
   }
   const at::Tensor query_re =
-      Rotate(query_->Forward(x_rd), cross_ ? at::Tensor() : flow.rotation, query_scale_);
-  return groups_.Sum(output_->Forward(AttendToListed({query_re, cache.keys, cache.values}, Heads(),
-                                                     cross_ ? step.source_rn : step.past_rn,
-                                                     cross_ ? at::Tensor() : flow.bias_ho)));
+      Rotate(query_norm_.Forward(query_.Forward(nullptr, x_rd)), rotation, query_scale_);
+  return output_.Forward(nullptr, AttendToListed({query_re, cache.keys, cache.values}, Heads(),
+                                                 cross_ ? step.source_rn : step.past_rn.at(window_),
+                                                 bias_hn, score_cap_));
 }
 
 PackedAttention Attention::Kernel(const Batch& batch, const Saved& saved) const {
@@ -93,9 +125,11 @@ PackedAttention Attention::Kernel(const Batch& batch, const Saved& saved) const 
           .heads = Heads(),
           .causal = !cross_ && !site_.in_encoder,
           .window = window_,
-          .dropout = groups_.PartOf(site_.InnerDropout(batch, /*on=*/true), heads_in_group_),
+          .dropout = groups_.PartOf(site_.InnerDropout(batch, batch.dropout.rates.attention),
+                                    heads_in_group_),
           .in = saved.in,
-          .bias_ho = saved.bias_ho};
+          .bias_ho = saved.bias_ho,
+          .score_cap = score_cap_};
 }
 
 }  // namespace muster

@@ -1,9 +1,11 @@
 #pragma once
 
-#include <memory>
+#include <optional>
 
 #include "worker/trainer/kernels/attention.h"
-#include "worker/trainer/layers/sublayer.h"
+#include "worker/trainer/layers/norm.h"
+#include "worker/trainer/layers/position_bias.h"
+#include "worker/trainer/layers/projection.h"
 
 namespace muster {
 
@@ -15,6 +17,7 @@ class Attention {
     at::Tensor attended_td;
     at::Tensor rotation;
     at::Tensor bias_ho;
+    Norm::Saved query_norm, key_norm;
     QueryKeyValue in;
     PackedAttention::Output out;
   };
@@ -33,16 +36,23 @@ class Attention {
 
  private:
   int64_t Heads() const { return groups_.count * heads_in_group_; }
+  Attention(const Blueprint& from, const AttentionSpec& spec,
+            const std::vector<MatrixSpec>& matrices);
+
+  at::Tensor RotationIn(const Flow& flow) const;
   PackedAttention Kernel(const Batch& batch, const Saved& saved) const;
 
   SublayerSite site_;
   bool cross_;
-  bool learns_bias_;
   Units groups_;  // Each is a head of keys and values, with the heads of queries that it serves.
   int64_t heads_in_group_;
   int64_t window_;
+  int64_t rotary_;
   double query_scale_;
-  std::unique_ptr<Linear> query_, key_, value_, output_;
+  double score_cap_;
+  Projection query_, key_, value_, output_;
+  Norm query_norm_, key_norm_;
+  std::optional<PositionBias> own_bias_;  // In place of its stack's.
 };
 
 }  // namespace muster

@@ -25,18 +25,18 @@ struct SequenceList {
 }  // namespace
 
 Batch Batch::Pack(std::span<const TokenizedExample> examples, std::optional<int32_t> decoder_start,
-                  double dropout_rate, at::Device device) {
+                  const StepDropout& dropout, at::Device device) {
   SequenceList sources;
   SequenceList targets;
   std::vector<int64_t> labels;
   std::vector<int64_t> keys;
   std::vector<int64_t> labelled;
-  Batch batch{.dropout_rate = dropout_rate};
+  Batch batch{.dropout = dropout};
   for (const TokenizedExample& example : examples) {
     if (decoder_start) {
       sources.Extend(example.source);
       sources.End();
-      targets.ids.push_back(*decoder_start);
+      targets.ids.push_back(example.decoder_start.value_or(*decoder_start));
     } else {
       targets.Extend(example.source);
     }

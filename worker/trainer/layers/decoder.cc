@@ -24,7 +24,8 @@ at::Tensor UploadLists(const std::vector<std::vector<int64_t>>& lists, int64_t m
 
 }  // namespace
 
-Decoder::Decoder(const Model& model, std::span<const Tokens> sources)
+Decoder::Decoder(const Model& model, std::span<const Tokens> sources,
+                 std::span<const std::optional<int32_t>> starts)
     : model_(model), past_(sources.size()), caches_(model.sublayers.size()) {
   std::vector<TokenizedExample> examples;
   int64_t tokens = 0;
@@ -34,6 +35,8 @@ Decoder::Decoder(const Model& model, std::span<const Tokens> sources)
     std::iota(rows.begin(), rows.end(), std::exchange(tokens, tokens + std::ssize(source)));
     first_tokens_.push_back(model.decoder_start.value_or(source.back()));
   }
+  for (size_t i = 0; i < starts.size(); ++i)
+    first_tokens_[i] = starts[i].value_or(first_tokens_[i]);
   const Batch batch = model.Pack(examples);
   model.Walk(
       Direction::kForward,
@@ -64,7 +67,8 @@ at::Tensor Decoder::Next(std::span<const Row> rows) {
   const at::Device device = model_.parameters.weights().device();
   step_.ids_r = Upload(tokens, device);
   step_.positions_r = Upload(positions, device);
-  step_.past_rn = UploadLists(past_, model_.window, device);
+  for (const int64_t window : model_.windows)
+    step_.past_rn[window] = UploadLists(past_, window, device);
   if (model_.decoder_start) step_.source_rn = UploadLists(sources, INT64_MAX, device);
   // Only the first step reads the encoder's output.
   Flow flow = std::exchange(flow_, {});

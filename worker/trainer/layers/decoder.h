@@ -21,7 +21,10 @@ class Decoder {
     int64_t token = 0;
   };
 
-  Decoder(const Model& model, std::span<const Tokens> sources);
+  // `starts` may have, for each source, a token for the decoder to start with in place of the
+  // model's.
+  Decoder(const Model& model, std::span<const Tokens> sources,
+          std::span<const std::optional<int32_t>> starts = {});
 
   // What the head takes, to give each row's next token. Undefined where the head isn't.
   at::Tensor Next(std::span<const Row> rows);

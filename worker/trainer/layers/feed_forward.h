@@ -1,8 +1,8 @@
 #pragma once
 
-#include <memory>
+#include <vector>
 
-#include "worker/trainer/layers/sublayer.h"
+#include "worker/trainer/layers/projection.h"
 
 namespace muster {
 
@@ -19,28 +19,28 @@ class FeedForward {
 
   at::Tensor Forward(const Batch& batch, const at::Tensor& x_td, const Flow& /*flow*/,
                      Saved& saved) const {
-    return Apply(x_td, DropoutOf(batch), saved);
+    return Apply(&batch, x_td, saved);
   }
   at::Tensor Backward(const Batch& batch, const at::Tensor& x_td, const at::Tensor& out_gradient_td,
                       Saved saved, Flow& gradient) const;
   at::Tensor Decode(const DecodingStep& /*step*/, const at::Tensor& x_rd, const Flow& /*flow*/,
                     SublayerCache& /*cache*/) const {
     Saved discarded;
-    return Apply(x_rd, {}, discarded);
+    return Apply(nullptr, x_rd, discarded);
   }
   static SublayerCache CacheOf(const Saved& /*saved*/) { return {}; }
 
  private:
+  bool IsGated() const { return matrices_.size() == 3; }
   Dropout DropoutOf(const Batch& batch) const {
-    return features_.PartOf(site_.InnerDropout(batch, drops_));
+    return features_.PartOf(site_.InnerDropout(batch, batch.dropout.rates.activation));
   }
-  at::Tensor Apply(const at::Tensor& x_td, const Dropout& dropout, Saved& saved) const;
+  at::Tensor Apply(const Batch* batch, const at::Tensor& x_td, Saved& saved) const;
 
   SublayerSite site_;
-  bool drops_;
   Activation activation_;
   Units features_;
-  std::unique_ptr<Linear> in_, gate_, out_;
+  std::vector<Projection> matrices_;  // In, any gate, and out.
 };
 
 }  // namespace muster

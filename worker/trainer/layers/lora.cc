@@ -16,20 +16,24 @@ class LoraLinear final : public Linear {
              std::unique_ptr<Linear> up, double scale)
       : whole_(std::move(whole)), down_(std::move(down)), up_(std::move(up)), scale_(scale) {}
 
-  at::Tensor Forward(const at::Tensor& x) const override {
-    return whole_->Forward(x).add_(up_->Forward(Narrowed(x)));
+  at::Tensor Forward(const at::Tensor& x, const Dropout& dropout) const override {
+    return whole_->Forward(x, {}).add_(up_->Forward(Narrowed(dropout.Of(x)), {}));
   }
 
-  void Backward(const at::Tensor& x, const at::Tensor& out_gradient,
+  void Backward(const at::Tensor& x, const Dropout& dropout, const at::Tensor& out_gradient,
                 at::Tensor& x_gradient) const override {
+    const at::Tensor read = dropout.Of(x);
     at::Tensor narrow_gradient;
-    up_->Backward(Narrowed(x), out_gradient, narrow_gradient);
-    down_->Backward(x, narrow_gradient.mul_(scale_), x_gradient);
-    whole_->Backward(x, out_gradient, x_gradient);
+    up_->Backward(Narrowed(read), {}, out_gradient, narrow_gradient);
+    at::Tensor read_gradient;
+    down_->Backward(read, {}, narrow_gradient.mul_(scale_),
+                    dropout.rate == 0 ? x_gradient : read_gradient);
+    if (dropout.rate != 0) x_gradient = dropout.InPlace(read_gradient, x_gradient);
+    whole_->Backward(x, {}, out_gradient, x_gradient);
   }
 
  private:
-  at::Tensor Narrowed(const at::Tensor& x) const { return down_->Forward(x).mul_(scale_); }
+  at::Tensor Narrowed(const at::Tensor& x) const { return down_->Forward(x, {}).mul_(scale_); }
 
   std::unique_ptr<Linear> whole_, down_, up_;
   double scale_;
@@ -61,7 +65,7 @@ std::unique_ptr<Linear> LoraOperations::MakeLinear(Parameters& parameters,
     own.name = AdapterName(info.name, half);
     own.shape = std::move(shape);
     own.initial_deviation = deviation;
-    own.adapter = true;
+    own.adapter = own.serves_units = true;
     own.units[half == 'A' ? 0 : 1] = 0;
     return base_.MakeLinear(parameters, own);
   };
@@ -73,7 +77,9 @@ std::unique_ptr<Linear> LoraOperations::MakeLinear(Parameters& parameters,
 }
 
 std::string AdapterName(const std::string& matrix, char half) {
-  return WithoutLastName(matrix) + ".lora_" + half + ".weight";
+  // A bias keeps its last name, so that it never finds the adapter of its matrix.
+  return (matrix.ends_with(".weight") ? WithoutLastName(matrix) : matrix) + ".lora_" + half +
+         ".weight";
 }
 
 at::Tensor Merged(const at::Tensor& rows, const at::Tensor& rows_of_b, const at::Tensor& a,

@@ -30,9 +30,8 @@ class LoraOperations final : public Operations {
   Parameters::Choice Fixed() const override;
   Units MakeUnits(int64_t total) const override { return base_.MakeUnits(total); }
   std::unique_ptr<Linear> MakeLinear(Parameters& parameters, ParameterInfo info) const override;
-  Vocabulary MakeVocabulary(Parameters& parameters, ParameterInfo embedding,
-                            std::optional<ParameterInfo> head) const override {
-    return base_.MakeVocabulary(parameters, std::move(embedding), std::move(head));
+  Vocabulary MakeVocabulary(Parameters& parameters, VocabularyInfo info) const override {
+    return base_.MakeVocabulary(parameters, std::move(info));
   }
 
  private:

@@ -26,27 +26,42 @@ Flow ForwardWithoutGradients(const Model& model, const Batch& batch) {
 std::unique_ptr<Sublayer> MakeSublayer(const Blueprint& from, const Embedding& embedding) {
   const SublayerSpec& spec = from.sublayer;
   if (spec.attention != nullptr)
-    return std::make_unique<Residual<Attention>>(from, spec.attention->norm);
+    return std::make_unique<Residual<Attention>>(from, spec.attention->norms);
   if (spec.feed_forward != nullptr)
-    return std::make_unique<Residual<FeedForward>>(from, spec.feed_forward->norm);
+    return std::make_unique<Residual<FeedForward>>(from, spec.feed_forward->norms);
   return spec.kind == SublayerSpec::Kind::kInput ? MakeStackInput(from, embedding)
                                                  : MakeStackOutput(from);
+}
+
+VocabularyInfo VocabularyInfoOf(const VocabularySpec& spec, int64_t width) {
+  const auto matrix = [&](const WeightSpec& weight, ParameterGroup group) {
+    return ParameterInfo{.name = weight.name,
+                         .shape = {spec.size, width},
+                         .initial_deviation = weight.initial_deviation,
+                         .group = group};
+  };
+  VocabularyInfo info{.embedding = matrix(spec.embedding, ParameterGroup::kEmbedding),
+                      .logit_cap = spec.logit_cap};
+  info.embedding.sparse = !spec.tied;
+  if (!spec.tied) info.head = matrix(spec.head, ParameterGroup::kHead);
+  if (!spec.logit_bias.empty()) {
+    info.logit_bias = ParameterInfo{.name = spec.logit_bias,
+                                    .shape = {1, spec.size},
+                                    .group = ParameterGroup::kHead,
+                                    .frozen = true,
+                                    .units = {0, spec.size}};
+  }
+  return info;
 }
 
 }  // namespace
 
 Model::Model(const TransformerSpec& spec, const Operations& operations)
-    : parameters(operations.Fixed()), window(spec.decoder.window) {
-  const auto declare = [&](const WeightSpec& weight, ParameterGroup group) {
-    return ParameterInfo{.name = weight.name,
-                         .shape = {spec.vocabulary.size, spec.width},
-                         .initial_deviation = weight.initial_deviation,
-                         .group = group};
-  };
-  vocabulary = operations.MakeVocabulary(
-      parameters, declare(spec.vocabulary.embedding, ParameterGroup::kEmbedding),
-      spec.vocabulary.tied ? std::nullopt
-                           : std::optional(declare(spec.vocabulary.head, ParameterGroup::kHead)));
+    : parameters(operations.Fixed()),
+      vocabulary(
+          operations.MakeVocabulary(parameters, VocabularyInfoOf(spec.vocabulary, spec.width))),
+      tied(spec.vocabulary.tied) {
+  for (const LayerSpec& layer : spec.decoder.layers) windows.insert(layer.attention.window);
   if (spec.encoder) decoder_start = spec.vocabulary.decoder_start;
   for (const SublayerSpec& each : SublayersOf(spec)) {
     parameters.BeginSublayer(std::ssize(sublayers));
@@ -70,9 +85,9 @@ void Model::Walk(Direction direction, Extent range, Flow& flow,
   route->Send(direction, flow);
 }
 
-Batch Model::Pack(std::span<const TokenizedExample> examples, double dropout_rate) const {
+Batch Model::Pack(std::span<const TokenizedExample> examples, const StepDropout& dropout) const {
   if (!examples.empty())
-    return Batch::Pack(examples, decoder_start, dropout_rate, parameters.weights().device());
+    return Batch::Pack(examples, decoder_start, dropout, parameters.weights().device());
   const std::array token = {decoder_start.value_or(0)};
   Batch placeholder = Pack(std::array{TokenizedExample{token, token}});
   placeholder.labels_t = placeholder.labels_t.narrow(0, 0, 0);

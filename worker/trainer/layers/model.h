@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "worker/trainer/layers/sublayer.h"
@@ -38,7 +39,8 @@ struct Model {
   std::vector<std::unique_ptr<Sublayer>> sublayers;
   int64_t encoder_sublayers = 0;         // The others are the decoder's.
   std::optional<int32_t> decoder_start;  // Absent if there is no encoder.
-  int64_t window = INT64_MAX;            // The most tokens that one of the decoder's attends to.
+  std::set<int64_t> windows;             // Those of the decoder's layers.
+  bool tied = false;                     // The head's matrix is the embedding.
   std::shared_ptr<Route> route = std::make_shared<Route>();
 
   Extent AllSublayers() const { return {0, std::ssize(sublayers)}; }
@@ -48,7 +50,7 @@ struct Model {
             const std::function<void(int64_t)>& run) const;
 
   // With no examples it is an idle rank's placeholder, which has no labels and so changes nothing.
-  Batch Pack(std::span<const TokenizedExample> examples, double dropout_rate = 0) const;
+  Batch Pack(std::span<const TokenizedExample> examples, const StepDropout& dropout = {}) const;
   // Each target token's, in fp32.
   at::Tensor Losses(const Batch& batch) const;
   at::Tensor Loss(const Batch& batch) const { return Losses(batch).sum(at::kDouble); }

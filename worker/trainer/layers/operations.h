@@ -11,6 +11,7 @@
 #include "worker/trainer/kernels/dropout.h"
 #include "worker/trainer/kernels/multiply.h"
 #include "worker/trainer/kernels/tokens.h"
+#include "worker/trainer/layers/logits.h"
 #include "worker/trainer/layers/parameters.h"
 
 namespace muster {
@@ -36,12 +37,13 @@ struct Units {
   }
 };
 
+// The dropout is for what an adapter reads, and a plain matrix ignores it.
 class Linear {
  public:
   virtual ~Linear() = default;
-  virtual at::Tensor Forward(const at::Tensor& x) const = 0;
+  virtual at::Tensor Forward(const at::Tensor& x, const Dropout& dropout) const = 0;
   // Adds to `x_gradient`, or defines it.
-  virtual void Backward(const at::Tensor& x, const at::Tensor& out_gradient,
+  virtual void Backward(const at::Tensor& x, const Dropout& dropout, const at::Tensor& out_gradient,
                         at::Tensor& x_gradient) const = 0;
 };
 
@@ -79,28 +81,6 @@ struct Vocabulary {
   int64_t size = 0;
 };
 
-// Returns the embedding's handle, and the head's.
-std::array<Parameters::Handle, 2> DeclareVocabulary(Parameters& parameters, ParameterInfo embedding,
-                                                    std::optional<ParameterInfo> head);
-
-// Room for a head's logits, a chunk of tokens at a time.
-class LogitChunks {
- public:
-  static constexpr int64_t kDefaultElements = int64_t{1} << 27;
-
-  // `columns` is the most that the logits have.
-  LogitChunks(int64_t elements, int64_t columns)
-      : most_(std::clamp<int64_t>(elements / columns, 1, 1024)) {}
-
-  // Gives `visit` each chunk's tokens and their logits, which it may overwrite.
-  void ForEach(const at::Tensor& hidden_td, const at::Tensor& matrix_vd, Precision precision,
-               const std::function<void(Extent, const at::Tensor&)>& visit);
-
- private:
-  int64_t most_;
-  at::Tensor buffer_tv_;
-};
-
 class Operations {
  public:
   virtual ~Operations() = default;
@@ -109,9 +89,7 @@ class Operations {
   virtual Units MakeUnits(int64_t total) const { return {total, 0, total}; }
   // The shape is [outputs, inputs].
   virtual std::unique_ptr<Linear> MakeLinear(Parameters& parameters, ParameterInfo info) const = 0;
-  // With no `head`, the head is tied to the embedding.
-  virtual Vocabulary MakeVocabulary(Parameters& parameters, ParameterInfo embedding,
-                                    std::optional<ParameterInfo> head) const = 0;
+  virtual Vocabulary MakeVocabulary(Parameters& parameters, VocabularyInfo info) const = 0;
 };
 
 // Plain products with the matrices.
@@ -119,12 +97,11 @@ class DenseOperations : public Operations {
  public:
   // `logits_at_once` bounds the head's memory, in elements.
   explicit DenseOperations(Precision precision = Precision::kFp32,
-                           int64_t logits_at_once = LogitChunks::kDefaultElements)
+                           int64_t logits_at_once = LogitMaker::kDefaultElements)
       : precision_(precision), logits_at_once_(logits_at_once) {}
 
   std::unique_ptr<Linear> MakeLinear(Parameters& parameters, ParameterInfo info) const override;
-  Vocabulary MakeVocabulary(Parameters& parameters, ParameterInfo embedding,
-                            std::optional<ParameterInfo> head) const override;
+  Vocabulary MakeVocabulary(Parameters& parameters, VocabularyInfo info) const override;
 
  protected:
   Precision precision() const { return precision_; }

@@ -59,6 +59,11 @@ at::Tensor Parameters::Handle::Gradient() const {
   return loan != owner_->loans_.end() ? loan->second.gradient : info().In(owner_->gradients_);
 }
 
+void Parameters::Handle::AddColumnSums(const at::Tensor& out_gradient) const {
+  if (const at::Tensor gradient = Gradient(); gradient.defined())
+    gradient.add_(out_gradient.sum(0));
+}
+
 Parameters::Handle Parameters::Declare(ParameterInfo info) {
   const bool fixed = IsFixed(info);
   int64_t& size = fixed ? fixed_size_ : size_;

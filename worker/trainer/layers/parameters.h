@@ -28,7 +28,12 @@ struct ParameterInfo {
   bool overflows_fp16 = false;
   bool sparse = false;   // Only the rows of the step's tokens get a gradient.
   bool adapter = false;  // LoRA's.
-  // For each axis, the heads or inner features that it runs over; 0 if it doesn't.
+  bool frozen = false;   // It is saved with the weights that train, and never changes.
+  // It is applied to each head or inner feature, so a rank that has some of those finds a part of
+  // its gradient.
+  bool serves_units = false;
+  // For each axis, the heads or inner features that it runs over; 0 if it doesn't. In the
+  // vocabulary, tokens are the rows, unless the columns have units.
   std::array<int64_t, 2> units{};
 
   // Parameters sets the rest.
@@ -69,6 +74,8 @@ class Parameters {
     at::Tensor Weight() const;
     // Undefined unless it trains now.
     at::Tensor Gradient() const;
+    // The backward pass of a bias that was added to every row.
+    void AddColumnSums(const at::Tensor& out_gradient) const;
     const ParameterInfo& info() const;
 
    private:
@@ -119,7 +126,7 @@ class Parameters {
   // While this is on, only the embedding and the head train.
   void TrainOnlyVocabulary(bool only) { only_vocabulary_ = only; }
   bool Trains(const ParameterInfo& info) const {
-    return !only_vocabulary_ || info.IsOfVocabulary();
+    return !info.frozen && (!only_vocabulary_ || info.IsOfVocabulary());
   }
   // Zero gradients in a new buffer: an abandoned collective may still write to the old one.
   void ReplaceGradients();

@@ -2,33 +2,41 @@
 
 #include <utility>
 
-#include "worker/trainer/layers/rms_norm.h"
+#include "worker/trainer/layers/norm.h"
 #include "worker/trainer/layers/sublayer.h"
 
 namespace muster {
 
-// hidden += dropout(branch(norm(hidden))), where the branch is an Attention or a FeedForward.
+// A branch, which is an Attention or a FeedForward, among the norms that ResidualNorms describes.
 template <typename Branch>
 class Residual final : public Sublayer {
  public:
-  Residual(const Blueprint& from, const NormSpec& norm)
+  Residual(const Blueprint& from, const ResidualNorms& norms)
       : site_(from.site),
-        drops_(from.model.dropout.on_hidden),
-        norm_(from.parameters, norm, from.model.width),
-        branch_(from) {}
+        layer_(from.sublayer.layer),
+        before_(from.parameters, norms.before, from.model.width),
+        branch_(from),
+        on_branch_(from.parameters, norms.on_branch, from.model.width),
+        after_(from.parameters, norms.after, from.model.width) {}
 
-  std::any Forward(const Batch& batch, Flow& flow) const override { return Run(batch, flow); }
+  std::any Forward(const Batch& batch, Flow& flow) const override {
+    return IsSkipped(batch.dropout) ? std::any() : Run(batch, flow);
+  }
 
   void Backward(const Batch& batch, std::any kept, Flow& gradient) const override {
+    if (!kept.has_value()) return;
     auto saved = std::any_cast<Saved>(std::move(kept));
+    gradient.hidden_td = after_.Backward(saved.after, gradient.hidden_td);
     const at::Tensor normed_gradient_td = branch_.Backward(
-        batch, saved.normed_td, site_.OutputDropout(batch, drops_).Of(gradient.hidden_td),
+        batch, saved.normed_td,
+        on_branch_.Backward(saved.on_branch, DropoutOf(batch).Of(gradient.hidden_td)),
         std::move(saved.branch), gradient);
-    norm_.Backward(saved.norm, normed_gradient_td, gradient.hidden_td);
+    before_.Backward(saved.before, normed_gradient_td, gradient.hidden_td);
   }
 
   void Decode(const DecodingStep& step, Flow& flow, SublayerCache& cache) const override {
-    flow.hidden_td.add_(branch_.Decode(step, norm_.Forward(flow.hidden_td), flow, cache));
+    const at::Tensor out_rd = branch_.Decode(step, before_.Forward(flow.hidden_td), flow, cache);
+    flow.hidden_td = after_.Forward(flow.hidden_td.add_(on_branch_.Forward(out_rd)));
   }
 
   void Read(const Batch& batch, Flow& flow, SublayerCache& cache) const override {
@@ -38,24 +46,35 @@ class Residual final : public Sublayer {
 
  private:
   struct Saved {
-    RmsNorm::Saved norm;
+    Norm::Saved before, on_branch, after;
     at::Tensor normed_td;
     typename Branch::Saved branch;
   };
 
+  bool IsSkipped(const StepDropout& dropout) const {
+    const uint64_t draw = HashWords({dropout.layers_key, site_.in_encoder ? 1U : 0U, layer_});
+    return static_cast<double>(draw >> 11) * 0x1p-53 <
+           (site_.in_encoder ? dropout.rates.encoder_layer : dropout.rates.decoder_layer);
+  }
+  Dropout DropoutOf(const Batch& batch) const {
+    return site_.OutputDropout(batch, batch.dropout.rates.hidden);
+  }
+
   Saved Run(const Batch& batch, Flow& flow) const {
     Saved saved;
-    saved.normed_td = norm_.Forward(flow.hidden_td, &saved.norm);
-    flow.hidden_td =
-        site_.OutputDropout(batch, drops_)
-            .InPlace(branch_.Forward(batch, saved.normed_td, flow, saved.branch), flow.hidden_td);
+    saved.normed_td = before_.Forward(flow.hidden_td, &saved.before);
+    const at::Tensor out_td = on_branch_.Forward(
+        branch_.Forward(batch, saved.normed_td, flow, saved.branch), &saved.on_branch);
+    flow.hidden_td = after_.Forward(DropoutOf(batch).InPlace(out_td, flow.hidden_td), &saved.after);
     return saved;
   }
 
   SublayerSite site_;
-  bool drops_;
-  RmsNorm norm_;
+  uint64_t layer_;
+  Norm before_;
   Branch branch_;
+  Norm on_branch_;
+  Norm after_;
 };
 
 }  // namespace muster

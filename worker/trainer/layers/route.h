@@ -15,7 +15,7 @@ struct Flow {
   at::Tensor hidden_td;
   at::Tensor memory_td;  // The encoder's output.
   at::Tensor bias_ho;  // The current stack's position bias. Its gradient has one for each sequence.
-  at::Tensor rotation;  // The cosines and sines of rotary positions.
+  at::Tensor rotation;  // The cosines and then the sines, for each kind of rotary positions.
 };
 
 enum class Direction : uint8_t { kForward, kBackward };

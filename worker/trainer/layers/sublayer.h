@@ -6,6 +6,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <any>
+#include <map>
 #include <memory>
 
 #include "common/models/transformer_spec.h"
@@ -21,8 +22,10 @@ struct DecodingStep {
   int64_t position = 0;     // Tokens generated so far.
   at::Tensor positions_r;   // Likewise, with those of any prompt.
   int64_t rows_before = 0;  // Over all earlier positions. Rows are numbered on from there.
-  at::Tensor past_rn;       // The numbers of each row's ancestors, then its own, then any -1.
-  at::Tensor source_rn;     // Each row's tokens in the encoder's output, filled up with -1.
+  // For each window that a layer has: the numbers of each row's ancestors within it, then its own,
+  // then any -1.
+  std::map<int64_t, at::Tensor> past_rn;
+  at::Tensor source_rn;  // Each row's tokens in the encoder's output, filled up with -1.
 };
 
 // What a sublayer keeps from one generated token to the next.
@@ -55,16 +58,18 @@ struct SublayerSite {
   const Sequences& TokensOf(const Batch& batch) const {
     return in_encoder ? batch.source : batch.target;
   }
-  Dropout InnerDropout(const Batch& batch, bool on) const { return DropoutAt(batch, on, 0); }
-  Dropout OutputDropout(const Batch& batch, bool on) const { return DropoutAt(batch, on, 1); }
+  Dropout InnerDropout(const Batch& batch, double rate) const { return DropoutAt(batch, rate, 0); }
+  Dropout OutputDropout(const Batch& batch, double rate) const { return DropoutAt(batch, rate, 1); }
+  Dropout AdapterDropout(const Batch& batch, uint64_t matrix) const {
+    return DropoutAt(batch, batch.dropout.rates.adapter, 2 + matrix);
+  }
   ParameterGroup group() const {
     return in_encoder ? ParameterGroup::kEncoder : ParameterGroup::kDecoder;
   }
 
  private:
-  Dropout DropoutAt(const Batch& batch, bool on, uint64_t site) const {
-    return {on ? batch.dropout_rate : 0, batch.dropout_keys_s, &TokensOf(batch).packing, number,
-            site};
+  Dropout DropoutAt(const Batch& batch, double rate, uint64_t site) const {
+    return {rate, batch.dropout_keys_s, &TokensOf(batch).packing, number, site};
   }
 };
 
@@ -75,16 +80,6 @@ struct Blueprint {
   SublayerSite site;
   const Operations& operations;
   Parameters& parameters;
-
-  std::unique_ptr<Linear> MakeLinear(const MatrixSpec& matrix) const {
-    return operations.MakeLinear(parameters,
-                                 {.name = matrix.weight.name,
-                                  .shape = {matrix.outputs.size, matrix.inputs.size},
-                                  .initial_deviation = matrix.weight.initial_deviation,
-                                  .group = site.group(),
-                                  .overflows_fp16 = matrix.weight.overflows_fp16,
-                                  .units = {matrix.outputs.units, matrix.inputs.units}});
-  }
 };
 
 }  // namespace muster

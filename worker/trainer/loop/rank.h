@@ -36,7 +36,7 @@ class Rank {
   const TrainingState& state() const { return *state_; }
   const Model& model() const { return state_->model(); }
   ModelExporter Exporter() const {
-    return {job().settings.model, job().pretrained, model().parameters, *place_};
+    return {job().settings.model, job().origin, job().pretrained, model().parameters, *place_};
   }
 
  private:

@@ -27,7 +27,7 @@ GradientSum::GradientSum(RankPlace& place, const Model& model, std::vector<int64
   const bool with_vocabulary = !mesh_.coordinate().InLockstep();
   for (const ParameterInfo& info : parameters_.infos()) {
     if (info.group == ParameterGroup::kEmbedding && info.held.size() > 0) embedding_ = &info;
-    if (info.group == ParameterGroup::kHead && with_vocabulary)
+    if (info.group == ParameterGroup::kHead && with_vocabulary && !info.frozen)
       Plan(info.Place(), model.AllSublayers().end);
   }
   for (const ParameterInfo& info : parameters_.infos() | std::views::reverse) {
@@ -96,8 +96,9 @@ void GradientSum::SumEmbedding(Group& group, at::ScalarType type) const {
   table.index_copy_(0, used_rows_, sum.to(table.scalar_type()));
 }
 
-// Of an adapter, each tensor rank has found a part of the gradient. Of a norm each has found all of
-// it, but on other processors not to the same bits, so all take the first one's.
+// Of a parameter that serves units, each tensor rank has found a part of the gradient. Of any other
+// each has found all of it, but on other processors not to the same bits, so all take the first
+// one's.
 void GradientSum::SumAcrossTensorRanks() const {
   if (mesh_.tensor().size() == 1) return;
   std::vector<at::Tensor> gradients;
@@ -106,7 +107,7 @@ void GradientSum::SumAcrossTensorRanks() const {
     if (!Partition::IsReplicated(info) || info.owned.size() == 0) continue;
     gradients.push_back(info.In(parameters_.gradients(), info.owned).view(-1));
     sizes.push_back(info.owned.size());
-    if (!info.adapter && mesh_.tensor().rank() > 0) gradients.back().zero_();
+    if (!info.serves_units && mesh_.tensor().rank() > 0) gradients.back().zero_();
   }
   if (gradients.empty()) return;
   const std::vector<at::Tensor> sums =

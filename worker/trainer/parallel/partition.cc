@@ -13,16 +13,13 @@ Box RowsOfReplica(const Box& box, const MeshCoordinate& coordinate) {
 
 Partition::Partition(const Model& model, std::vector<int64_t> cuts) : cuts_(std::move(cuts)) {
   TORCH_INTERNAL_ASSERT(cuts_.back() == std::ssize(model.sublayers));
-  bool tied = true;
-  for (const auto* infos : {&model.parameters.infos(), &model.parameters.fixed_infos()})
-    tied &= std::ranges::count(*infos, ParameterGroup::kHead, &ParameterInfo::group) == 0;
   const auto last = static_cast<int>(cuts_.size()) - 2;
   for (int stage = 0; stage <= last; ++stage) {
     const bool reads = std::any_of(model.sublayers.begin() + cuts_[stage],
                                    model.sublayers.begin() + cuts_[stage + 1],
                                    [](const auto& sublayer) { return sublayer->ReadsEmbedding(); });
     if (reads || stage == last) vocabulary_stages_.push_back(stage);
-    if (reads || (stage == last && tied)) embedding_stages_.push_back(stage);
+    if (reads || (stage == last && model.tied)) embedding_stages_.push_back(stage);
   }
 }
 
@@ -33,8 +30,9 @@ Box Partition::Used(const ParameterInfo& info, const MeshCoordinate& coordinate)
                           ? coordinate.stage() == coordinate.layout.pipeline - 1
                           : std::ranges::count(embedding_stages_, coordinate.stage()) > 0;
     if (!here) return {};
-    return {box.rows.Part(coordinate.vocabulary_part(), coordinate.vocabulary_parts()),
-            box.columns};
+    Extent& tokens = info.units[1] > 0 ? box.columns : box.rows;
+    tokens = tokens.Part(coordinate.vocabulary_part(), coordinate.vocabulary_parts());
+    return box;
   }
   if (!SublayersOf(coordinate).Has(info.sublayer)) return {};
   for (const auto& [extent, units] :

@@ -23,13 +23,11 @@ class DividedOperations final : public DenseOperations {
     return units;
   }
 
-  Vocabulary MakeVocabulary(Parameters& parameters, ParameterInfo embedding,
-                            std::optional<ParameterInfo> head) const override {
+  Vocabulary MakeVocabulary(Parameters& parameters, VocabularyInfo info) const override {
     if (mesh_.coordinate().vocabulary_parts() == 1)
-      return DenseOperations::MakeVocabulary(parameters, std::move(embedding), std::move(head));
-    const auto [table, matrix] =
-        DeclareVocabulary(parameters, std::move(embedding), std::move(head));
-    return MakeShardedVocabulary(mesh_, table, matrix, precision(), logits_at_once());
+      return DenseOperations::MakeVocabulary(parameters, std::move(info));
+    return MakeShardedVocabulary(mesh_, {parameters, std::move(info)}, precision(),
+                                 logits_at_once());
   }
 
  private:

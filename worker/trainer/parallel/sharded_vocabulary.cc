@@ -81,25 +81,23 @@ class ShardedEmbedding final : public Embedding {
 // Every rank gets every token's hidden state, and finds its own part of the logits.
 class ShardedHead final : public Head {
  public:
-  ShardedHead(const Mesh& mesh, Parameters::Handle matrix_vd, Precision precision,
-              LogitChunks chunks)
-      : mesh_(mesh), matrix_vd_(matrix_vd), precision_(precision), chunks_(std::move(chunks)) {}
+  ShardedHead(const Mesh& mesh, LogitMaker logits) : mesh_(mesh), logits_(std::move(logits)) {}
 
   at::Tensor Losses(const at::Tensor& hidden_td, const at::Tensor& labels_t) override {
-    return ByChunks(Pool(hidden_td), labels_t, 0, [](Extent, const at::Tensor&) {});
+    const Pooled all = Pool(hidden_td);
+    return WithLosses(all, labels_t, 0, [&](const LogitMaker::Visit& visit) {
+      logits_.ForEachChunk(all.hidden_td, visit);
+    });
   }
 
   Output LossAndGradients(const at::Tensor& hidden_td, const at::Tensor& labels_t, double scale,
                           const std::function<void()>& on_gradients) override {
     const TraceSpan span("head");
     const Pooled all = Pool(hidden_td);
-    const at::Tensor partial_td = at::empty_like(all.hidden_td);
-    at::Tensor gradient_vd = matrix_vd_.Gradient();
+    at::Tensor partial_td;
     const at::Tensor losses_t =
-        ByChunks(all, labels_t, scale, [&](Extent tokens, const at::Tensor& gradient_tv) {
-          if (gradient_vd.defined())
-            AddProduct(gradient_vd, gradient_tv.t(), tokens.In(all.hidden_td), precision_);
-          MultiplyInto(tokens.In(partial_td), gradient_tv, matrix_vd_.Weight(), precision_);
+        WithLosses(all, labels_t, scale, [&](const LogitMaker::Visit& visit) {
+          partial_td = logits_.WithBackward(all.hidden_td, visit, [] {});
         });
     on_gradients();
     return {losses_t.sum(at::kDouble),
@@ -108,9 +106,8 @@ class ShardedHead final : public Head {
 
   at::Tensor Logits(const at::Tensor& hidden_td) const override {
     const Pooled all = Pool(hidden_td);
-    const Group::Counts widths = mesh_.vocabulary().EvenCounts(matrix_vd_.info().shape[0]);
-    const at::Tensor logits_tv = Padded(
-        Multiply(all.hidden_td, matrix_vd_.Weight().t(), precision_), std::ranges::max(widths), 0);
+    const Group::Counts widths = mesh_.vocabulary().EvenCounts(logits_.matrix_vd().info().shape[0]);
+    const at::Tensor logits_tv = Padded(logits_.Whole(all.hidden_td), std::ranges::max(widths), 0);
     std::vector<at::Tensor> parts = Return(all, logits_tv).unbind();
     for (size_t i = 0; i < parts.size(); ++i) parts[i] = parts[i].narrow(1, 0, widths[i]);
     return AllTokens(mesh_, at::cat(parts, 1), hidden_td.size(0));
@@ -119,18 +116,18 @@ class ShardedHead final : public Head {
   // The best of all are among each rank's best.
   Choices Likeliest(const at::Tensor& hidden_td, int64_t count) const override {
     const Pooled all = Pool(hidden_td);
-    const at::Tensor logits_tv = Multiply(all.hidden_td, matrix_vd_.Weight().t(), precision_);
+    const at::Tensor logits_tv = logits_.Whole(all.hidden_td);
     const Choices own = LikeliestTokens(logits_tv, std::min(count, logits_tv.size(1)));
     const at::Tensor tokens = own.tokens.to(hidden_td.device());
     const at::Tensor best = logits_tv.gather(1, tokens).to(at::kDouble);
     const at::Tensor log_sums =
         best.narrow(1, 0, 1).sub(own.log_probabilities.narrow(1, 0, 1).to(best.device()));
     const at::Tensor offers = Return(
-        all,
-        at::cat({Padded(best, count, -HUGE_VAL),
-                 Padded(tokens.add(matrix_vd_.info().held.rows.begin).to(at::kDouble), count, 0),
-                 log_sums},
-                1));
+        all, at::cat({Padded(best, count, -HUGE_VAL),
+                      Padded(tokens.add(logits_.matrix_vd().info().held.rows.begin).to(at::kDouble),
+                             count, 0),
+                      log_sums},
+                     1));
     // As [tokens, ranks, what each offers].
     const at::Tensor table = AllTokens(mesh_, offers.transpose(0, 1), hidden_td.size(0)).cpu();
     const auto [scores, places] =
@@ -166,18 +163,15 @@ class ShardedHead final : public Head {
     return mesh_.vocabulary().Finish(mesh_.vocabulary().StartScatter(found_t, all.counts));
   }
 
-  // Returns the losses of `labels_t`.
-  at::Tensor ByChunks(const Pooled& all, const at::Tensor& labels_t, double scale,
-                      const std::function<void(Extent, const at::Tensor&)>& after_each) {
+  // `run` takes the chunks of logits to a visitor. Returns the losses of `labels_t`.
+  at::Tensor WithLosses(const Pooled& all, const at::Tensor& labels_t, double scale,
+                        const std::function<void(const LogitMaker::Visit&)>& run) const {
     Group& group = mesh_.vocabulary();
     const at::Tensor all_labels_t = group.Join(OwnTokens(mesh_, labels_t), all.counts);
     const at::Tensor losses_t = all.hidden_td.new_empty({all_labels_t.size(0)});
-    chunks_.ForEach(
-        all.hidden_td, matrix_vd_.Weight(), precision_,
-        [&](Extent tokens, const at::Tensor& logits_tv) {
-          tokens.In(losses_t).copy_(CrossEntropyOfPart(logits_tv, tokens.In(all_labels_t), scale));
-          after_each(tokens, logits_tv);
-        });
+    run([&](Extent tokens, const at::Tensor& logits_tv) {
+      tokens.In(losses_t).copy_(CrossEntropyOfPart(logits_tv, tokens.In(all_labels_t), scale));
+    });
     const auto replica = all.counts.begin() + (group.rank() - mesh_.tensor().rank());
     return losses_t.narrow(0, std::accumulate(all.counts.begin(), replica, int64_t{0}),
                            labels_t.size(0));
@@ -189,7 +183,7 @@ class ShardedHead final : public Head {
     Group& group = mesh_.vocabulary();
     const int64_t tokens = logits_tv.size(0);
     const int64_t width = logits_tv.size(1);
-    const at::Tensor relative_t = labels_t.sub(matrix_vd_.info().held.rows.begin);
+    const at::Tensor relative_t = labels_t.sub(logits_.matrix_vd().info().held.rows.begin);
     // Where the label is another rank's, any column stands in for it.
     const at::Tensor column_t = relative_t.clamp(0, width - 1);
     const at::Tensor is_label_t = column_t.eq(relative_t);
@@ -211,22 +205,19 @@ class ShardedHead final : public Head {
   }
 
   const Mesh& mesh_;
-  Parameters::Handle matrix_vd_;
-  Precision precision_;
-  LogitChunks chunks_;
+  LogitMaker logits_;
 };
 
 }  // namespace
 
-Vocabulary MakeShardedVocabulary(const Mesh& mesh, Parameters::Handle table_vd,
-                                 Parameters::Handle matrix_vd, Precision precision,
-                                 int64_t logits_at_once) {
-  const int64_t size = table_vd.info().shape[0];
+Vocabulary MakeShardedVocabulary(const Mesh& mesh, const VocabularyWeights& weights,
+                                 Precision precision, int64_t logits_at_once) {
+  const int64_t size = weights.table_vd.info().shape[0];
   const int parts = mesh.coordinate().vocabulary_parts();
   // By the largest part, so that every rank takes the same chunks.
-  const LogitChunks chunks(logits_at_once, (size + parts - 1) / parts);
-  return {std::make_unique<ShardedEmbedding>(mesh, table_vd),
-          std::make_unique<ShardedHead>(mesh, matrix_vd, precision, chunks), size};
+  const LogitMaker logits(weights, precision, logits_at_once, (size + parts - 1) / parts);
+  return {std::make_unique<ShardedEmbedding>(mesh, weights.table_vd),
+          std::make_unique<ShardedHead>(mesh, logits), size};
 }
 
 }  // namespace muster

@@ -8,8 +8,7 @@
 namespace muster {
 
 // Every call is a collective of the mesh's `vocabulary`. The mesh must outlive the result.
-Vocabulary MakeShardedVocabulary(const Mesh& mesh, Parameters::Handle table_vd,
-                                 Parameters::Handle matrix_vd, Precision precision,
-                                 int64_t logits_at_once);
+Vocabulary MakeShardedVocabulary(const Mesh& mesh, const VocabularyWeights& weights,
+                                 Precision precision, int64_t logits_at_once);
 
 }  // namespace muster

@@ -1,14 +1,14 @@
 #include "worker/trainer/setup/fitness.h"
 
 #include "common/base/error.h"
-#include "worker/trainer/data/summary.h"
 
 namespace muster {
 namespace {
 
 // Returns the longest sequence that generation may reach.
-int64_t CheckTestSet(const JobSettings& settings, const Dataset& dataset) {
-  const std::vector<ExampleId> tested = TestedExamples(settings.data, dataset);
+int64_t CheckTestSet(const PreparedJob& job) {
+  const Dataset& dataset = job.dataset;
+  const std::vector<ExampleId> tested = TestedExamples(job.settings.data, dataset);
   int64_t longest = 0;
   for (const ExampleId id : tested) {
     const ExampleRecord& record = dataset.examples.Record(id);
@@ -18,7 +18,10 @@ int64_t CheckTestSet(const JobSettings& settings, const Dataset& dataset) {
           "differently; test each kind in a job of its own");
     }
     if (TestKindOf(record) == TestKind::kGeneration)
-      longest = std::max(longest, record.source_tokens + settings.generation.max_tokens);
+      longest = std::max(
+          longest,
+          (job.pretrained.spec().encoder ? 0 : std::ssize(dataset.examples.Prompt(id)) - 1) +
+              job.search.max_tokens);
   }
   return longest;
 }
@@ -51,35 +54,59 @@ void WarnOfSettings(const PreparedJob& job, std::vector<std::string>& warnings) 
   }
 }
 
+// Where Transformers will do with the export other than what Muster did.
+void WarnOfExport(const PreparedJob& job, std::vector<std::string>& warnings) {
+  const ModelSettings& model = job.settings.model;
+  if (job.swap && job.pretrained.Config().value("model_type", "") == "qwen2") {
+    warnings.emplace_back(
+        "Transformers 5's AutoTokenizer reads any Qwen2 tokenizer by Qwen's rules; load this one "
+        "with PreTrainedTokenizerFast");
+  }
+  if (model.lora && model.lora->exports_adapter && job.pretrained.was_wrapped()) {
+    warnings.emplace_back(
+        "this adapter is for the text model alone, and PEFT can't put it on the one that also sees "
+        "images; export it with --merge");
+  }
+  if (const TagStyle& style = job.tokenizer->vocabulary().tags;
+      style.place == TagStyle::Place::kAfterEach && !style.starts_decoder) {
+    warnings.emplace_back(
+        "this tokenizer puts language tags last, and NLLB was trained with them first; set "
+        "legacy_behaviour to false in its tokenizer_config.json");
+  }
+}
+
 }  // namespace
 
-std::vector<std::string> CheckFitness(const PreparedJob& job) {
-  const JobSettings& settings = job.settings;
-  const Dataset& dataset = job.dataset;
-  const TransformerSpec& model = job.pretrained.spec();
-  DataSummary summary = Summarize(settings.data, dataset, settings.scores_nfc);
+void RequireRowsFor(const DataSummary& summary, const TransformerSpec& model) {
   if (summary.largest_token >= model.vocabulary.size) {
     FailInvalid(
         "the tokenizer gives id {}, but the model's vocab_size is {}; use the tokenizer that came "
         "with the model",
         summary.largest_token, model.vocabulary.size);
   }
-  // The last token is only predicted.
-  const int64_t longest = std::max(summary.longest_example, CheckTestSet(settings, dataset)) - 1;
+}
+
+std::vector<std::string> CheckFitness(const PreparedJob& job, DataSummary summary) {
+  const TransformerSpec& model = job.pretrained.spec();
+  // With no encoder both sides are one sequence, whose last token is only predicted.
+  const int64_t longest = std::max(
+      model.encoder ? summary.longest_side : summary.longest_example - 1, CheckTestSet(job));
   if (longest > model.trained_length) {
     summary.warnings.push_back(std::format(
-        "sequences reach {} tokens, and the model was made for {}; lower data.max_source_tokens or "
-        "data.max_target_tokens",
+        "sequences reach {} tokens, and the model was made for {}; lower data.max_source_tokens, "
+        "data.max_target_tokens or generation.max_tokens",
         longest, model.trained_length));
     if (model.refuses_longer) FailInvalid("{}", summary.warnings.back());
   }
   if (job.prompting && summary.flagged[ExampleRecord::kDocument] < summary.examples &&
       job.prompting->ignores_template()) {
     summary.warnings.emplace_back(
-        "this model's chat template is neither ChatML nor Llama 3's, so its prompts have plain "
-        "labels; spell its format in data.source and set data.chat_format: none");
+        "this model's chat template is neither ChatML nor Llama 3's, so under data.rules: 1 its "
+        "prompts have plain "
+        "labels; a new job runs the template itself");
   }
   WarnOfSettings(job, summary.warnings);
+  WarnOfExport(job, summary.warnings);
   return std::move(summary.warnings);
 }
 

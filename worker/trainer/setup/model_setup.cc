@@ -84,7 +84,8 @@ void LoadWeights(const JobSettings& settings, const TensorMap& stored, const Par
                  const Parameters::Choice& which) {
   const auto drawn = [&](bool wanted) {
     return [&, wanted](const ParameterInfo& info) {
-      return which(info) && (info.adapter || settings.model.random_init) == wanted;
+      return which(info) && ((info.adapter && !stored.contains(info.name)) ||
+                             settings.model.random_init) == wanted;
     };
   };
   parameters.InitializeRandomly(settings.train.seed, drawn(true));

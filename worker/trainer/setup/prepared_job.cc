@@ -1,18 +1,21 @@
 #include "worker/trainer/setup/prepared_job.h"
 
 #include <ATen/Parallel.h>
-#include <ATen/ops/tensor.h>
 #include <spdlog/spdlog.h>
 
 #include <cmath>
 #include <deque>
 
 #include "common/base/text.h"
+#include "common/models/families.h"
 #include "common/models/model_files.h"
+#include "worker/trainer/adapt/extension.h"
 #include "worker/trainer/adapt/swap.h"
+#include "worker/trainer/adapt/trimming.h"
 #include "worker/trainer/kernels/hash.h"
+#include "worker/trainer/setup/exported_settings.h"
 #include "worker/trainer/setup/fitness.h"
-#include "worker/trainer/text/trimming.h"
+#include "worker/trainer/text/vocabulary_edits.h"
 
 namespace muster {
 namespace {
@@ -32,61 +35,70 @@ std::optional<v1::TokenizerSwap> SwapIfAsked(const LocalJob& job, Pretrained& pr
   return SwapTokenizer(inputs, pretrained);
 }
 
-// Returns the ids that are kept, if the job trims its vocabulary.
-std::vector<int64_t> TrimIfAsked(const LocalJob& job, const Dataset& dataset,
-                                 const Tokenizer& tokenizer, Pretrained& pretrained) {
-  if (!job.settings.model.trim_vocabulary) return {};
-  const ExampleStore& examples = dataset.examples;
-  std::vector<bool> used(pretrained.spec().vocabulary.size);
-  const auto use = [&](std::span<const int32_t> tokens) {
-    for (const int32_t token : tokens) used[token] = true;
-  };
-  for (const Part part : kParts) {
-    for (const ExampleId id : dataset.parts[part]) {
-      use(examples.Source(id));
-      use(examples.Target(id));
-      if (examples.Record(id).Is(ExampleRecord::kChoices))
-        std::ranges::for_each(examples.QuestionOf(id).tokens, use);
-    }
-  }
-  examples.ReleasePages();
-  std::vector<int64_t> kept = IdsToKeep(
-      tokenizer.vocabulary(), used,
-      std::max<int64_t>({pretrained.LastSpecialId(), tokenizer.end_id(), tokenizer.unknown_id()}));
-  // A tokenizer may have added tokens that its model has no row for.
-  const std::span<const int64_t> rows(kept.begin(),
-                                      std::ranges::lower_bound(kept, std::ssize(used)));
-  pretrained.ChangeVocabulary({.size = std::ssize(rows),
-                               .rows =
-                                   [&](const at::Tensor& old_vd, bool) {
-                                     return old_vd.index_select(
-                                         0, at::tensor(at::IntArrayRef(rows.data(), rows.size())));
-                                   },
-                               .files = TrimTokenizerFiles(job.model, kept)});
-  spdlog::info("trimmed the vocabulary from {} pieces to {}", used.size(), rows.size());
-  return kept;
-}
-
 }  // namespace
 
+std::unique_ptr<Tokenizer> PrepareTokenizer(const LocalJob& local, Pretrained& pretrained) {
+  // Trimming reads the rows that are added, wherever the weights come from in the end.
+  const bool needs_rows = local.StartsFromModel() || local.settings.model.trim_vocabulary;
+  ExtendVocabulary(
+      {local.settings, local.data, DataCache(local.cache), at::get_num_threads(), needs_rows},
+      pretrained);
+  return std::make_unique<Tokenizer>(
+      LoadVocabulary(WithChanges(ReadTokenizerFiles(local.model), pretrained.changed_files()),
+                     local.settings.data.reading.rules));
+}
+
+std::vector<int32_t> EndTokensOf(const Tokenizer& tokenizer, const Prompting* prompting) {
+  if (prompting == nullptr) return {tokenizer.end_id()};
+  return {prompting->end_token(), tokenizer.end_id()};
+}
+
+SearchOptions SearchOptionsFor(const JobSettings& settings, const Pretrained& pretrained,
+                               std::vector<int32_t> ends, bool own_defaults) {
+  const TransformerSpec& spec = pretrained.spec();
+  const Json& config = pretrained.generation_config();
+  SearchOptions options = SearchOptionsOf(
+      settings.generation, own_defaults ? config : Json::object(), spec.vocabulary.size);
+  if (settings.data.reading.rules == 1) ends.resize(1);
+  if (settings.data.reading.rules > 1 && spec.text.Prompts())
+    std::ranges::copy(EndTokensIn(config, spec.vocabulary.size), std::back_inserter(ends));
+  options.end_tokens.clear();
+  for (const int32_t token : ends) {
+    if (std::ranges::count(options.end_tokens, token) == 0) options.end_tokens.push_back(token);
+  }
+  return options;
+}
+
 Preparation PrepareJob(const LocalJob& local) {
-  const JobSettings& settings = local.settings;
-  auto job = std::make_unique<PreparedJob>(settings, Pretrained(local.model));
-  job->swap = SwapIfAsked(local, job->pretrained);
-  job->tokenizer = std::make_unique<Tokenizer>(LoadVocabulary(
-      WithChanges(ReadTokenizerFiles(local.model), job->pretrained.changed_files())));
+  auto job = std::make_unique<PreparedJob>(local.settings, Pretrained(local.model));
+  JobSettings& settings = job->settings;
+  Pretrained& pretrained = job->pretrained;
+  job->origin = {local.model_folder.empty() ? settings.model.from : local.model_folder.string(),
+                 local.model_commit};
+  if (const auto& adapter = pretrained.adapter(); adapter && settings.model.lora)
+    adapter->Continue(*settings.model.lora);
+  job->swap = SwapIfAsked(local, pretrained);
+  job->tokenizer = PrepareTokenizer(local, pretrained);
   const Tokenizer& tokenizer = *job->tokenizer;
-  const TextSpec text = job->pretrained.spec().text;
+  const TextSpec text = pretrained.spec().text;
   job->dataset = LoadDataset(settings.data, local.data, DataCache(local.cache),
                              {&tokenizer, at::get_num_threads(), text});
   job->data_sha256 = HashOf(job->dataset);
-  if (text.Prompts()) job->prompting.emplace(tokenizer, settings.data.reading.chat_format);
+  if (text.Prompts()) job->prompting.emplace(tokenizer, settings.data.reading);
   if (!text.PredictsDocuments() && !tokenizer.Sentinels().empty())
     job->corruption.emplace(tokenizer);
   job->plan = StepPlan(job->dataset, settings.data, settings.train);
-  // Before trimming, which relies on every token having a row.
-  job->warnings = CheckFitness(*job);
-  job->kept_ids = TrimIfAsked(local, job->dataset, tokenizer, job->pretrained);
+  const DataSummary summary = Summarize(settings.data, job->dataset, settings.scores_nfc);
+  RequireRowsFor(summary, pretrained.spec());
+  if (settings.model.trim_vocabulary)
+    job->kept_ids =
+        TrimVocabulary(job->dataset, tokenizer, settings.data.reading.rules, pretrained);
+  job->search = SearchOptionsFor(
+      settings, pretrained,
+      job->ModelIds(EndTokensOf(tokenizer, job->prompting ? &*job->prompting : nullptr)),
+      !IsFirstFamily(pretrained.Config().value("model_type", "")));
+  job->warnings = CheckFitness(*job, summary);
+  if (settings.Trains()) pretrained.ChangeFiles(ExportedSettings(*job, summary));
   for (const auto& [reason, count] : job->dataset.dropped)
     spdlog::info("left out {}: {}", Count(count, "example"), reason);
   TensorMap weights = job->pretrained.TakeWeights();
@@ -102,9 +114,18 @@ std::vector<int32_t> PreparedJob::ModelIds(std::span<const int32_t> tokens) cons
 
 std::string PreparedJob::Decode(std::span<const int32_t> model_ids) const {
   std::vector<int32_t> ids;
+  // An end token needn't be a special one.
+  if (!model_ids.empty() && std::ranges::count(search.end_tokens, model_ids.back()) > 0)
+    model_ids = model_ids.first(model_ids.size() - 1);
   for (const int32_t id : model_ids)
     ids.push_back(kept_ids.empty() ? id : static_cast<int32_t>(kept_ids[id]));
   return prompting ? prompting->Unwrap(tokenizer->Decode(ids)) : tokenizer->Decode(ids);
+}
+
+Opening PreparedJob::OpeningOf(ExampleId id) const {
+  const TagStyle& style = tokenizer->vocabulary().tags;
+  return style.IsOnEachSide() ? muster::OpeningOf(style, ModelIds(dataset.examples.Target(id)))
+                              : Opening();
 }
 
 std::vector<MicroBatch> PreparedJob::OwnShare(RankPlace& place,
@@ -132,10 +153,11 @@ Batch PreparedJob::Pack(const Model& model, const MicroBatch& examples, int64_t 
       target = redrawn.target;
     }
     tokenized.push_back({ids.emplace_back(ModelIds(source)), ids.emplace_back(ModelIds(target)),
-                         HashWords({key, static_cast<uint64_t>(id)})});
+                         HashWords({key, static_cast<uint64_t>(id)}), OpeningOf(id).start});
   }
-  const double rate = settings.model.dropout.value_or(pretrained.spec().dropout.rate);
-  return model.Pack(tokenized, step == 0 ? 0 : rate);
+  StepDropout dropout{pretrained.spec().dropout.With(settings.model.dropout), key};
+  if (settings.model.lora) dropout.rates.adapter = settings.model.lora->dropout;
+  return model.Pack(tokenized, step == 0 ? StepDropout() : dropout);
 }
 
 double PreparedJob::TargetBytes(ExampleId id) const {

@@ -5,13 +5,15 @@
 #include <string>
 #include <vector>
 
+#include "common/job/search_options.h"
 #include "worker/trainer/data/step_plan.h"
 #include "worker/trainer/host/host.h"
 #include "worker/trainer/parallel/rank_place.h"
+#include "worker/trainer/text/languages.h"
 #include "worker/trainer/text/prompting.h"
 #include "worker/trainer/text/spans.h"
 #include "worker/trainer/text/tokenizer.h"
-#include "worker/trainer/weights/pretrained.h"
+#include "worker/trainer/weights/export.h"
 
 namespace muster {
 
@@ -20,6 +22,8 @@ struct PreparedJob {
   // The model's id for each of the tokenizer's, and back. They differ if the vocabulary is trimmed.
   std::vector<int32_t> ModelIds(std::span<const int32_t> tokens) const;
   std::string Decode(std::span<const int32_t> model_ids) const;
+  // In the model's ids.
+  Opening OpeningOf(ExampleId id) const;
   // This replica's part of these examples, then an empty micro-batch for each further pass that
   // other replicas need it in. That may take a collective.
   std::vector<MicroBatch> OwnShare(RankPlace& place, std::span<const ExampleId> examples) const;
@@ -37,7 +41,9 @@ struct PreparedJob {
   std::optional<Prompting> prompting;        // If the model is prompted.
   std::optional<SpanCorruption> corruption;  // If it can learn from hidden spans.
   StepPlan plan;
-  std::vector<int64_t> kept_ids;      // Empty unless the vocabulary is trimmed.
+  std::vector<int64_t> kept_ids;  // Empty unless the vocabulary is trimmed.
+  SearchOptions search;           // In the model's ids.
+  ModelOrigin origin;
   std::vector<std::string> warnings;  // What could spoil the run.
 };
 
@@ -45,6 +51,16 @@ struct Preparation {
   std::unique_ptr<const PreparedJob> job;
   TensorMap weights;  // Those of model.from, to be let go of once they are loaded.
 };
+
+// Gives `pretrained` any tokens that the job adds, and returns the tokenizer that it then has.
+std::unique_ptr<Tokenizer> PrepareTokenizer(const LocalJob& local, Pretrained& pretrained);
+
+// How a model's outputs are searched for. `ends` are those of the tokenizer and its prompts, in the
+// model's ids. `own_defaults` lets the model's generation_config.json fill in what the job leaves.
+SearchOptions SearchOptionsFor(const JobSettings& settings, const Pretrained& pretrained,
+                               std::vector<int32_t> ends, bool own_defaults);
+// The tokens that end an output, the usual one first.
+std::vector<int32_t> EndTokensOf(const Tokenizer& tokenizer, const Prompting* prompting);
 
 // Reads the model's files and the data. Throws kInvalid if the two don't go together.
 Preparation PrepareJob(const LocalJob& local);

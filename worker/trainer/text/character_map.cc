@@ -1,9 +1,14 @@
 #include "worker/trainer/text/character_map.h"
 
+#include <sentencepiece_model.pb.h>
+#include <sentencepiece_processor.h>
+
 #include <cstdint>
 #include <cstring>
 #include <utility>
 #include <vector>
+
+#include "common/base/error.h"
 
 namespace muster {
 namespace {
@@ -22,8 +27,6 @@ struct TrieUnit {
   bool ends_rule() const { return (bits & 0x100) != 0; }
   uint32_t value() const { return bits & 0x7fff'ffff; }
 };
-
-}  // namespace
 
 // A map is the trie's size in bytes, the trie, and the replacements that its values point into.
 bool IsSoundCharacterMap(std::string_view map) {
@@ -60,6 +63,34 @@ bool IsSoundCharacterMap(std::string_view map) {
     }
   }
   return true;
+}
+
+[[noreturn]] void FailDamagedMap() {
+  FailInvalid("the tokenizer's normalisation rules are damaged; download it again");
+}
+
+}  // namespace
+
+void RequireSoundCharacterMap(std::string_view map) {
+  if (!IsSoundCharacterMap(map)) FailDamagedMap();
+}
+
+// SentencePiece exposes its normaliser only as part of a model, so it gets a model of two pieces.
+std::function<std::string(std::string_view)> CompileCharacterMap(const std::string& map) {
+  RequireSoundCharacterMap(map);
+  sentencepiece::ModelProto model;
+  model.add_pieces()->set_piece("a");
+  auto* unknown = model.add_pieces();
+  unknown->set_piece("<unk>");
+  unknown->set_type(sentencepiece::ModelProto::SentencePiece::UNKNOWN);
+  auto* rules = model.mutable_normalizer_spec();
+  rules->set_precompiled_charsmap(map);
+  rules->set_add_dummy_prefix(false);
+  rules->set_remove_extra_whitespaces(false);
+  rules->set_escape_whitespaces(false);
+  const auto processor = std::make_shared<sentencepiece::SentencePieceProcessor>();
+  if (!processor->Load(model).ok()) FailDamagedMap();
+  return [processor](std::string_view text) { return processor->Normalize(text); };
 }
 
 }  // namespace muster

@@ -1,35 +1,51 @@
 #include "worker/trainer/text/tokenizer.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 #include <unicode/unistr.h>
 
 #include <algorithm>
 
 #include "common/base/error.h"
-#include "worker/trainer/text/prefix_index.h"
-#include "worker/trainer/text/segmenter.h"
+#include "common/base/unicode.h"
+#include "worker/trainer/text/added_tokens.h"
 #include "worker/trainer/text/spelling.h"
+#include "worker/trainer/text/word_model.h"
 
 namespace muster {
 
 struct Tokenizer::Tables {
   explicit Tables(PieceVocabulary loaded)
       : vocabulary(std::move(loaded)),
-        segmenter(vocabulary.bpe ? MakeBpeSegmenter(vocabulary, *vocabulary.bpe)
-                                 : MakeUnigramSegmenter(vocabulary)) {
+        size(vocabulary.size()),
+        steps(vocabulary.normalizer, vocabulary.pre_tokenizer) {
+    for (const std::string& model : vocabulary.sentencepiece_models)
+      models.push_back(MakeSentencePieceModel(vocabulary, model));
+    if (models.empty())
+      models.push_back(vocabulary.kind == PieceVocabulary::Kind::kUnigram
+                           ? MakeUnigramModel(vocabulary)
+                           : MakeBpeModel(vocabulary));
     for (const auto& entry : vocabulary.added_tokens) {
-      const int32_t id = entry.second.id;
-      if (id < 0 || id >= 1 << 24) FailInvalid("the tokenizer has the id {}; save it again", id);
-      added.Add(entry.first, id);
-      added_by_id[id] = &entry;
+      const auto& [text, token] = entry;
+      (token.normalized ? added_after : added_before)
+          .Add(token.normalized ? steps.Normalize(text, After::kNothing) : text, token);
+      added_by_id[token.id] = &entry;
     }
+    const TextSteps::Words words =
+        steps.Split(steps.Normalize("a", After::kNothing), After::kNothing);
+    adds_space = !words.empty() && words[0].starts_with(kSpaceMark);
+  }
+
+  const WordModel& ModelFor(TextRole role) const {
+    return *(role == TextRole::kInput ? models.front() : models.back());
   }
 
   PieceVocabulary vocabulary;
-  std::unique_ptr<Segmenter> segmenter;
-  PrefixIndex added;
+  int32_t size;
+  TextSteps steps;
+  std::vector<std::unique_ptr<WordModel>> models;
+  AddedTokenMatcher added_before, added_after;  // Before normalisation, and after it.
   std::map<int32_t, const std::pair<const std::string, PieceVocabulary::Added>*> added_by_id;
+  bool adds_space = false;
 };
 
 Tokenizer::Tokenizer(PieceVocabulary vocabulary)
@@ -42,45 +58,32 @@ Tokenizer::Tokenizer(PieceVocabulary vocabulary)
 
 Tokenizer::~Tokenizer() = default;
 
-std::vector<int32_t> Tokenizer::Encode(std::string_view text, bool continues) const {
-  using After = Segmenter::After;
+std::vector<int32_t> Tokenizer::Encode(std::string_view text, TextRole role) const {
   std::vector<int32_t> ids;
-  After after = continues ? After::kText : After::kNothing;
-  for (size_t position = 0; position < text.size();) {
-    size_t longest = 0;
-    int32_t id = 0;
-    tables_->added.ForEachMatch(text.substr(position), [&](size_t length, int32_t match) {
-      longest = length;
-      id = match;
-    });
-    if (longest == 0) {
-      ++position;
-      continue;
-    }
-    const PieceVocabulary::Added& token = tables_->added_by_id.at(id)->second;
-    const std::string_view before = text.substr(0, position);
-    tables_->segmenter->Encode(
-        token.strips_left ? absl::StripTrailingAsciiWhitespace(before) : before,
-        std::exchange(after, After::kAddedToken), ids);
-    ids.push_back(id);
-    text.remove_prefix(std::exchange(position, 0) + longest);
-    if (token.strips_right) text = absl::StripLeadingAsciiWhitespace(text);
-  }
-  tables_->segmenter->Encode(text, after, ids);
+  const auto encode_normalized = [&](std::string_view part, After after) {
+    for (const std::string& word : tables_->steps.Split(std::string(part), after))
+      tables_->ModelFor(role).Encode(word, ids);
+  };
+  tables_->added_before.Encode(
+      text, role == TextRole::kContinuation ? After::kText : After::kNothing, ids,
+      [&](std::string_view part, After after) {
+        tables_->added_after.Encode(tables_->steps.Normalize(std::string(part), after), after, ids,
+                                    encode_normalized);
+      });
   return ids;
 }
 
 std::string Tokenizer::Bytes(std::span<const int32_t> ids) const {
-  const auto& [pieces, bpe] = std::tie(vocabulary().pieces, vocabulary().bpe);
+  const std::vector<PieceVocabulary::Piece>& pieces = vocabulary().pieces;
   std::string bytes;
   for (const int32_t id : ids) {
-    if (const auto added = tables_->added_by_id.find(id); added != tables_->added_by_id.end()) {
-      bytes += absl::StrReplaceAll(added->second->first, {{kSpaceMark, " "}});
+    if (const std::string_view added = TextOfAdded(id); !added.empty()) {
+      bytes += absl::StrReplaceAll(added, {{kSpaceMark, " "}});
     } else if (id >= std::ssize(pieces)) {
       continue;  // Models often have more rows than their tokenizer has pieces.
-    } else if (bpe && bpe->byte_level) {
+    } else if (IsByteLevel()) {
       bytes += FromByteAlphabet(pieces[id].text);
-    } else if (const auto byte = ByteOfPiece(pieces[id].text); byte && bpe) {
+    } else if (const auto byte = ByteOfPiece(pieces[id].text); byte && vocabulary().byte_fallback) {
       bytes += static_cast<char>(*byte);
     } else {
       bytes += absl::StrReplaceAll(pieces[id].text, {{kSpaceMark, " "}});
@@ -97,13 +100,16 @@ std::string Tokenizer::Decode(std::span<const int32_t> ids, bool with_special) c
   });
   std::string text;
   icu::UnicodeString::fromUTF8(Bytes(shown)).toUTF8String(text);  // Marks any broken character.
-  const std::optional<BpeRules>& bpe = vocabulary().bpe;
-  const bool prefixed = !bpe || (!bpe->byte_level && bpe->prefix != BpeRules::Prefix::kNever);
-  return prefixed && text.starts_with(' ') ? text.substr(1) : text;
+  if (vocabulary().kind == PieceVocabulary::Kind::kBytes)
+    return absl::StrReplaceAll(text, {{"\ufffd", ""}});
+  if (vocabulary().kind == PieceVocabulary::Kind::kSentencePiece)
+    return std::string(WithoutSpaces(text, true, true));
+  return tables_->adds_space && text.starts_with(' ') ? text.substr(1) : text;
 }
 
-std::string Tokenizer::Normalize(std::string_view text) const {
-  return tables_->segmenter->Normalize(text);
+std::string Tokenizer::Normalize(std::string_view text, TextRole role) const {
+  return tables_->ModelFor(role).Normalize(
+      tables_->steps.Normalize(std::string(text), After::kText));
 }
 
 std::vector<int32_t> Tokenizer::Sentinels() const {
@@ -122,13 +128,18 @@ std::vector<int32_t> Tokenizer::Sentinels() const {
 }
 
 bool Tokenizer::KeepsLineBreaks() const {
-  return vocabulary().bpe || vocabulary().added_tokens.contains("\n");
+  return Bytes(Encode("\n", TextRole::kContinuation)).find('\n') != std::string::npos;
 }
 
-int32_t Tokenizer::size() const {
-  return std::max(static_cast<int32_t>(vocabulary().pieces.size()),
-                  tables_->added_by_id.empty() ? 0 : tables_->added_by_id.rbegin()->first + 1);
+bool Tokenizer::SplitsAtSpaces() const { return tables_->steps.splits_at_spaces(); }
+bool Tokenizer::IsByteLevel() const { return tables_->steps.byte_level(); }
+
+std::string_view Tokenizer::TextOfAdded(int32_t id) const {
+  const auto added = tables_->added_by_id.find(id);
+  return added == tables_->added_by_id.end() ? std::string_view() : added->second->first;
 }
+
+int32_t Tokenizer::size() const { return tables_->size; }
 
 const PieceVocabulary& Tokenizer::vocabulary() const { return tables_->vocabulary; }
 

@@ -11,15 +11,18 @@
 
 namespace muster {
 
+// Marian has one set of rules for inputs, and another for outputs. A continuation gets no space in
+// front, unless the tokenizer gives every word one.
+enum class TextRole : uint8_t { kInput, kOutput, kContinuation };
+
 // Gives the ids that Transformers gives. Safe to share between threads.
 class Tokenizer {
  public:
   explicit Tokenizer(PieceVocabulary vocabulary);
   ~Tokenizer();
 
-  // `text` is UTF-8. No token is added at either end. A text that `continues` another gets no
-  // space in front, unless this is a unigram model, whose words all have one.
-  std::vector<int32_t> Encode(std::string_view text, bool continues = false) const;
+  // `text` is UTF-8. No token is added at either end.
+  std::vector<int32_t> Encode(std::string_view text, TextRole role = TextRole::kInput) const;
 
   // As Transformers decodes. Special tokens, the unknown one among them, are left out unless
   // wanted.
@@ -27,11 +30,16 @@ class Tokenizer {
   // What the tokens stand for, however the vocabulary spells them. It may not be whole characters.
   std::string Bytes(std::span<const int32_t> ids) const;
   // What Encode makes of a text before it splits it.
-  std::string Normalize(std::string_view text) const;
+  std::string Normalize(std::string_view text, TextRole role = TextRole::kInput) const;
   // The ids of <extra_id_0>, <extra_id_1> and so on, as far as it has them.
   std::vector<int32_t> Sentinels() const;
 
   bool KeepsLineBreaks() const;
+  // A text's tokens are then those of its lines, one after another.
+  bool SplitsAtSpaces() const;
+  bool IsByteLevel() const;
+  // Empty unless it is an added token.
+  std::string_view TextOfAdded(int32_t id) const;
   // One more than the highest id.
   int32_t size() const;
   const PieceVocabulary& vocabulary() const;

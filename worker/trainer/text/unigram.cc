@@ -1,72 +1,31 @@
-#include <sentencepiece_model.pb.h>
-#include <sentencepiece_processor.h>
-#include <unicode/uchar.h>
-
 #include <algorithm>
 #include <limits>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
-#include "worker/trainer/text/character_map.h"
 #include "worker/trainer/text/prefix_index.h"
-#include "worker/trainer/text/segmenter.h"
-#include "worker/trainer/text/spelling.h"
+#include "worker/trainer/text/word_model.h"
 
 namespace muster {
 namespace {
 
-// As Transformers' T5Tokenizer.
-class UnigramSegmenter final : public Segmenter {
+// As the tokenizers library's Unigram.
+class UnigramModel final : public WordModel {
  public:
-  explicit UnigramSegmenter(const PieceVocabulary& vocabulary) : vocabulary_(vocabulary) {
+  explicit UnigramModel(const PieceVocabulary& vocabulary) : vocabulary_(vocabulary) {
     if (vocabulary.unknown_id < 0)
       FailInvalid("the tokenizer has no token for unknown text; save it again");
     for (int32_t id = 0; id < std::ssize(vocabulary.pieces); ++id) {
       pieces_.Add(vocabulary.pieces[id].text, id);
       unknown_score_ = std::min(unknown_score_, vocabulary.pieces[id].score - 10);
     }
-    // SentencePiece exposes its normaliser only as part of a model, so it gets a model of two
-    // pieces.
-    sentencepiece::ModelProto model;
-    model.add_pieces()->set_piece("a");
-    auto* unknown = model.add_pieces();
-    unknown->set_piece("<unk>");
-    unknown->set_type(sentencepiece::ModelProto::SentencePiece::UNKNOWN);
-    auto* rules = model.mutable_normalizer_spec();
-    rules->set_precompiled_charsmap(vocabulary.character_map);
-    rules->set_add_dummy_prefix(false);
-    rules->set_remove_extra_whitespaces(false);
-    rules->set_escape_whitespaces(false);
-    if (!IsSoundCharacterMap(vocabulary.character_map) || !normalizer_.Load(model).ok())
-      FailInvalid("the tokenizer's normalisation rules are damaged; download it again");
+    if (vocabulary.byte_fallback) ids_ = IndexOf(vocabulary);
   }
 
-  void Encode(std::string_view raw, After /*after*/, std::vector<int32_t>& ids) const override {
-    constexpr UChar32 kSpaceMarkCode = 0x2581;
-    const std::string text = Normalize(raw) + " ";
-    std::string word;
-    for (size_t start = 0, next = 0; start < text.size(); start = next) {
-      const UChar32 code = NextCharacter(text, next);
-      const bool space = u_isUWhiteSpace(code) != 0;
-      if (space || code == kSpaceMarkCode) {
-        EncodeWord(word, ids);
-        word = space ? "" : kSpaceMark;
-        continue;
-      }
-      if (word.empty()) word = kSpaceMark;
-      word.append(text, start, next - start);
-    }
-  }
-
-  std::string Normalize(std::string_view text) const override {
-    return normalizer_.Normalize(text);
-  }
-
- private:
   // The likeliest split into pieces. SentencePiece's own search adds scores in fp32 along a whole
   // sentence, and so breaks ties ("AA A" or "A AA") differently from Transformers, which adds in
   // fp64 within a word. The export is used with Transformers, so this follows it.
-  void EncodeWord(std::string_view word, std::vector<int32_t>& ids) const {
+  void Encode(std::string_view word, std::vector<int32_t>& ids) const override {
     struct Step {
       double score = -std::numeric_limits<double>::infinity();
       size_t start = 0;
@@ -90,6 +49,12 @@ class UnigramSegmenter final : public Segmenter {
     const auto first = std::ssize(ids);
     for (size_t end = word.size(); end > 0; end = best[end].start) {
       const int32_t id = best[end].id;
+      if (std::vector<int32_t> bytes;
+          id == vocabulary_.unknown_id && vocabulary_.byte_fallback &&
+          AddBytePieces(word.substr(best[end].start, end - best[end].start), ids_, bytes)) {
+        ids.insert(ids.end(), bytes.rbegin(), bytes.rend());
+        continue;
+      }
       // A run of unknown characters is one token.
       if (id != vocabulary_.unknown_id || std::ssize(ids) == first || ids.back() != id)
         ids.push_back(id);
@@ -97,16 +62,17 @@ class UnigramSegmenter final : public Segmenter {
     std::reverse(ids.begin() + first, ids.end());
   }
 
+ private:
   const PieceVocabulary& vocabulary_;
   double unknown_score_ = 0;
   PrefixIndex pieces_;
-  sentencepiece::SentencePieceProcessor normalizer_;
+  IdsByText ids_;  // Only with byte fallback.
 };
 
 }  // namespace
 
-std::unique_ptr<Segmenter> MakeUnigramSegmenter(const PieceVocabulary& vocabulary) {
-  return std::make_unique<UnigramSegmenter>(vocabulary);
+std::unique_ptr<WordModel> MakeUnigramModel(const PieceVocabulary& vocabulary) {
+  return std::make_unique<UnigramModel>(vocabulary);
 }
 
 }  // namespace muster

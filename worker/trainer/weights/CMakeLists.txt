@@ -1,3 +1,4 @@
 muster_library(muster_weights PCH torch
-  SOURCES export.cc pickle.cc pretrained.cc pytorch_file.cc safetensors.cc stored_tensor.cc
+  SOURCES adapter.cc export.cc pickle.cc pretrained.cc pytorch_file.cc safetensors.cc
+          stored_tensor.cc
   LINKS muster_parallel muster_records)

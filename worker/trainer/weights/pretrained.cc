@@ -1,9 +1,14 @@
 #include "worker/trainer/weights/pretrained.h"
 
+#include <ATen/ops/zeros.h>
+#include <absl/strings/strip.h>
+
 #include "common/base/error.h"
+#include "common/job/search_options.h"
 #include "common/models/families.h"
 #include "common/models/model_files.h"
 #include "common/os/contents.h"
+#include "worker/trainer/layers/lora.h"
 #include "worker/trainer/weights/pytorch_file.h"
 #include "worker/trainer/weights/safetensors.h"
 
@@ -24,6 +29,20 @@ TensorMap ReadWeights(std::span<const NamedPath> files) {
           "save_pretrained",
           file.name, error.what());
     }
+  }
+  return weights;
+}
+
+TensorMap WithOwnNames(const TensorMap& stored, const TransformerSpec& spec) {
+  TensorMap weights;
+  for (const auto& [whole_name, tensor] : stored) {
+    const std::string name(absl::StripPrefix(whole_name, kAdapterPrefix));
+    const auto other = std::ranges::find_if(spec.stored_prefixes, [&](const auto& prefixes) {
+      return name.starts_with(prefixes.first);
+    });
+    weights[other == spec.stored_prefixes.end()
+                ? name
+                : other->second + name.substr(other->first.size())] = tensor;
   }
   return weights;
 }
@@ -52,6 +71,19 @@ bool HoldsOneMatrix(TensorMap& weights, const VocabularySpec& vocabulary) {
   return equal;
 }
 
+void ForEachId(Json& ids, const std::function<void(Json&)>& visit) {
+  if (ids.is_number_integer() && ids >= 0) visit(ids);
+  if (!ids.is_array()) return;
+  for (Json& each : ids) ForEachId(each, visit);
+}
+
+void ForEachNamedId(Json& config, const std::function<void(Json&)>& visit) {
+  for (const auto& [key, ids] : config.items()) {
+    if (key.ends_with("_token_id") || key == "bad_words_ids" || key == "suppress_tokens")
+      ForEachId(ids, visit);
+  }
+}
+
 const at::Tensor& Stored(const TensorMap& weights, const std::string& name,
                          const std::vector<int64_t>& shape) {
   if (!weights.contains(name)) {
@@ -73,14 +105,26 @@ const at::Tensor& Stored(const TensorMap& weights, const std::string& name,
 Pretrained::Pretrained(std::vector<NamedPath> files) : files_(std::move(files)) {
   const auto config_path = FindNamed(files_, "config.json");
   if (!config_path) FailInvalid("the model has no config.json");
-  config_ = ReadJsonObject({"config.json", *config_path});
+  const Json whole_config = ReadJsonObject({"config.json", *config_path});
+  config_ = TextModelConfig(whole_config);
+  was_wrapped_ = config_ != whole_config;
+  const auto generation_path = FindNamed(files_, kGenerationConfigFile);
+  generation_config_ =
+      generation_path ? ReadJsonObject({kGenerationConfigFile, *generation_path}) : config_;
   spec_ = ReadTransformerSpec(config_);
-  if (config_.contains("quantization_config"))
-    FailInvalid("config.json: the model is quantised; use its floating-point weights");
-  weights_ = ReadWeights(files_);
+  weights_ = WithOwnNames(ReadWeights(files_), spec_);
   if (weights_.empty()) return;
+  if (const auto path = FindNamed(files_, kAdapterConfigFile))
+    adapter_.emplace(ReadJsonObject({kAdapterConfigFile, *path}), spec_, weights_);
   VocabularySpec& vocabulary = spec_.vocabulary;
   vocabulary.tied = HoldsOneMatrix(weights_, vocabulary) && vocabulary.tied_if_stored_so;
+  if (vocabulary.must_be_tied && !vocabulary.tied) {
+    FailInvalid("{} differs from {}, and this family ties them; choose another model",
+                vocabulary.head.name, vocabulary.embedding.name);
+  }
+  // Transformers leaves it out of a model that was saved with no head.
+  if (!vocabulary.logit_bias.empty())
+    weights_.emplace(vocabulary.logit_bias, at::zeros({1, vocabulary.size}));
 }
 
 Json Pretrained::Config(at::ScalarType type) const {
@@ -95,14 +139,15 @@ Json Pretrained::Config(at::ScalarType type) const {
   return config;
 }
 
-int64_t Pretrained::LastSpecialId() const {
-  int64_t last = 0;
-  const Json config = Config();
-  for (const auto& [key, id] : config.items()) {
-    if (key.ends_with("_token_id") && id.is_number_integer())
-      last = std::max(last, id.get<int64_t>());
-  }
-  return last;
+std::set<int64_t> Pretrained::NamedIds() const {
+  std::set<int64_t> ids;
+  for (Json config : {Config(), generation_config_})
+    ForEachNamedId(config, [&](const Json& id) { ids.insert(id.get<int64_t>()); });
+  return ids;
+}
+
+void Pretrained::ChangeFiles(const FileContents& files) {
+  for (const auto& [name, bytes] : files) changed_files_[name] = bytes;
 }
 
 void Pretrained::ChangeVocabulary(const NewVocabulary& vocabulary) {
@@ -113,20 +158,32 @@ void Pretrained::ChangeVocabulary(const NewVocabulary& vocabulary) {
   if (!weights_.empty() && vocabulary.rows) {
     change(spec_.vocabulary.embedding.name, /*is_head=*/false);
     if (!spec_.vocabulary.tied) change(spec_.vocabulary.head.name, /*is_head=*/true);
+    if (const std::string& name = spec_.vocabulary.logit_bias; !name.empty())
+      weights_[name] =
+          vocabulary.rows(Stored(weights_, name, {1, spec_.vocabulary.size}).t(), /*is_head=*/true)
+              .t()
+              .contiguous();
   }
+  // With the ids that the family assumes written out, since those may move too.
+  for (const auto& [key, value] : spec_.exported_config) config_[key] = Json::parse(value);
+  for (Json* config : {&config_, &generation_config_})
+    ForEachNamedId(*config, [&](Json& id) { id = vocabulary.new_id(id.get<int64_t>()); });
   config_.update(vocabulary.config);
   config_["vocab_size"] = vocabulary.size;
   const bool tied = spec_.vocabulary.tied;
   spec_ = ReadTransformerSpec(config_);
   spec_.vocabulary.tied = tied;
-  changed_files_ = vocabulary.files;
+  ChangeFiles(vocabulary.files);
 }
 
 void CopyWeights(const TensorMap& weights, const Parameters& parameters,
                  const Parameters::Choice& which) {
   parameters.ForEach([&](const ParameterInfo& info, const at::Tensor& weight) {
-    if (which(info))
-      CopyStored(info.held.In(Stored(weights, info.name, info.shape), info.Whole()), weight);
+    if (!which(info)) return;
+    CopyStored(info.held.In(Stored(weights, info.name, info.shape), info.Whole()), weight);
+    if (std::ranges::count(parameters.infos(), AdapterName(info.name, 'A'), &ParameterInfo::name) ==
+        0)
+      AddStoredAdapter(weights, info, weight);
   });
 }
 

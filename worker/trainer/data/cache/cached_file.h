@@ -1,7 +1,7 @@
 // A cached file is a run of examples' bodies, then a record for each. A body is the source's
-// tokens, the target's, a Signature if the cached file has them, both texts, and then any choices
-// as JSON that ends in a zero byte. Cached files are only a cache: changing any of this means
-// raising kCacheVersion, and needs no migration.
+// tokens, the target's, a Signature if the cached file has them, both texts, and then any choices,
+// or the rest of a longer prompt, as JSON that ends in a zero byte. Cached files are only a cache:
+// changing any of this means raising kCacheVersion, and needs no migration.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@
 
 namespace muster {
 
-inline constexpr int kCacheVersion = 2;
+inline constexpr int kCacheVersion = 3;
 
 struct ExampleRecord {
   enum Flag : uint16_t {
@@ -29,6 +29,9 @@ struct ExampleRecord {
     kDocument = 1 << 9,    // A piece of one.
     kContinued = 1 << 10,  // Not its first piece.
     kChoices = 1 << 11,
+    kLongerPrompt = 1 << 12,  // To ask for its reply takes more than its source.
+    kLostTools = 1 << 13,
+    kConversation = 1 << 14,  // Its turns have roles.
   };
 
   uint64_t offset = 0;  // Of its body.

@@ -31,6 +31,8 @@ class CacheWriter {
     record.offset = written_ + buffer_.size();
     record.language = LabelOf(dialogue.language, languages_);
     record.task = LabelOf(dialogue.task, tasks_);
+    NoteLanguage(dialogue.source_language, set_.report.source_languages);
+    NoteLanguage(dialogue.target_language, set_.report.target_languages);
     buffer_ += example.body;
     if (buffer_.size() >= size_t{1} << 20) Flush();
     if (records_.size() == size_t{1} << 16 || written_ >= uint64_t{64} << 20) EndFile();
@@ -55,6 +57,10 @@ class CacheWriter {
     buffer_.clear();
   }
 
+  static void NoteLanguage(const std::string& language, std::set<std::string>& known) {
+    if (known.size() < 1000 && !language.empty()) known.insert(Printable(language.substr(0, 100)));
+  }
+
   // A column of free text would otherwise make a label of every row.
   uint16_t LabelOf(const std::string& text, std::map<std::string, uint16_t>& known) {
     std::string label = Printable(Trim(text).substr(0, 100));
@@ -76,9 +82,25 @@ class CacheWriter {
 // This thread reads and writes, in order, while others tokenise.
 CachedSource Tokenize(const BlobStore& store, const DataSource& source, const ReadingSettings& data,
                       RowUse use, const TokenizerOptions& options) {
-  using Work = std::vector<std::pair<Dialogue, std::vector<EncodedExample>>>;
+  struct Row {
+    Dialogue dialogue;
+    std::vector<EncodedExample> examples;
+    std::string error;
+  };
+  using Work = std::vector<Row>;
   const ExampleEncoder replies(data, options);
   const DocumentEncoder documents(data, options);
+  const auto encode = [&](Row& row) {
+    if (row.dialogue.is_document) {
+      row.examples = documents.Encode(row.dialogue);
+      return;
+    }
+    try {
+      row.examples = replies.Encode(row.dialogue);
+    } catch (const Error& error) {
+      row.error = error.what();
+    }
+  };
   CachedSource set;
   CacheWriter writer(store, set);
   std::deque<std::future<Work>> running;
@@ -86,7 +108,8 @@ CachedSource Tokenize(const BlobStore& store, const DataSource& source, const Re
   size_t batch_bytes = 0;
   const auto write_until = [&](size_t left) {
     for (; running.size() > left; running.pop_front()) {
-      for (const auto& [dialogue, examples] : running.front().get()) {
+      for (const auto& [dialogue, examples, error] : running.front().get()) {
+        if (!error.empty()) NoteBadRow(data, dialogue.where, error, set.report);
         for (const EncodedExample& example : examples) writer.Add(dialogue, example);
       }
     }
@@ -94,8 +117,7 @@ CachedSource Tokenize(const BlobStore& store, const DataSource& source, const Re
   const auto hand_over = [&] {
     running.push_back(
         std::async(std::launch::async, [&, work = std::exchange(batch, {})]() mutable {
-          for (auto& [dialogue, examples] : work)
-            examples = dialogue.is_document ? documents.Encode(dialogue) : replies.Encode(dialogue);
+          std::ranges::for_each(work, encode);
           return std::move(work);
         }));
     batch_bytes = 0;
@@ -103,13 +125,16 @@ CachedSource Tokenize(const BlobStore& store, const DataSource& source, const Re
   };
   const ReadReport report = ReadDialogues(source, data, use, [&](Dialogue dialogue) {
     for (const Utterance& turn : dialogue.turns) batch_bytes += turn.text.size() + 64;
-    batch.emplace_back().first = std::move(dialogue);
+    batch.push_back({std::move(dialogue)});
     if (batch_bytes >= size_t{1} << 18) hand_over();
   });
   hand_over();
   write_until(0);
   writer.EndFile();
-  set.report = report;
+  set.report.schema = report.schema;
+  set.report.prefix = report.prefix;
+  set.report.skipped_rows += report.skipped_rows;
+  if (!report.first_skipped.empty()) set.report.first_skipped = report.first_skipped;
   return set;
 }
 
@@ -137,7 +162,14 @@ Json SetToJson(const CachedSource& set) {
   Json files = Json::array();
   for (const CachedSource::File& file : set.files)
     files.push_back({file.blob.sha256(), file.blob.size(), file.examples});
-  return {files, set.labels, set.report.schema, set.report.skipped_rows, set.report.first_skipped};
+  return {files,
+          set.labels,
+          set.report.schema,
+          set.report.skipped_rows,
+          set.report.first_skipped,
+          set.report.prefix,
+          set.report.source_languages,
+          set.report.target_languages};
 }
 
 bool IsSound(const BlobStore& store, const v1::Blob& blob) {
@@ -147,7 +179,9 @@ bool IsSound(const BlobStore& store, const v1::Blob& blob) {
 
 std::optional<CachedSource> LoadSet(const BlobStore& store, const std::string& text) {
   const Json json = Json::parse(text);
-  CachedSource set{.labels = json.at(1), .report = {json.at(2), json.at(3), json.at(4)}};
+  CachedSource set{
+      .labels = json.at(1),
+      .report = {json.at(2), json.at(3), json.at(4), json.at(5), json.at(6), json.at(7)}};
   for (const Json& entry : json.at(0)) {
     CachedSource::File& file = set.files.emplace_back();
     file.blob.set_sha256(entry.at(0).get<std::string>());

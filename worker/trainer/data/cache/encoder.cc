@@ -54,86 +54,132 @@ uint64_t GroupOf(const Dialogue& dialogue) {
 
 ExampleEncoder::ExampleEncoder(const ReadingSettings& data, const TokenizerOptions& options)
     : tokenizer_(options.tokenizer),
-      max_source_(tokenizer_ == nullptr
-                      ? SIZE_MAX
-                      : data.max_source_tokens - (options.text.Prompts() ? 0 : 1)),
-      max_target_(tokenizer_ == nullptr ? SIZE_MAX : data.max_target_tokens - 1),
+      max_source_(tokenizer_ == nullptr ? SIZE_MAX : data.max_source_tokens),
+      max_target_(tokenizer_ == nullptr ? SIZE_MAX : data.max_target_tokens),
+      keeps_line_breaks_(tokenizer_ == nullptr || tokenizer_->KeepsLineBreaks()),
       sign_(data.signs) {
-  if (tokenizer_ != nullptr && options.text.Prompts())
-    prompting_.emplace(*tokenizer_, data.chat_format);
+  if (tokenizer_ == nullptr) return;
+  framing_.emplace(tokenizer_->vocabulary(), data);
+  if (options.text.Prompts()) prompting_.emplace(*tokenizer_, data);
 }
 
 ExampleEncoder::Input ExampleEncoder::Spell(const History& history,
                                             std::vector<size_t> kept) const {
+  const Dialogue& dialogue = history.dialogue;
   Input input{std::move(kept), history.prefix.text, history.prefix.tokens};
-  std::vector<Utterance> turns;
   for (const size_t turn : input.turns) {
     const Passage& passage = history.turns[turn];
     if (!input.text.empty() && !absl::ascii_isspace(input.text.back())) input.text += '\n';
     input.text += passage.text;
     input.tokens.insert(input.tokens.end(), passage.tokens.begin(), passage.tokens.end());
-    if (prompting_) turns.push_back(history.dialogue.turns[turn]);
   }
-  // Only a unigram model's tokens never span white space, and so can be joined as they are.
   if (prompting_) {
-    turns[0].text.insert(0, history.dialogue.prefix);
-    input.tokens = prompting_->Prompt(turns, input.text, !history.dialogue.choices.empty());
-  } else if (tokenizer_ != nullptr && tokenizer_->vocabulary().bpe) {
+    input.conversation = {dialogue.prefix,          {},
+                          dialogue.tools,           dialogue.template_variables,
+                          dialogue.source_language, dialogue.target_language};
+    for (const size_t turn : input.turns) input.conversation.turns.push_back(dialogue.turns[turn]);
+    input.tokens = prompting_->Prompt(input.conversation, input.text, !dialogue.choices.empty());
+  } else if (tokenizer_ != nullptr && !tokenizer_->SplitsAtSpaces() &&
+             input.text != history.turns.back().text) {
     input.tokens = tokenizer_->Encode(input.text);
   }
   return input;
 }
 
 ExampleEncoder::Input ExampleEncoder::FitInput(const History& history) const {
+  const size_t most =
+      framing_ && !prompting_
+          ? Less(max_source_, framing_->FrameOf(history.dialogue.source_language).size())
+          : max_source_;
   Input input;
-  for (size_t room = Less(max_source_, history.prefix.length);;) {
+  for (size_t room = Less(most, history.prefix.length);;) {
     std::vector<size_t> kept = TurnsThatFit(history.dialogue, history.turns, room);
     if (kept == input.turns) return input;
     input = Spell(history, std::move(kept));
-    if (input.tokens.size() <= max_source_) return input;
+    if (input.tokens.size() <= most) return input;
     // What joins the turns took more room than they left.
-    room = Less(LengthOf(history.turns, input.turns), input.tokens.size() - max_source_);
+    room = Less(LengthOf(history.turns, input.turns), input.tokens.size() - most);
   }
 }
 
 Passage ExampleEncoder::MeasureReply(const Dialogue& dialogue, const Input& input,
                                      const std::string& text) const {
-  if (!prompting_) return {text, tokenizer_};
+  if (!prompting_) return {text, tokenizer_, TextRole::kOutput};
   return {prompting_->Reply(input.text, text, !dialogue.choices.empty()), tokenizer_,
-          /*continues=*/true};
+          TextRole::kContinuation};
 }
 
-uint16_t ExampleEncoder::Finish(std::vector<int32_t>& source, std::vector<int32_t>& target) const {
-  const bool cuts_target = target.size() > max_target_;
-  const uint16_t flags = (source.size() > max_source_ ? ExampleRecord::kSourceCut : 0) |
-                         (cuts_target ? ExampleRecord::kTargetCut : 0);
-  if (prompting_) {
-    prompting_->Cut(source, max_source_);
-    // An end token after a cut would teach the model to stop in mid-sentence.
-    if (cuts_target) target.resize(max_target_ + 1);
-    if (!cuts_target) target.push_back(prompting_->end_token());
-    return flags;
+Question ExampleEncoder::QuestionOf(const Dialogue& dialogue, const Input& input,
+                                    uint16_t& flags) const {
+  Question question{.texts = dialogue.choices, .answer = dialogue.answer};
+  Frame frame;
+  if (framing_ && !prompting_) frame.before = framing_->FrameOf(dialogue.target_language).before;
+  for (const std::string& text : question.texts) {
+    std::vector<int32_t>& tokens =
+        question.tokens.emplace_back(MeasureReply(dialogue, input, text).tokens);
+    if (frame.Wrap(tokens, max_target_ - 1)) flags |= ExampleRecord::kTargetCut;
+    if (tokens.empty() && tokenizer_ != nullptr) tokens.push_back(tokenizer_->end_id());
   }
-  source.resize(std::min(source.size(), max_source_));
-  target.resize(std::min(target.size(), max_target_));
-  source.push_back(tokenizer_->end_id());
-  target.push_back(tokenizer_->end_id());
+  return question;
+}
+
+ExampleEncoder::Sides ExampleEncoder::SidesOf(const History& history, const Input& input,
+                                              const Passage& target) const {
+  Sides sides{.source = input.tokens, .target = target.tokens};
+  if (!prompting_) return sides;
+  sides.end_of_reply = prompting_->end_token();
+  const Dialogue& dialogue = history.dialogue;
+  const ChatTemplate* chat = prompting_->chat_template();
+  if (chat == nullptr || history.turns.size() == dialogue.turns.size() || !dialogue.choices.empty())
+    return sides;
+  const auto [shared, tokens, end] =
+      chat->ReplyTo(input.conversation, input.tokens, dialogue.turns[history.turns.size()]);
+  const auto border = input.tokens.begin() + static_cast<int64_t>(shared);
+  return {{input.tokens.begin(), border}, {border, input.tokens.end()}, tokens, end};
+}
+
+uint16_t ExampleEncoder::Finish(const Dialogue& dialogue, Sides& sides) const {
+  bool cuts_source = sides.source.size() > max_source_;
+  bool cuts_target = sides.target.size() >= max_target_;
+  if (prompting_) {
+    prompting_->Cut(sides.source, max_source_);
+    // An end token after a cut would teach the model to stop in mid-sentence.
+    cuts_target ? sides.target.resize(max_target_) : sides.target.push_back(sides.end_of_reply);
+  } else if (framing_) {
+    cuts_source = framing_->FrameOf(dialogue.source_language).Wrap(sides.source, max_source_);
+    cuts_target = framing_->FrameOf(dialogue.target_language).Wrap(sides.target, max_target_);
+  }
+  return (cuts_source ? ExampleRecord::kSourceCut : 0) |
+         (cuts_target ? ExampleRecord::kTargetCut : 0);
+}
+
+uint16_t ExampleEncoder::FlagsOf(const History& history, const Input& input,
+                                 const std::string& target) const {
+  const auto& [dialogue, prefix, turns] = history;
+  uint16_t flags = prefix.flags;
+  for (const size_t turn : input.turns) flags |= turns[turn].flags;
+  if (input.turns.size() < turns.size()) flags |= ExampleRecord::kLostTurns;
+  if (Trim(dialogue.turns[turns.size() - 1].text).empty() ||
+      (turns.size() < dialogue.turns.size() && Trim(target).empty()))
+    flags |= ExampleRecord::kEmptySide;
+  if (!keeps_line_breaks_ && Trim(target).find('\n') != target.npos)
+    flags |= ExampleRecord::kLostLineBreaks;
+  if (dialogue.turns[0].role != Utterance::Role::kPlain) flags |= ExampleRecord::kConversation;
+  const ChatTemplate* chat = prompting_ ? prompting_->chat_template() : nullptr;
+  if (tokenizer_ != nullptr && !dialogue.tools.is_null() &&
+      (chat == nullptr || !chat->TakesTools()))
+    flags |= ExampleRecord::kLostTools;
   return flags;
 }
 
 EncodedExample ExampleEncoder::EncodeReply(const History& history) const {
   const auto& [dialogue, prefix, turns] = history;
-  const bool has_target = turns.size() < dialogue.turns.size();
-  const std::string target_text = has_target ? dialogue.turns[turns.size()].text : "";
-  Input input = FitInput(history);
-  Passage target = MeasureReply(dialogue, input, target_text);
-
-  uint16_t flags = prefix.flags | target.flags;
-  for (const size_t turn : input.turns) flags |= turns[turn].flags;
-  if (input.turns.size() < turns.size()) flags |= ExampleRecord::kLostTurns;
-  if (Trim(dialogue.turns[turns.size() - 1].text).empty() ||
-      (has_target && Trim(target_text).empty()))
-    flags |= ExampleRecord::kEmptySide;
+  const std::string target_text =
+      turns.size() < dialogue.turns.size() ? dialogue.turns[turns.size()].text : "";
+  const Input input = FitInput(history);
+  const Passage target = MeasureReply(dialogue, input, target_text);
+  uint16_t flags = FlagsOf(history, input, target_text) | target.flags;
+  const Question question = QuestionOf(dialogue, input, flags);
 
   uint64_t hash = HashWords({prefix.hash, target.hash});
   size_t source_length = prefix.length;
@@ -141,36 +187,29 @@ EncodedExample ExampleEncoder::EncodeReply(const History& history) const {
     hash = HashWords({hash, turn.hash});
     source_length += turn.length;
   }
-  Question choices{.texts = dialogue.choices, .answer = dialogue.answer};
-  for (const std::string& text : choices.texts) {
-    std::vector<int32_t>& tokens =
-        choices.tokens.emplace_back(MeasureReply(dialogue, input, text).tokens);
-    if (tokens.size() > max_target_) flags |= ExampleRecord::kTargetCut;
-    tokens.resize(std::min(tokens.size(), max_target_));
-    if (tokens.empty() && tokenizer_ != nullptr) tokens.push_back(tokenizer_->end_id());
-    hash = HashWords({hash, HashOfText(text)});
-  }
+  for (const std::string& text : question.texts) hash = HashWords({hash, HashOfText(text)});
+  Sides sides = SidesOf(history, input, target);
+  // A length counts the end token, and no other part of a frame, so that 1 is an empty text.
+  const size_t target_length = tokenizer_ == nullptr ? target.length : sides.target.size() + 1;
   if (tokenizer_ != nullptr) {
     source_length += input.tokens.size() + (prompting_ ? 0 : 1);
     source_length -= prefix.length + LengthOf(turns, input.turns);
-    ++target.length;
-    if (Trim(target_text).find('\n') != target_text.npos && !tokenizer_->KeepsLineBreaks())
-      flags |= ExampleRecord::kLostLineBreaks;
-    flags |= Finish(input.tokens, target.tokens);
   }
+  flags |= Finish(dialogue, sides);
 
-  EncodedExample example =
-      MakeExample({input.text, target_text, input.tokens, target.tokens,
-                   choices.texts.empty() ? nullptr : &choices,
-                   tokenizer_ == nullptr ? -1 : tokenizer_->unknown_id(), sign_});
+  EncodedExample example = MakeExample({input.text, target_text, sides.source, sides.target,
+                                        question.texts.empty() ? nullptr : &question,
+                                        tokenizer_ == nullptr ? -1 : tokenizer_->unknown_id(),
+                                        sign_, sides.rest_of_prompt});
   example.record.flags |= flags;
   example.record.hash = hash;
   example.record.source_length = source_length;
-  example.record.target_length = target.length;
+  example.record.target_length = target_length;
   return example;
 }
 
-std::vector<EncodedExample> ExampleEncoder::Encode(const Dialogue& dialogue) const {
+std::vector<EncodedExample> ExampleEncoder::Encode(Dialogue& dialogue) const {
+  if (framing_) framing_->NameLanguages(dialogue);
   // A plain input and its prefix may share a word, so they are one passage.
   const bool plain = dialogue.turns[0].role == Utterance::Role::kPlain;
   const Passage prefix(plain ? "" : dialogue.prefix, tokenizer_);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "worker/trainer/data/cache/example.h"
+#include "worker/trainer/data/cache/framing.h"
 #include "worker/trainer/text/prompting.h"
 
 namespace muster {
@@ -15,7 +16,9 @@ class ExampleEncoder {
  public:
   ExampleEncoder(const ReadingSettings& data, const TokenizerOptions& options);
 
-  std::vector<EncodedExample> Encode(const Dialogue& dialogue) const;
+  // Leaves the dialogue with its languages as the model is told them. Throws kInvalid if the model
+  // can't be given it.
+  std::vector<EncodedExample> Encode(Dialogue& dialogue) const;
 
  private:
   // A dialogue up to a reply.
@@ -28,19 +31,30 @@ class ExampleEncoder {
     std::vector<size_t> turns;  // Those that are kept.
     std::string text;
     std::vector<int32_t> tokens;  // Before any cut.
+    Conversation conversation;    // If the model is prompted.
+  };
+  // An example's tokens, on their way to the job's limits.
+  struct Sides {
+    std::vector<int32_t> source, rest_of_prompt, target;
+    int32_t end_of_reply = 0;
   };
 
   Input Spell(const History& history, std::vector<size_t> kept) const;
   Input FitInput(const History& history) const;
   Passage MeasureReply(const Dialogue& dialogue, const Input& input, const std::string& text) const;
+  Question QuestionOf(const Dialogue& dialogue, const Input& input, uint16_t& flags) const;
+  Sides SidesOf(const History& history, const Input& input, const Passage& target) const;
   // Cuts the tokens to the job's limits and ends them. Returns the flags that this earns.
-  uint16_t Finish(std::vector<int32_t>& source, std::vector<int32_t>& target) const;
+  uint16_t Finish(const Dialogue& dialogue, Sides& sides) const;
+  uint16_t FlagsOf(const History& history, const Input& input, const std::string& target) const;
   EncodedExample EncodeReply(const History& history) const;
 
   const Tokenizer* tokenizer_;
+  std::optional<Framing> framing_;      // If there is a tokenizer.
   std::optional<Prompting> prompting_;  // If the model is prompted.
-  size_t max_source_;                   // Both leave room for any end token.
+  size_t max_source_;
   size_t max_target_;
+  bool keeps_line_breaks_;
   bool sign_;
 };
 

@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "common/base/text.h"
 #include "common/base/unicode.h"
@@ -37,7 +38,7 @@ uint64_t HashOfText(std::string_view text) {
   return HashComposed(Normalized(text, UnicodeForm::kComposed));
 }
 
-Passage::Passage(std::string given, const Tokenizer* tokenizer, bool continues)
+Passage::Passage(std::string given, const Tokenizer* tokenizer, TextRole role)
     : text(std::move(given)) {
   const bool ascii =
       std::ranges::all_of(text, [](char letter) { return static_cast<uint8_t>(letter) < 0x80; });
@@ -52,11 +53,17 @@ Passage::Passage(std::string given, const Tokenizer* tokenizer, bool continues)
     length = CountCharacters(text);
     return;
   }
-  tokens = tokenizer->Encode(text, continues);
+  tokens = tokenizer->Encode(text, role);
   length = tokens.size();
-  if (const std::string kept = ascii ? text : tokenizer->Normalize(text);
+  if (const std::string kept = ascii ? text : tokenizer->Normalize(text, role);
       kept != text && CountMarks(kept) < CountMarks(text))
     flags |= ExampleRecord::kLostMarks;
+}
+
+std::vector<int32_t> EncodedExample::TokensAt(size_t first, size_t count) const {
+  std::vector<int32_t> tokens(count);
+  std::memcpy(tokens.data(), body.data() + first * sizeof(int32_t), count * sizeof(int32_t));
+  return tokens;
 }
 
 EncodedExample MakeExample(const ExampleParts& parts) {
@@ -85,6 +92,10 @@ EncodedExample MakeExample(const ExampleParts& parts) {
     body += Json::array({choices->texts, choices->tokens, choices->answer}).dump() + '\0';
     std::ranges::for_each(choices->tokens, note_largest);
     record.flags |= ExampleRecord::kChoices;
+  } else if (const std::span<const int32_t> rest = parts.rest_of_prompt; !rest.empty()) {
+    body += Json(std::vector(rest.begin(), rest.end())).dump() + '\0';
+    note_largest(rest);
+    record.flags |= ExampleRecord::kLongerPrompt;
   }
   body.resize((body.size() + 7) / 8 * 8);
   return example;

@@ -8,10 +8,9 @@
 
 #include "common/models/text_spec.h"
 #include "worker/trainer/data/cache/cached_file.h"
+#include "worker/trainer/text/tokenizer.h"
 
 namespace muster {
-
-class Tokenizer;
 
 struct TokenizerOptions {
   const Tokenizer* tokenizer = nullptr;  // With none, examples have their text and no tokens.
@@ -22,11 +21,17 @@ struct TokenizerOptions {
 struct EncodedExample {
   ExampleRecord record;  // Without its offset and labels.
   std::string body;
+
+  std::vector<int32_t> Source() const { return TokensAt(0, record.source_tokens); }
+  std::vector<int32_t> Target() const {
+    return TokensAt(record.source_tokens, record.target_tokens);
+  }
+  std::vector<int32_t> TokensAt(size_t first, size_t count) const;
 };
 
 // A text, with what is known of it.
 struct Passage {
-  Passage(std::string given, const Tokenizer* tokenizer, bool continues = false);
+  Passage(std::string given, const Tokenizer* tokenizer, TextRole role = TextRole::kInput);
 
   std::string text;
   std::vector<int32_t> tokens;
@@ -46,6 +51,7 @@ struct ExampleParts {
   const Question* choices = nullptr;
   int32_t unknown_id = -1;
   bool sign = false;
+  std::span<const int32_t> rest_of_prompt;
 };
 
 // Writes the body, and those of the record's fields that describe it.

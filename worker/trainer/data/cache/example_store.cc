@@ -41,6 +41,14 @@ std::span<const int32_t> ExampleStore::Target(ExampleId id) const {
   return {Source(id).data() + Source(id).size(), Record(id).target_tokens};
 }
 
+std::vector<int32_t> ExampleStore::Prompt(ExampleId id) const {
+  std::vector<int32_t> tokens(Source(id).begin(), Source(id).end());
+  if (!Record(id).Is(ExampleRecord::kLongerPrompt)) return tokens;
+  for (const Json& token : Json::parse(TargetText(id).data() + TargetText(id).size()))
+    tokens.push_back(token);
+  return tokens;
+}
+
 const Signature& ExampleStore::SignatureOf(ExampleId id) const {
   Check(Record(id).Is(ExampleRecord::kSigned));
   return *reinterpret_cast<const Signature*>(Body(id) + Tokens(id) * sizeof(int32_t));

@@ -27,6 +27,8 @@ class ExampleStore {
   const ExampleRecord& Record(ExampleId id) const;
   std::span<const int32_t> Source(ExampleId id) const;
   std::span<const int32_t> Target(ExampleId id) const;
+  // What a model is given to write the target. It is the source, or starts with that.
+  std::vector<int32_t> Prompt(ExampleId id) const;
   int64_t Tokens(ExampleId id) const { return Record(id).source_tokens + Record(id).target_tokens; }
   const Signature& SignatureOf(ExampleId id) const;
   // Without any turns that were dropped.

@@ -23,7 +23,9 @@ class Finisher {
         prefix_(TemplateIf(data.prefix)),
         language_(TemplateIf(data.language)),
         task_(TemplateIf(data.task)),
-        group_(TemplateIf(data.group)) {}
+        group_(TemplateIf(data.group)),
+        source_language_(TemplateIf(data.source_language)),
+        target_language_(TemplateIf(data.target_language)) {}
 
   void Finish(const Json& row, Dialogue& dialogue) const {
     if (language_) {
@@ -32,18 +34,45 @@ class Finisher {
       dialogue.language =
           OptionalText(row, FirstColumn(row, {"language", "lang", "language_code"}));
     }
+    ReadLanguages(row, dialogue);
     dialogue.task = task_ ? Render(*task_, row) : OptionalText(row, "task");
     if (group_) dialogue.group = Render(*group_, row);
     if (prefix_) {
-      dialogue.prefix = prefix_->Render([&](const std::string& name) {
-        return name == "language" && !dialogue.language.empty() ? dialogue.language
-                                                                : ColumnText(row, name);
-      });
+      dialogue.prefix =
+          prefix_->Render([&](const std::string& name) { return Field(row, dialogue, name); });
+      dialogue.schema_names_target = false;
     }
     if (!dialogue.is_document) ChooseReplies(dialogue);
   }
 
  private:
+  // A column, unless it is one of the languages that the row has been found to have.
+  static std::string Field(const Json& row, const Dialogue& dialogue, const std::string& name) {
+    const std::string& known = name == "language"          ? dialogue.language
+                               : name == "source_language" ? dialogue.source_language
+                                                           : dialogue.target_language;
+    const bool is_language =
+        name == "language" || (name.ends_with("_language") && !Has(row, name) &&
+                               (name == "source_language" || name == "target_language"));
+    return is_language && !known.empty() ? known : ColumnText(row, name);
+  }
+
+  void ReadLanguages(const Json& row, Dialogue& dialogue) const {
+    const auto read = [&](const std::optional<TextTemplate>& key,
+                          std::initializer_list<const char*> columns, std::string& language) {
+      if (key) {
+        language = key->Render([&](const std::string& name) { return Field(row, dialogue, name); });
+      } else if (const std::string column = FirstColumn(row, columns); !column.empty()) {
+        language = OptionalText(row, column);
+      }
+    };
+    read(source_language_, {"source_language", "source_lang", "src_lang"},
+         dialogue.source_language);
+    read(target_language_, {"target_language", "target_lang", "tgt_lang"},
+         dialogue.target_language);
+    if (dialogue.language.empty() && target_language_) dialogue.language = dialogue.target_language;
+  }
+
   void ChooseReplies(Dialogue& dialogue) const {
     bool asked = false;
     for (size_t i = 0; i < dialogue.turns.size(); ++i) {
@@ -62,10 +91,16 @@ class Finisher {
 
   bool every_reply_;
   bool needs_targets_;
-  std::optional<TextTemplate> prefix_, language_, task_, group_;
+  std::optional<TextTemplate> prefix_, language_, task_, group_, source_language_, target_language_;
 };
 
 }  // namespace
+
+void NoteBadRow(const ReadingSettings& data, const std::string& where, const std::string& cause,
+                ReadReport& report) {
+  if (!data.skip_bad_rows) FailInvalid("{}: {}", where, cause);
+  if (report.skipped_rows++ == 0) report.first_skipped = where + ": " + cause;
+}
 
 ReadReport ReadDialogues(const DataSource& source, const ReadingSettings& data, RowUse use,
                          const std::function<void(Dialogue)>& visit) {
@@ -74,10 +109,9 @@ ReadReport ReadDialogues(const DataSource& source, const ReadingSettings& data, 
   std::optional<Schema> schema;
   RowSink sink;
   sink.refuse = [&](const std::string& cause, const std::string& where) {
-    if (!data.skip_bad_rows)
-      FailInvalid("{}: {}{}", where, cause,
-                  schema ? " (data.bad_rows: skip passes over such rows)" : "");
-    if (report.skipped_rows++ == 0) report.first_skipped = where + ": " + cause;
+    const bool advises = schema && !data.skip_bad_rows;
+    NoteBadRow(data, where, cause + (advises ? " (data.bad_rows: skip passes over such rows)" : ""),
+               report);
     if (!schema && report.skipped_rows >= 1000) FailInvalid("{}", report.first_skipped);
   };
   sink.take = [&](const Json& row, const std::string& where) {
@@ -93,7 +127,11 @@ ReadReport ReadDialogues(const DataSource& source, const ReadingSettings& data, 
       return;
     }
     report.schema = schema->name;
-    for (Dialogue& dialogue : dialogues) visit(std::move(dialogue));
+    report.prefix = schema->prefix;
+    for (Dialogue& dialogue : dialogues) {
+      dialogue.where = where;
+      visit(std::move(dialogue));
+    }
   };
   const auto knows = [&](const std::vector<std::string>& names) {
     return NamesASchema(names, data, use);

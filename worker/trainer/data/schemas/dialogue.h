@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -26,6 +27,12 @@ struct Dialogue {
   bool is_document = false;
   std::vector<std::string> choices;  // If the reply is to be picked from these.
   size_t answer = 0;                 // Its place among them.
+  bool schema_names_target =
+      false;  // The prefix is its schema's, and only names the language to write.
+  std::string source_language, target_language;
+  Json tools;
+  Json template_variables;
+  std::string where;  // Its row's file and line.
 };
 
 // What a job can do with rows.
@@ -41,7 +48,13 @@ struct ReadReport {
   std::string schema;  // Empty if no row was good.
   int64_t skipped_rows = 0;
   std::string first_skipped;  // Its place and cause.
+  std::string prefix;         // The template of any that the schema gives.
+  std::set<std::string> source_languages, target_languages;  // As the model was told them.
 };
+
+// Counts a bad row, or throws kInvalid if `data` doesn't let it be skipped.
+void NoteBadRow(const ReadingSettings& data, const std::string& where, const std::string& cause,
+                ReadReport& report);
 
 // A bad row throws kInvalid with its file, line and cause, unless `data` says to skip it.
 ReadReport ReadDialogues(const DataSource& source, const ReadingSettings& data, RowUse use,

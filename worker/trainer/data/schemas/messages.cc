@@ -74,6 +74,49 @@ std::string TextOf(const Json& message) {
   return Join(pieces, "\n");
 }
 
+const Json* ContentOf(const Json& message) {
+  return FindColumn(message, FirstColumn(message, {"content", "value", "text", "message"}));
+}
+
+// OpenAI's API writes a call's arguments as a string of JSON, and templates take an object.
+Json CallsForTemplate(const Json& given) {
+  Json calls = Json::array();
+  for (const Json& each : given.is_array() ? given : Json::array({given})) {
+    Json call = each.contains("function") ? each : Json{{"type", "function"}, {"function", each}};
+    if (Json& function = call["function"]; function.contains("arguments") &&
+                                           function["arguments"].is_string() &&
+                                           Json::accept(function["arguments"].get<std::string>()))
+      function["arguments"] =
+          ParseJson(function["arguments"].get<std::string>(), "a call's arguments");
+    calls.push_back(std::move(call));
+  }
+  return calls;
+}
+
+// What a chat template may read of a message, beside its role and its text.
+void KeepForTemplate(const Json& message, Utterance& turn) {
+  const Json* content = ContentOf(message);
+  const bool has_parts = content != nullptr && content->is_array();
+  if (message.size() == 2 && content != nullptr && !has_parts) return;
+  JsonMembers fields;
+  for (const auto& [key, value] : message.items()) {
+    if (value.is_null() || &value == content || Lower(key) == RoleKey(message) || key == "weight" ||
+        key == "content")
+      continue;
+    const bool calls = key == "tool_calls" || key == "function_call";
+    if (!calls || !value.empty())
+      fields.emplace_back(calls ? "tool_calls" : key,
+                          calls ? CallsForTemplate(WithoutNulls(value)) : value);
+  }
+  turn.fields = ObjectOf(std::move(fields));
+  if (turn.fields.contains("tool_calls"))
+    turn.fields["content"] = content == nullptr ? "" : TextOf({{"content", *content}});
+  if (has_parts && std::ranges::all_of(*content, [](const Json& part) {
+        return part.contains("text") && part["text"].is_string();
+      }))
+    turn.parts = WithoutNulls(*content);
+}
+
 // The datasets library stores a sequence of objects as an object of sequences.
 Json Transposed(const Json& lists) {
   std::vector<JsonMembers> turns;
@@ -107,12 +150,25 @@ std::vector<Utterance> ParseMessages(const Json& messages) {
     } else if (const std::string key = RoleKey(message); !key.empty()) {
       turn = {RoleNamed(OptionalText(message, key)), TextOf(message),
               message.value("weight", Json()) != 0};
+      KeepForTemplate(message, turn);
     } else {
       FailInvalid("a turn has no role: {}", Quoted(message.dump()));
     }
     if (!Trim(turn.text).empty() || message.is_string()) turns.push_back(std::move(turn));
   }
   return turns;
+}
+
+Json WithoutNulls(Json value) {
+  if (value.is_array()) {
+    for (Json& item : value) item = WithoutNulls(std::move(item));
+  }
+  if (!value.is_object()) return value;
+  JsonMembers members;
+  for (const auto& [key, member] : value.items()) {
+    if (!member.is_null()) members.emplace_back(key, WithoutNulls(std::move(member)));
+  }
+  return ObjectOf(std::move(members));
 }
 
 std::string Transcript(std::span<const Utterance> turns) {

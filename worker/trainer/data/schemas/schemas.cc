@@ -21,6 +21,27 @@ Dialogue Pair(std::string source, std::string target) {
   return {.turns = {{Role::kPlain, std::move(source)}, {Role::kAssistant, std::move(target)}}};
 }
 
+constexpr const char* kTranslationPrefix = "translate to {language}: ";
+
+void AskForLanguage(const std::string& language, Dialogue& dialogue) {
+  dialogue.prefix =
+      TextTemplate(kTranslationPrefix).Render([&](const std::string&) { return language; });
+  dialogue.schema_names_target = true;
+  dialogue.target_language = language;
+}
+
+// The columns that TRL gives to a chat template.
+void AddTemplateInputs(const Json& row, Dialogue& dialogue) {
+  try {
+    if (Json tools = StructuredColumn(row, "tools"); tools.is_array() && !tools.empty())
+      dialogue.tools = WithoutNulls(std::move(tools));
+    dialogue.template_variables = WithoutNulls(StructuredColumn(row, "chat_template_kwargs"));
+  } catch (const Error&) {
+    // A column of this name that holds plain text is something else.
+    dialogue.template_variables = nullptr;
+  }
+}
+
 void AddSystemTurn(const Json& row, Dialogue& dialogue) {
   const std::string text = OptionalText(row, FirstColumn(row, {"system", "system_prompt"}));
   if (Trim(text).empty() || dialogue.turns.empty() || dialogue.turns[0].role == Role::kSystem)
@@ -54,6 +75,7 @@ Schema ChatSchema(const std::string& column) {
   return {column == "conversations" ? "sharegpt" : "messages", [column](const Json& row) {
             if (!Has(row, column)) ColumnText(row, column);  // For its error.
             Dialogue dialogue{.turns = ParseMessages(StructuredColumn(row, column))};
+            AddTemplateInputs(row, dialogue);
             AddSystemTurn(row, dialogue);
             return Dialogues{dialogue};
           }};
@@ -87,7 +109,8 @@ Schema TranslationSchema(const Json& first_row) {
   const Json first = StructuredColumn(first_row, "translation");
   if (!first.is_object() || first.size() < 2)
     FailInvalid("translation must be an object with a text for each of two or more languages");
-  return {"translation", [from = first.begin().key(), many = first.size() > 2](const Json& row) {
+  return {"translation",
+          [from = first.begin().key(), many = first.size() > 2](const Json& row) {
             const Json texts = StructuredColumn(row, "translation");
             const std::string source = ColumnText(texts, from);
             Dialogues dialogues;
@@ -104,20 +127,24 @@ Schema TranslationSchema(const Json& first_row) {
               Dialogue& dialogue =
                   dialogues.emplace_back(Pair(source, ColumnText(alone, language)));
               dialogue.language = language;
-              if (many) dialogue.prefix = std::format("translate to {}: ", language);
+              dialogue.source_language = from;
+              dialogue.target_language = language;
+              if (many) AskForLanguage(language, dialogue);
             }
             if (dialogues.empty()) FailInvalid("translation has no text but {}", Quoted(from));
             return dialogues;
-          }};
+          },
+          first.size() > 2 ? kTranslationPrefix : ""};
 }
 
 Schema AlignedSchema(bool one_of_many) {
-  return {"aligned files", [one_of_many](const Json& row) {
+  return {"aligned files",
+          [one_of_many](const Json& row) {
             Dialogue dialogue = Pair(row["source"], row["target"]);
-            if (one_of_many)
-              dialogue.prefix = std::format("translate to {}: ", OptionalText(row, "language"));
+            if (one_of_many) AskForLanguage(OptionalText(row, "language"), dialogue);
             return Dialogues{dialogue};
-          }};
+          },
+          one_of_many ? kTranslationPrefix : ""};
 }
 
 // An empty `target` is none.
@@ -131,6 +158,7 @@ Schema TemplateSchema(std::string name, const std::string& source, const std::st
             if (column != nullptr && IsMessageList(*column)) {
               dialogue.turns = ParseMessages(*column);
               for (Utterance& turn : dialogue.turns) turn.trained = false;
+              AddTemplateInputs(row, dialogue);
             } else {
               dialogue.turns = {{Role::kPlain, Render(source, row)}};
             }
@@ -160,7 +188,7 @@ std::optional<Schema> WithTargets(const Json& row) {
   const bool m2lingual =
       !FirstColumn(row, {"seed_prompt", "evolved_user_prompt", "no_of_turns"}).empty();
   if (m2lingual && (chat == "conversation" || Has(row, "output_assistant_reply")))
-    return Schema{"m2lingual", ReadM2Lingual};
+    return Schema{"m2lingual", ReadM2Lingual, "[LANGUAGE: {language}] [TASK: {task}]\n"};
   if (!chat.empty()) return ChatSchema(chat);
   if (Has(row, "instruction")) {
     if (const std::string output = FirstColumn(row, {"output", "response"}); !output.empty())

@@ -13,6 +13,7 @@ struct Schema {
   std::string name;
   // Fills in the turns, and any prefix, language or group that the schema implies.
   std::function<std::vector<Dialogue>(const Json& row)> read;
+  std::string prefix;  // The template of that prefix.
 };
 
 // From a file's first row. Throws kInvalid, with the columns and a template to try, if none fits.

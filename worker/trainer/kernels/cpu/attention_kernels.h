@@ -16,6 +16,13 @@ inline void AddScaled(float* sum, const float* x, float factor, int64_t size) {
   });
 }
 
+inline void CapScores(float* x, int64_t size, float cap) {
+  if (cap == 0) return;
+  ForVectors(size, [&](int64_t i, int64_t count) {
+    Store(x + i, Tanh(Load(x + i, count) / cap) * cap, count);
+  });
+}
+
 // Cuts `whole` into runs of nearly equal sizes, each but the last a multiple of `unit`.
 inline void ForRuns(TokenRun whole, int64_t most, int64_t unit, const auto& body) {
   const int64_t size = EvenPart(whole.size(), (whole.size() + most - 1) / most, unit);
@@ -103,6 +110,7 @@ inline void Exponentiate(const ScoreTile& tile, int64_t query, const Mask mask, 
   const TokenRun columns = tile.ColumnsOf(query);
   const int64_t first_key = tile.keys.begin + columns.begin;
   float* x = row + columns.begin;
+  CapScores(x, columns.size(), args.score_cap);
   if (args.bias_ho != nullptr)
     AddScaled(x, args.bias_ho + args.BiasOf(tile.pair.head, query) + first_key, 1, columns.size());
   const float most = std::max(softmax.most, Largest(x, columns.size()));
@@ -157,13 +165,17 @@ inline void SoftmaxBackward(const ScoreTile& tile, const AttentionGradients& gra
       args.bias_ho == nullptr ? nullptr : args.bias_ho + args.BiasOf(pair.head, query) + first_key;
   float* x = scores + columns.begin;
   float* x_gradient = gradients + columns.begin;
+  const float cap = args.score_cap;
+  CapScores(x, columns.size(), cap);
   ForVectors(columns.size(), [&](int64_t k, int64_t count) {
     const Floats score =
         Load(x + k, count, -INFINITY) + (bias == nullptr ? Floats{} : Load(bias + k, count));
     const Floats weight = Exp(score - softmax.most) * share;
     const Floats kept = IfKept(mask, first_key + k, weight * scale);
     Store(x + k, kept, count);
-    Store(x_gradient + k, Load(x_gradient + k, count) * kept - weight * mean, count);
+    const Floats of_score = Load(x_gradient + k, count) * kept - weight * mean;
+    Store(x_gradient + k, cap == 0 ? of_score : of_score * (1 - score * score / (cap * cap)),
+          count);
   });
   if (gradient.bias_psho != nullptr) {
     AddScaled(gradient.bias_psho + args.BiasOf(pair.index, query) + first_key, x_gradient, 1,
@@ -214,6 +226,7 @@ inline void LookUpRow(const LookupArgs args, int64_t row) {
   }
   for (int64_t head = 0; head < args.heads; ++head) {
     float* scores = scores_hn + head * args.most_keys;
+    CapScores(scores, keys, args.score_cap);
     if (args.bias_hn != nullptr) AddScaled(scores, args.bias_hn + head * args.most_keys, 1, keys);
     Scale(scores, keys, 1 / SumOfExponentials(scores, keys, Largest(scores, keys), scores));
   }

@@ -106,6 +106,13 @@ inline Floats Exp(Floats x) {
   return x < -87 ? Floats{} : series * power;
 }
 
+// Near 0 the form with e^2x cancels, so there it is Lambert's continued fraction, to five terms.
+inline Floats Tanh(Floats x) {
+  const Floats square = x * x;
+  const Floats near = x * ((square + 105) * square + 945) / ((15 * square + 420) * square + 945);
+  return square < 1 ? near : 1 - 2 / (Exp(2 * x) + 1);
+}
+
 inline Words MixLanes(Words x) {
   x = (x ^ (x >> 16)) * kMixFirst;
   x = (x ^ (x >> 15)) * kMixSecond;

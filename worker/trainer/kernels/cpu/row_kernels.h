@@ -23,33 +23,48 @@ inline float Dot(const float* a, const float* b, int64_t size) {
 
 inline void NormRow(const NormArgs args, float epsilon, float* out_td, int64_t row) {
   const float* x = args.x_td + row * args.width;
-  const float scale =
-      1 / std::sqrt(Dot(x, x, args.width) / static_cast<float>(args.width) + epsilon);
-  args.scale_t[row] = scale;
+  const auto width = static_cast<float>(args.width);
+  if (args.mean_t != nullptr) {
+    Floats sum{};
+    ForVectors(args.width, [&](int64_t i, int64_t count) { sum += Load(x + i, count); });
+    args.mean_t[row] = SumOf(sum) / width;
+  }
+  const float mean = args.MeanOf(row);
+  Floats squares{};
   ForVectors(args.width, [&](int64_t i, int64_t count) {
+    const Floats centred = Load(x + i, count, mean) - mean;
+    squares += centred * centred;
+  });
+  const float scale = args.scale_t[row] = 1 / std::sqrt(SumOf(squares) / width + epsilon);
+  ForVectors(args.width, [&](int64_t i, int64_t count) {
+    const Floats out = (Load(x + i, count) - mean) * scale * Load(args.weight_d + i, count);
     Store(out_td + row * args.width + i,
-          Load(x + i, count) * scale * Load(args.weight_d + i, count), count);
+          args.bias_d == nullptr ? out : out + Load(args.bias_d + i, count), count);
   });
 }
 
 inline void NormRowsBackward(const NormArgs args, const NormGradients gradient, int64_t block) {
   float* partial = gradient.weight_partial + block * args.width;
   std::memset(partial, 0, args.width * sizeof(float));
+  const auto width = static_cast<float>(args.width);
   for (int64_t row = block * kNormRows; row < std::min(args.rows, (block + 1) * kNormRows); ++row) {
     const float* x = args.x_td + row * args.width;
     const float* out = gradient.out_td + row * args.width;
     float* in = gradient.x_td + row * args.width;
     const float scale = args.scale_t[row];
+    const float mean = args.MeanOf(row);
     Floats sum{};
     ForVectors(args.width, [&](int64_t i, int64_t count) {
-      const Floats product = Load(out + i, count) * (Load(x + i, count) * scale);
+      const Floats product = Load(out + i, count) * ((Load(x + i, count) - mean) * scale);
       Store(partial + i, Load(partial + i, count) + product, count);
       sum += product * Load(args.weight_d + i, count);
     });
-    const float along = SumOf(sum) / static_cast<float>(args.width) * scale;
+    const float along = SumOf(sum) / width * scale;
+    const float shift = args.mean_t == nullptr ? 0 : Dot(out, args.weight_d, args.width) / width;
     ForVectors(args.width, [&](int64_t i, int64_t count) {
-      const Floats weighted = Load(out + i, count) * Load(args.weight_d + i, count);
-      Store(in + i, Load(in + i, count) + (weighted - Load(x + i, count) * along) * scale, count);
+      const Floats weighted = Load(out + i, count) * Load(args.weight_d + i, count) - shift;
+      Store(in + i, Load(in + i, count) + (weighted - (Load(x + i, count) - mean) * along) * scale,
+            count);
     });
   }
 }

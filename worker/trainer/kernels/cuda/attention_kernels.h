@@ -6,6 +6,10 @@
 
 namespace muster::gpu {
 
+MUSTER_DEVICE float Capped(float score, float cap) {
+  return cap == 0 ? score : cap * tanhf(score / cap);
+}
+
 struct ScoreTile {
   const AttentionArgs& args;
   const AttentionPair& pair;
@@ -32,7 +36,7 @@ struct ScoreTile {
     return RowsOf(x_te + args.KeyGradientAt(pair, keys.begin), args.width(), keys);
   }
 
-  // With the bias, and -∞ wherever there is no query, or one that doesn't see the key.
+  // With the bias or the cap, and -∞ wherever there is no query, or one that doesn't see the key.
   template <typename Thread>
   MUSTER_DEVICE Patch Scores(const Tiles<Thread>& tiles) const {
     Patch scores = tiles.Compare(OfQueries(args.query_te), OfKeys(args.key_te));
@@ -46,6 +50,8 @@ struct ScoreTile {
           score = -INFINITY;
         } else if (args.bias_ho != nullptr) {
           score += args.bias_ho[args.BiasOf(pair.head, q) + k];
+        } else {
+          score = Capped(score, args.score_cap);
         }
       }
     }
@@ -178,8 +184,14 @@ struct AttendPartBackward {
         const float weight = expf(scores.rows[i].x[j] - softmax.most) * share;
         const float kept =
             tile.Keeps(mask, row, tiles.column() + j) ? weight * args.dropout.scale : 0;
+        float& of_score = gradients.rows[i].x[j];
+        of_score = of_score * kept - weight * mean;
+        // A key that isn't seen has no weight, and a score of -∞.
+        if (args.score_cap > 0 && weight > 0) {
+          const float tangent = scores.rows[i].x[j] / args.score_cap;
+          of_score *= 1 - tangent * tangent;
+        }
         scores.rows[i].x[j] = kept;
-        gradients.rows[i].x[j] = gradients.rows[i].x[j] * kept - weight * mean;
       }
     }
   }
@@ -232,7 +244,7 @@ struct LookUpHead {
       float sum = 0;
       for (int64_t i = lane; i < args.head_width; i += kWarp) sum += query[i] * key[i];
       sum = WarpSum(thread, sum);
-      if (keys % kWarp == lane) scores[keys] = sum;
+      if (keys % kWarp == lane) scores[keys] = Capped(sum, args.score_cap);
     }
     const float* bias = args.bias_hn == nullptr ? nullptr : args.bias_hn + head * args.most_keys;
     const float share = Exponentiate(thread, lane, scores, bias, keys);

@@ -27,12 +27,21 @@ struct NormRow {
   template <typename Thread>
   MUSTER_DEVICE void operator()(const Thread& thread, int64_t row, int lane) const {
     const float* x = args.x_td + row * args.width;
+    const auto width = static_cast<float>(args.width);
+    float mean = 0;
+    if (args.mean_t != nullptr) {
+      for (int64_t i = lane; i < args.width; i += kWarp) mean += x[i];
+      mean = WarpSum(thread, mean) / width;
+      if (lane == 0) args.mean_t[row] = mean;
+    }
     float sum = 0;
-    for (int64_t i = lane; i < args.width; i += kWarp) sum += x[i] * x[i];
-    const float scale = 1 / sqrtf(WarpSum(thread, sum) / static_cast<float>(args.width) + epsilon);
+    for (int64_t i = lane; i < args.width; i += kWarp) sum += (x[i] - mean) * (x[i] - mean);
+    const float scale = 1 / sqrtf(WarpSum(thread, sum) / width + epsilon);
     if (lane == 0) args.scale_t[row] = scale;
-    for (int64_t i = lane; i < args.width; i += kWarp)
-      out_td[row * args.width + i] = x[i] * scale * args.weight_d[i];
+    for (int64_t i = lane; i < args.width; i += kWarp) {
+      const float out = (x[i] - mean) * scale * args.weight_d[i];
+      out_td[row * args.width + i] = args.bias_d == nullptr ? out : out + args.bias_d[i];
+    }
   }
 };
 
@@ -45,12 +54,20 @@ struct NormRowBackward {
     const float* x = args.x_td + row * args.width;
     const float* out = gradient.out_td + row * args.width;
     const float scale = args.scale_t[row];
+    const float mean = args.MeanOf(row);
+    const auto width = static_cast<float>(args.width);
     float sum = 0;
-    for (int64_t i = lane; i < args.width; i += kWarp)
-      sum += out[i] * (x[i] * scale) * args.weight_d[i];
-    const float along = WarpSum(thread, sum) / static_cast<float>(args.width) * scale;
-    for (int64_t i = lane; i < args.width; i += kWarp)
-      gradient.x_td[row * args.width + i] += (out[i] * args.weight_d[i] - x[i] * along) * scale;
+    float shift = 0;
+    for (int64_t i = lane; i < args.width; i += kWarp) {
+      sum += out[i] * ((x[i] - mean) * scale) * args.weight_d[i];
+      shift += out[i] * args.weight_d[i];
+    }
+    const float along = WarpSum(thread, sum) / width * scale;
+    shift = args.mean_t == nullptr ? 0 : WarpSum(thread, shift) / width;
+    for (int64_t i = lane; i < args.width; i += kWarp) {
+      gradient.x_td[row * args.width + i] +=
+          (out[i] * args.weight_d[i] - shift - (x[i] - mean) * along) * scale;
+    }
   }
 };
 
@@ -66,7 +83,7 @@ struct NormWeightBackward {
       float sum = 0;
       for (int64_t row = first; row < first + kNormRows && row < args.rows; ++row) {
         const int64_t at = row * args.width + i;
-        sum += gradient.out_td[at] * (args.x_td[at] * args.scale_t[row]);
+        sum += gradient.out_td[at] * ((args.x_td[at] - args.MeanOf(row)) * args.scale_t[row]);
       }
       gradient.weight_partial[thread.block * args.width + i] = sum;
     }

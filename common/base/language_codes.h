@@ -1,0 +1,18 @@
+// The many ways to name a language: de, deu, deu_Latn, de_DE and German are one.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace muster {
+
+// Its shortest ISO 639 code, such as "de". Empty if the text isn't shaped like a code.
+std::string ShortLanguageCode(std::string_view code);
+
+// Those of `codes` that `given` may mean. One that is spelled as it is, is the only one.
+std::vector<std::string> LanguagesThatFit(std::string_view given,
+                                          std::span<const std::string> codes);
+
+}  // namespace muster

@@ -1,0 +1,66 @@
+#include "worker/trainer/layers/logits.h"
+
+#include <ATen/ops/empty_like.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace muster {
+
+VocabularyWeights::VocabularyWeights(Parameters& parameters, VocabularyInfo info)
+    : table_vd(parameters.Declare(std::move(info.embedding))),
+      matrix_vd(info.head ? parameters.Declare(std::move(*info.head)) : table_vd),
+      cap(info.logit_cap) {
+  if (info.logit_bias) bias_1v = parameters.Declare(std::move(*info.logit_bias));
+}
+
+// The backward pass of a cap needs its slopes beside the logits.
+LogitMaker::LogitMaker(const VocabularyWeights& weights, Precision precision, int64_t elements,
+                       int64_t columns)
+    : weights_(weights),
+      precision_(precision),
+      most_(std::clamp<int64_t>(elements / columns / (weights.cap > 0 ? 2 : 1), 1, 1024)) {}
+
+void LogitMaker::Fill(const at::Tensor& logits_tv, const at::Tensor& hidden_td) const {
+  MultiplyInto(logits_tv, hidden_td, matrix_vd().Weight().t(), precision_);
+  if (weights_.bias_1v) logits_tv.add_(weights_.bias_1v->Weight());
+  if (weights_.cap > 0) logits_tv.div_(weights_.cap).tanh_().mul_(weights_.cap);
+}
+
+at::Tensor LogitMaker::Whole(const at::Tensor& hidden_td) const {
+  at::Tensor logits_tv = hidden_td.new_empty({hidden_td.size(0), matrix_vd().Weight().size(0)});
+  Fill(logits_tv, hidden_td);
+  return logits_tv;
+}
+
+void LogitMaker::ForEachChunk(const at::Tensor& hidden_td, const Visit& visit) {
+  if (!buffer_tv_.defined())
+    buffer_tv_ = hidden_td.new_empty({most_, matrix_vd().Weight().size(0)});
+  // Of equal sizes, since even a small chunk reads the whole matrix.
+  const int64_t chunks = (hidden_td.size(0) + most_ - 1) / most_;
+  for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+    const Extent tokens = Extent{0, hidden_td.size(0)}.Part(chunk, chunks);
+    const at::Tensor logits_tv = buffer_tv_.narrow(0, 0, tokens.size());
+    Fill(logits_tv, tokens.In(hidden_td));
+    visit(tokens, logits_tv);
+  }
+}
+
+at::Tensor LogitMaker::WithBackward(const at::Tensor& hidden_td, const Visit& visit,
+                                    const std::function<void()>& on_gradients) {
+  at::Tensor hidden_gradient_td = at::empty_like(hidden_td);
+  at::Tensor gradient_vd = matrix_vd().Gradient();
+  const double cap = weights_.cap;
+  ForEachChunk(hidden_td, [&](Extent tokens, const at::Tensor& x_tv) {
+    const at::Tensor slopes_tv = cap > 0 ? x_tv.square().div_(-cap * cap).add_(1) : at::Tensor();
+    visit(tokens, x_tv);
+    if (cap > 0) x_tv.mul_(slopes_tv);
+    // The matrix first, so that its gradient can travel during all the rest.
+    if (gradient_vd.defined()) AddProduct(gradient_vd, x_tv.t(), tokens.In(hidden_td), precision_);
+    if (tokens.end == hidden_td.size(0)) on_gradients();
+    MultiplyInto(tokens.In(hidden_gradient_td), x_tv, matrix_vd().Weight(), precision_);
+  });
+  return hidden_gradient_td;
+}
+
+}  // namespace muster

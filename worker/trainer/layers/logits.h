@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "worker/trainer/kernels/multiply.h"
+#include "worker/trainer/layers/parameters.h"
+
+namespace muster {
+
+// A vocabulary's parameters, before they are declared.
+struct VocabularyInfo {
+  ParameterInfo embedding;
+  std::optional<ParameterInfo> head;  // Absent if it is tied to the embedding.
+  std::optional<ParameterInfo> logit_bias;
+  double logit_cap = 0;
+};
+
+struct VocabularyWeights {
+  VocabularyWeights(Parameters& parameters, VocabularyInfo info);
+
+  Parameters::Handle table_vd;
+  Parameters::Handle matrix_vd;  // The head's.
+  std::optional<Parameters::Handle> bias_1v;
+  double cap;
+};
+
+// Makes the logits of the rows of the head that this rank holds.
+class LogitMaker {
+ public:
+  static constexpr int64_t kDefaultElements = int64_t{1} << 27;
+  using Visit = std::function<void(Extent tokens, const at::Tensor& logits_tv)>;
+
+  // It holds at most `elements` at once. `columns` is the most that any rank's logits have.
+  LogitMaker(const VocabularyWeights& weights, Precision precision, int64_t elements,
+             int64_t columns);
+
+  const Parameters::Handle& matrix_vd() const { return weights_.matrix_vd; }
+  at::Tensor Whole(const at::Tensor& hidden_td) const;
+  // Gives `visit` each chunk's tokens and their logits, which it may overwrite.
+  void ForEachChunk(const at::Tensor& hidden_td, const Visit& visit);
+  // As that, where `visit` turns the logits into their gradient. Returns the gradient of the hidden
+  // states, and calls `on_gradients` once the matrix's is complete.
+  at::Tensor WithBackward(const at::Tensor& hidden_td, const Visit& visit,
+                          const std::function<void()>& on_gradients);
+
+ private:
+  void Fill(const at::Tensor& logits_tv, const at::Tensor& hidden_td) const;
+
+  VocabularyWeights weights_;
+  Precision precision_;
+  int64_t most_;  // Tokens in a chunk.
+  at::Tensor buffer_tv_;
+};
+
+}  // namespace muster

@@ -1,0 +1,51 @@
+#include "worker/trainer/layers/norm.h"
+
+#include <ATen/ops/zeros_like.h>
+
+#include "worker/trainer/kernels/norm.h"
+
+namespace muster {
+
+Norm::Norm(Parameters& parameters, const std::optional<NormSpec>& spec, int64_t width, Of of)
+    : width_(width) {
+  if (!spec) return;
+  const auto declare = [&](const std::string& name, double initial) {
+    return parameters.Declare({.name = name,
+                               .shape = {width},
+                               .initial_mean = initial,
+                               .group = ParameterGroup::kNorms,
+                               .decays = false,
+                               .serves_units = of == Of::kHeads});
+  };
+  weight_d_ = declare(spec->name, spec->initial_weight);
+  if (spec->kind == NormSpec::Kind::kLayer) bias_d_ = declare(BiasName(spec->name), 0);
+  epsilon_ = spec->epsilon;
+  adds_one_ = spec->kind == NormSpec::Kind::kRmsPlusOne;
+}
+
+at::Tensor Norm::Factors(const Parameters::Handle& weight_d) const {
+  const at::Tensor wide_d = weight_d.Weight().to(at::kFloat);
+  return adds_one_ ? wide_d.add(1) : wide_d;
+}
+
+at::Tensor Norm::Forward(const at::Tensor& x_td, Saved* saved) const {
+  if (!weight_d_) return x_td;
+  Normalization norm{x_td.view({-1, width_}), Factors(*weight_d_),
+                     bias_d_ ? bias_d_->Weight().to(at::kFloat) : at::Tensor()};
+  const at::Tensor out_td = norm.Forward(epsilon_);
+  if (saved != nullptr) *saved = {norm.x_td, norm.scale_t, norm.mean_t};
+  return out_td.view_as(x_td);
+}
+
+at::Tensor Norm::Backward(const Saved& saved, const at::Tensor& out_gradient_td,
+                          const at::Tensor& sum_td) const {
+  if (!weight_d_) return sum_td.defined() ? sum_td.add_(out_gradient_td) : out_gradient_td;
+  at::Tensor gradient_td = sum_td.defined() ? sum_td : at::zeros_like(out_gradient_td);
+  const at::Tensor rows_td = out_gradient_td.view_as(saved.x_td);
+  Normalization{saved.x_td, Factors(*weight_d_), {}, saved.scale_t, saved.mean_t}.Backward(
+      rows_td, gradient_td.view_as(rows_td), weight_d_->Gradient());
+  if (bias_d_) bias_d_->AddColumnSums(rows_td);
+  return gradient_td;
+}
+
+}  // namespace muster

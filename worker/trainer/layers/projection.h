@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "worker/trainer/layers/sublayer.h"
+
+namespace muster {
+
+// One of a layer's matrices, with any bias. If its inputs are the layer's units, its output is the
+// sum over all ranks' units.
+class Projection {
+ public:
+  // `number` tells it from its sublayer's other matrices.
+  Projection(const Blueprint& from, const std::vector<MatrixSpec>& matrices, size_t number,
+             Units units);
+
+  // With no batch there is no dropout.
+  at::Tensor Forward(const Batch* batch, const at::Tensor& x) const;
+  // Adds to `x_gradient`, or defines it.
+  void Backward(const Batch& batch, const at::Tensor& x, const at::Tensor& out_gradient,
+                at::Tensor& x_gradient) const;
+
+ private:
+  Dropout AdapterDropout(const Batch& batch) const;
+
+  SublayerSite site_;  // Of the tokens that it reads.
+  uint64_t number_;
+  Units units_;
+  int64_t inputs_in_unit_ = 0;  // 0 unless its inputs are the units.
+  std::unique_ptr<Linear> matrix_;
+  std::optional<Parameters::Handle> bias_;
+};
+
+}  // namespace muster

@@ -1,0 +1,36 @@
+// A LoRA adapter in PEFT's files, as the model that a job starts from.
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "common/base/json.h"
+#include "common/job/settings.h"
+#include "common/models/transformer_spec.h"
+#include "worker/trainer/layers/parameters.h"
+#include "worker/trainer/weights/stored_tensor.h"
+
+namespace muster {
+
+// Every error is kInvalid.
+class StoredAdapter {
+ public:
+  // `weights` has its tensors beside the base's, under the names that LoraOperations gives them. It
+  // also gets what AddStoredAdapter needs.
+  StoredAdapter(Json config, const TransformerSpec& spec, TensorMap& weights);
+
+  const Json& config() const { return config_; }
+  // Throws unless a job with these settings can go on training it. Fills in the modules.
+  void Continue(LoraSettings& lora) const;
+
+ private:
+  Json config_;
+  int64_t rank_;
+  double scale_;
+  std::set<std::string> modules_;
+};
+
+// If `weights` has an adapter for this matrix, adds that to what is held of the matrix.
+void AddStoredAdapter(const TensorMap& weights, const ParameterInfo& info, const at::Tensor& held);
+
+}  // namespace muster
