@@ -43,6 +43,8 @@ std::string ShortLanguageCode(std::string_view code) {
   return language.size() <= 3 ? language : "";
 }
 
+std::string LanguageName(std::string_view code) { return EnglishName(LocaleOf(code)); }
+
 std::vector<std::string> LanguagesThatFit(std::string_view given,
                                           std::span<const std::string> codes) {
   const icu::Locale wanted = LocaleOf(given);

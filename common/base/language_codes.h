@@ -15,4 +15,7 @@ std::string ShortLanguageCode(std::string_view code);
 std::vector<std::string> LanguagesThatFit(std::string_view given,
                                           std::span<const std::string> codes);
 
+// In English and lower case.
+std::string LanguageName(std::string_view code);
+
 }  // namespace muster

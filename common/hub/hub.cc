@@ -8,6 +8,7 @@
 #include "common/hub/repository.h"
 #include "common/models/families.h"
 #include "common/models/model_files.h"
+#include "common/models/modules.h"
 #include "common/os/contents.h"
 
 namespace muster {
@@ -74,7 +75,13 @@ void AddBaseFiles(const std::string& base_name, std::span<const NamedPath> base,
 }
 
 HubModel FetchBase(const ModelSettings& base, const HubOptions& options) {
-  if (IsHubName(base.from)) return FetchRepository(base, options);
+  try {
+    if (IsHubName(base.from)) return FetchRepository(base, options);
+  } catch (const Error& error) {
+    Fail(error.kind(),
+         "the adapter's base: {}. If it is a folder, set base_model_name_or_path in {} to its path",
+         error.what(), kAdapterConfigFile);
+  }
   FailInvalid(
       "{}: its base, {}, is neither a folder here nor a Hub name; set base_model_name_or_path to "
       "one",
@@ -149,7 +156,9 @@ std::string CheckModelConfig(const ModelSettings& model, const LocalInputs& inpu
       return error.what();
     }
   }
-  if (path) ReadTransformerSpec(ConfigAt(*path));
+  if (!path) return "";
+  const TransformerSpec spec = ReadTransformerSpec(ConfigAt(*path));
+  if (model.lora) RequireModules(spec, model.lora->modules);
   return "";
 }
 

@@ -44,9 +44,10 @@ void CheckAdaptation(const JobFile& job) {
   Require(job, settings.Trains() || !model.lora, "model.lora", "is for training; remove it");
   Require(job, settings.Trains() || !model.swap_tokenizer, "model.swap_tokenizer",
           "is for training; remove it");
+  Require(job, settings.Trains() || !model.add_characters, "model.add_characters",
+          "is for training; remove it");
   for (const auto& [used, key] : {std::pair(!model.add_languages.empty(), "model.add_languages"),
                                   std::pair(model.add_characters, "model.add_characters")}) {
-    Require(job, !used || settings.Trains(), key, "is for training; remove it");
     Require(job, !used || !model.swap_tokenizer, key,
             "adds to the tokenizer that model.swap_tokenizer replaces; remove one of the two");
   }

@@ -81,6 +81,10 @@ std::string AdviceOnUnknownKey(const std::string& section, const std::string& na
   const auto suggest = [](const std::string& key) {
     return std::format(R"(did you mean "{}"?)", key);
   };
+  if (const JobKey* above = FindJobKey(Child(section, name.substr(0, name.rfind('.'))));
+      above != nullptr && above->mapping)
+    return std::format("give the whole mapping, as in {}={{{}: VALUE}}", above->key,
+                       Printable(LastName(name)));
   std::vector<std::string> misplaced;
   std::ranges::copy_if(KnownKeys(), std::back_inserter(misplaced),
                        [&](const std::string& key) { return LastName(key) == LastName(name); });
@@ -240,6 +244,7 @@ class Parser {
 
   JobFile Finish() {
     v1::JobSpec& spec = job_.spec;
+    if (job_.Where("kind").starts_with("--set") && !Trains(spec)) DropTrainingKeys();
     for (const JobKey& setting : JobKeys()) {
       const bool planned = spec.parallel().auto_() && setting.key.starts_with("parallel.");
       if (!Given(setting.key) && !setting.default_value.empty() && !planned)
@@ -283,6 +288,24 @@ class Parser {
     return std::format("{}:{}", job_.path.string(), std::max(mark.line, 0) + 1);
   }
   bool Given(const std::string& key) const { return job_.origins.contains(key); }
+
+  // So that `--set kind=evaluate` scores the model that any training job's file starts from.
+  void DropTrainingKeys() {
+    const auto drops = [&](std::string_view key) {
+      const auto is_under = [&](const auto& origin) { return origin.first.starts_with(key); };
+      return std::ranges::none_of(job_.origins,
+                                  [&](const auto& origin) {
+                                    return is_under(origin) && origin.second.starts_with("--set");
+                                  }) &&
+             std::erase_if(job_.origins, is_under) > 0;
+    };
+    v1::JobSpec::Model& model = *job_.spec.mutable_model();
+    if (drops("model.lora")) model.clear_lora();
+    if (drops("model.swap_tokenizer")) model.clear_swap_tokenizer();
+    if (drops("model.trim_vocabulary")) model.clear_trim_vocabulary();
+    if (drops("model.add_characters")) model.clear_add_characters();
+    if (drops("profile")) job_.spec.clear_profile();
+  }
 
   // A stored job has every key, so this is how it tells a default from a choice. Someone who starts
   // from a printed job, and changes such a key or overrides it, has chosen.

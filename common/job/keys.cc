@@ -148,8 +148,7 @@ std::vector<JobKey> Declare() {
        .choices = {"pretrained", "random"}},
       {"model.dropout", "",
        "The dropout rate during training. It defaults to the rate in the model's config. Where "
-       "that has "
-       "several, this replaces the one called `dropout`, and 0 turns them all off.",
+       "that has several, this replaces the one called `dropout`, and 0 turns them all off.",
        0, 0.99},
       {"model.trim_vocabulary", "false",
        "If true, the model keeps only the tokens that the data uses, which makes it smaller and "

@@ -118,7 +118,17 @@ class Exporter {
   }
 
   void Place(std::vector<v1::File> files) {
+    const auto has = [&](const char* name) {
+      return std::ranges::count(files, name, &v1::File::name) > 0;
+    };
+    const bool is_adapter = has(kAdapterConfigFile);
+    const bool is_model = is_adapter || has("config.json");
+    // Transformers would heed these in place of what the new model's own files say.
+    std::vector<const char*> outdated = {"chat_template.jinja", "tokenizer.model"};
+    std::erase_if(outdated,
+                  [&](const char* name) { return !options_.force || !is_model || has(name); });
     try {
+      if (is_model) RequireNoOtherKind(is_adapter);
       std::erase_if(files, [&](const v1::File& file) { return IsInPlace(file); });
     } catch (const Error&) {
       fs::remove_all(staging_.folder());
@@ -126,6 +136,7 @@ class Exporter {
     }
     for (const v1::File& file : files) Fetch(file.blob());
     staging_.MoveOut(files, options_.folder);
+    for (const char* name : outdated) fs::remove(fs::path(options_.folder) / name);
     fs::remove_all(staging_.folder());
     line_.Finish();
   }
@@ -143,6 +154,15 @@ class Exporter {
   }
 
  private:
+  // Whoever opened the folder would get one of the two, and not know which.
+  void RequireNoOtherKind(bool is_adapter) const {
+    if (!fs::exists(fs::path(options_.folder) / (is_adapter ? "config.json" : kAdapterConfigFile)))
+      return;
+    Fail(ErrorKind::kRefused, "{} holds {}, and this export is {}; choose another folder",
+         options_.folder, is_adapter ? "a whole model" : "an adapter",
+         is_adapter ? "an adapter" : "a whole model");
+  }
+
   // Refuses to replace other work.
   bool IsInPlace(const v1::File& file) const {
     if (!IsPlainFileName(file.name()))

@@ -34,7 +34,12 @@ void CheckModels(const std::vector<JobFile>& jobs, const std::vector<LocalInputs
   std::set<std::string> checked;
   for (size_t i = 0; i < jobs.size(); ++i) {
     const ModelSettings& model = jobs[i].settings.model;
-    if (!checked.insert(model.from + "@" + model.revision).second) continue;
+    if (!checked
+             .insert(
+                 Json::array({model.from, model.revision, jobs[i].spec.model().lora().modules()})
+                     .dump())
+             .second)
+      continue;
     try {
       if (const std::string why = CheckModelConfig(model, inputs[i]); !why.empty())
         std::cerr << std::format("note: the model's config wasn't checked: {}\n", OneLine(why));

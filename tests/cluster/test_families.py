@@ -50,6 +50,9 @@ def test_a_jobs_adapter_is_merged_evaluated_trained_further_and_asked(published,
         cluster.jobctl("export", arguments[0], tmp_path / folder, *arguments[1:])
     for name in ("model.safetensors", "generation_config.json"):
         assert (tmp_path / "merged" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+    for job, folder in ((2, "whole"), (1, "adapter")):
+        mixed = cluster.jobctl("export", job, tmp_path / folder, "--force", check=False)
+        assert "choose another folder" in mixed.stderr
 
     scored = cluster.finish(
         cluster.submit(file, "kind=evaluate", "model.from=job:2", "data.validation=0.1", *TESTED)
@@ -75,7 +78,7 @@ def test_a_jobs_adapter_is_merged_evaluated_trained_further_and_asked(published,
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [({"model_type": "qwen3_moe"}, "qwen3_moe"), ({"hidden_act": "xielu"}, "hidden_act")],
+    [({"model_type": "qwen3_moe"}, "qwen3_moe"), ({"hidden_act": "xielu"}, "xielu")],
 )
 def test_a_dry_run_refuses_a_model_before_its_weights_are_fetched(change, words, published):
     file, hub, cluster = published
@@ -89,3 +92,13 @@ def test_a_dry_run_refuses_a_model_before_its_weights_are_fetched(change, words,
     assert result.returncode != 0
     assert words in result.stderr
     assert hub.downloads == []
+
+
+def test_a_dry_run_checks_the_modules_of_lora(tmp_path):
+    lora = "--set=model.lora={rank: 2, modules: [qproj]}"
+    assert (
+        "q_proj"
+        in run(
+            "jobctl", "submit", write_job("llama", tmp_path), "--dry-run", lora, check=False
+        ).stderr
+    )

@@ -25,7 +25,12 @@ VOCABULARIES = {
     "own": (),
     "trimmed": ("model.trim_vocabulary=true",),
     "swapped": ("model.swap_tokenizer.vocab_size=340",),
-    "adapted": ("model.lora.rank=8", "train.learning_rate=0.02"),
+    "adapted": (
+        "model.lora.rank=16",
+        "train.learning_rate=0.003",
+        "train.steps=900",
+        "model.dropout=0",
+    ),
     "extended": ("model.add_languages={niv_Cyrl: ru}", "data.target_language=niv_Cyrl"),
 }
 # The converters take for granted what every published model has.
@@ -36,9 +41,10 @@ AS_PUBLISHED = {
         "num_attention_heads": 4,
         "num_key_value_heads": 2,
     },
-    "bart": {"d_model": 40, "normalize_before": False},
-    "mbart": {"d_model": 40, "normalize_before": True},
+    "bart": {"d_model": 40, "normalize_before": False, "spare_rows": 0},
+    "mbart": {"d_model": 40, "normalize_before": True, "spare_rows": 0},
     "nllb": {"d_model": 40},
+    "m2m100": {"d_model": 40, "spare_rows": 8},
     "t5": {"d_model": 32, "d_kv": 8, "num_heads": 4},
 }
 AS_PUBLISHED["qwen2"] = {**AS_PUBLISHED["llama"], "use_sliding_window": False}
@@ -90,8 +96,6 @@ def update(file, **keys):
 def export(family, vocabulary, folder, published=True, tokenizer=None):
     """Returns its folder, its tokenizer in Transformers 5, and Muster's text for each input."""
     changes = AS_PUBLISHED.get(LIKE.get(family, family), AS_PUBLISHED["nllb"]) if published else {}
-    if family == "m2m100" and published:
-        changes = {**changes, "vocab_size": 227}  # Its tokens, and 8 rows to spare.
     # The usual tiny T5 has only as much of a tokenizer as Transformers 5 needs.
     real_kind = {name: replace(FAMILIES[name], tokenizer=tokenizers.t5) for name in ("t5", "mt5")}
     with mock.patch.dict(FAMILIES, real_kind):

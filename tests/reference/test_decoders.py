@@ -178,7 +178,12 @@ def test_what_the_model_cannot_do_is_refused_or_warned_of(tmp_path):
     for (failed, message), (fails, words) in [
         (complaint(max_position_embeddings=9), (False, "the model was made for 9")),
         (complaint(max_position_embeddings=9, rope_parameters=dynamic), (True, "made for 9")),
-        (complaint(hidden_act="xielu"), (True, "hidden_act")),
+        (complaint(hidden_act="xielu"), (True, "xielu")),
+        (complaint("data.template_variables={thnk: 1}"), (False, "never reads thnk")),
+        (
+            complaint("model.swap_tokenizer.vocab_size=300", model_type="qwen2"),
+            (True, "fixed rules"),
+        ),
         (complaint("train.objective=spans"), (True, "use text")),
         (complaint("data.train=mixed.jsonl", "train.objective=text"), (True, "what a document is")),
         (complaint("data.test=*.jsonl", "kind=evaluate"), (True, "the test set mixes")),

@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 
 from support import llama
 from support.families import load, text_in_transformers, write_job, write_model
-from support.programs import run, set_flags, train, write_lines
+from support.programs import Trained, run, set_flags, train, write_lines
 
 # The new language's code, the one that it starts from, and their tags.
 NEW = {
@@ -75,6 +75,7 @@ def test_an_ordinary_code_finds_the_models_tag(name, given, start, models, tmp_p
     [
         ("nllb", "zh", "choose one of zho_Hans, zho_Hant"),
         ("nllb", "deu_Latm", "the nearest are deu_Latn"),
+        ("nllb", "Germn", "the nearest are deu_Latn"),
         ("nllb", "rus_Latn", "the nearest are rus_Cyrl"),
         ("marian", "dut", "the nearest are deu"),
         ("madlad", "niv", "model.add_languages"),
@@ -224,3 +225,36 @@ def test_a_model_of_several_languages_is_asked_for_one(tmp_path):
         "data.target_language"
         in run("muster-trainer", "generate", "--model", exported, "a", check=False).stderr
     )
+
+
+def test_a_t5_that_cant_spell_a_tag_is_not_given_one(tiny, tmp_path):
+    told = "data.target_language=de"
+    assert "model.add_languages" in read(tiny.model, llama.pairs(1), tmp_path, told)
+    [(source, _)] = read(
+        tiny.model, llama.pairs(1), tmp_path, told, "data.prefix=to {target_language} "
+    )
+    assert source.startswith("to de ")
+
+
+def test_a_training_jobs_file_also_scores_the_model_that_it_starts_from(tmp_path):
+    file = write_job("nllb", tmp_path)
+    job = json.loads(file.read_text())
+    job["data"].update(test=0.1, target_language="ru")
+    file.write_text(json.dumps(job))
+    settings = ("kind=evaluate", "generation.max_tokens=6")
+    russian = train(file, tmp_path / "russian", *settings)
+    job["model"].update(
+        add_languages={"niv_Cyrl": "ru", "sah_Cyrl": "ru"},
+        add_characters=True,
+        lora={"rank": 2},
+        trim_vocabulary=True,
+    )
+    job["data"]["target_language"] = "niv_Cyrl"
+    file.write_text(json.dumps(job))
+    log = run(
+        "muster-trainer", "run", file, "--output", tmp_path / "new", *set_flags(settings)
+    ).stderr
+    assert "no row is in sah_Cyrl" in log
+    assert [row["prediction"] for row in Trained(tmp_path / "new").predictions] == [
+        row["prediction"] for row in russian.predictions
+    ]

@@ -74,6 +74,19 @@ def test_its_backup_is_restored_and_the_paused_job_finishes(release, cluster):
     assert_has_both_jobs(cluster, release)
 
 
+@with_a_cluster
+def test_its_paused_chat_job_goes_on_with_the_prompts_that_it_began_with(release, cluster):
+    cluster.jobctl("restore", release / "chat/backup")
+    tokens, losses = zip(*json.loads((release / "chat/steps.json").read_text()), strict=True)
+    assert cluster.status(1)["step"] == len(tokens) - 20
+    cluster.add_workers("a")
+    cluster.jobctl("resume", 1, check=False)
+    cluster.finish(1)
+    rows = cluster.json("metrics", 1)[: len(tokens)]
+    assert tuple(row["tokens"] for row in rows) == tokens
+    assert [row["loss"] for row in rows] == pytest.approx(losses, rel=1e-5)
+
+
 def test_its_output_folder_is_read_and_resumed(release):
     def run_again():
         flags = ["--output", release / "run", "--set", "checkpoint.every=12 steps"]

@@ -11,6 +11,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from support import llama
 from support.cluster import Cluster
 from support.programs import Trained, run
 from support.tiny import CONFIG, TinyJob
@@ -39,6 +40,30 @@ def write_cluster(job, scratch, out):
     return said
 
 
+def write_chat(out):
+    """A paused chat job, whose template has a system turn that the first rules leave out."""
+    template = (
+        "{{ bos_token }}{% for m in [{'role': 'system', 'content': 'Be kind.'}] + messages %}"
+        "<|start_header_id|>{{ m.role }}<|end_header_id|>\n\n{{ m.content }}<|eot_id|>{% endfor %}"
+        "{% if add_generation_prompt %}"
+        "<|start_header_id|>assistant<|end_header_id|>\n\n{% endif %}"
+    )
+    specials = ("<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>")
+    shape = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    with tempfile.TemporaryDirectory() as name, Cluster(Path(name) / "cluster") as cluster:
+        llama.write_model(Path(name) / "model", template, specials, num_hidden_layers=1, **shape)
+        job = llama.write_job(Path(name), "model", llama.pairs(20), steps=400)
+        cluster.add_workers("a")
+        cluster.await_step(cluster.submit(job), 5)
+        cluster.jobctl("pause", 1)
+        cluster.jobctl("backup", out / "backup")
+        step = cluster.status(1)["step"]
+        cluster.jobctl("resume", 1)
+        cluster.finish(1)
+        rows = [[row["tokens"], row["loss"]] for row in cluster.json("metrics", 1)]
+        (out / "steps.json").write_text(json.dumps(rows[: step + 20]) + "\n")
+
+
 def main(out):
     with tempfile.TemporaryDirectory() as scratch:
         job = TinyJob(out / "job")
@@ -48,6 +73,7 @@ def main(out):
         run("muster-trainer", "run", "tiny.yaml", *flags, cwd=job.folder)
         assert Trained(out / "run").result["step"] == 20
         (out / "said.json").write_text(json.dumps(said) + "\n")
+    write_chat(out / "chat")
 
 
 if __name__ == "__main__":

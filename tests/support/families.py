@@ -120,7 +120,7 @@ def load(folder, **options):
     return model
 
 
-def write_model(name, folder, texts=None, size=120, weights=True, **changes):
+def write_model(name, folder, texts=None, size=120, weights=True, spare_rows=3, **changes):
     """As Transformers saves it, with no weight left at a value that would hide a mistake."""
     family = FAMILIES[name]
     config = {**family.config, **changes}
@@ -128,7 +128,7 @@ def write_model(name, folder, texts=None, size=120, weights=True, **changes):
     tokenizers.write_json(folder / "config.json", config)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     marian = config["model_type"] == "marian"
-    config["vocab_size"] = changes.get("vocab_size", len(tokenizer) + (0 if marian else 3))
+    config["vocab_size"] = len(tokenizer) + (0 if marian else spare_rows)
     config.update(pad_token_id=tokenizer.pad_token_id, eos_token_id=tokenizer.eos_token_id)
     if marian:
         config["decoder_start_token_id"] = tokenizer.pad_token_id

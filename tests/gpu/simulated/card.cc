@@ -148,6 +148,15 @@ void Zero(Bytes bytes) {
   std::memset(bytes.data(), 0, bytes.size());
 }
 
+void GiveBackZeros(Bytes bytes) {
+  constexpr size_t kRun = 64 * kPage;
+  bytes = bytes.subspan(std::min(bytes.size(), -reinterpret_cast<uintptr_t>(bytes.data()) % kPage));
+  for (; bytes.size() >= kRun; bytes = bytes.subspan(kRun)) {
+    if (bytes[0] == 0 && std::memcmp(bytes.data(), bytes.data() + 1, kRun - 1) == 0)
+      Zero(bytes.first(kRun));
+  }
+}
+
 void* AllocatePinned(size_t bytes) { return TheMemory().pinned.Take(RoundUp(bytes + 1, kPage)); }
 
 bool IsPinned(const void* pointer) { return TheMemory().pinned.Has(pointer); }

@@ -42,6 +42,9 @@ bool OnCard(const void* pointer);
 // Where the simulation itself can reach them.
 Bytes Reach(const void* start, size_t bytes);
 void Zero(Bytes bytes);
+// After a write to the card. Gradients and the optimiser's state are all zeros
+// here, so this lets several large models share one machine.
+void GiveBackZeros(Bytes bytes);
 
 void* AllocatePinned(size_t bytes);
 bool IsPinned(const void* pointer);

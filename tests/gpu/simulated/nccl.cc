@@ -80,6 +80,9 @@ void Launch(const Calls& group) {
   EnqueueCollective(group.stream, group.uses, [&own, group] {
     for (const auto& collective : group.collectives) collective();
     if (!group.moves.empty()) own.SendAndReceive(group.moves);
+    for (const Use& use : group.uses) {
+      if (use.access == Access::kWrite) GiveBackZeros(Reach(use.start, use.bytes));
+    }
   });
 }
 

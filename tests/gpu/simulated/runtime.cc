@@ -210,8 +210,10 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   if (!OnCard(to)) {
     Download(target, from, stream);
   } else if (OnCard(from) || IsPinned(from)) {
-    Enqueue(stream, "a copy", {{from, bytes, Access::kRead}, {to, bytes, Access::kWrite}},
-            [=] { std::memmove(target.data(), source.data(), bytes); });
+    Enqueue(stream, "a copy", {{from, bytes, Access::kRead}, {to, bytes, Access::kWrite}}, [=] {
+      std::memmove(target.data(), source.data(), bytes);
+      GiveBackZeros(target);
+    });
   } else {
     Enqueue(stream, "a copy", {{to, bytes, Access::kWrite}},
             [=, staged = std::string(source.data(), bytes)] { staged.copy(target.data(), bytes); });

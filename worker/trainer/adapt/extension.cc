@@ -91,8 +91,11 @@ void ExtendVocabulary(const ExtensionInputs& inputs, Pretrained& pretrained) {
   tags.reserve(new_tags.size());
   for (const auto& [tag, parts] : new_tags) tags.push_back(tag);
   const std::set<std::string> characters = UnknownCharacters(inputs, old, text);
-  spdlog::info("adding {} and {}", Count(std::ssize(tags), "language"),
-               Count(std::ssize(characters), "character"));
+  std::vector<std::string> shown(characters.begin(), characters.end());
+  shown.resize(std::min<size_t>(shown.size(), 60));
+  spdlog::info("adding {} and {}{}{}", Count(std::ssize(tags), "language"),
+               Count(std::ssize(characters), "character"), shown.empty() ? "" : ": ",
+               Printable(Join(shown, " ")));
   if (tags.empty() && characters.empty()) return;
 
   const auto [now, old_ids] = Extended(old.vocabulary(), characters, tags);

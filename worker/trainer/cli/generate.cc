@@ -147,6 +147,7 @@ void Generate(const GenerateOptions& options) {
   std::vector<Utterance> turns = opening;
   const auto answer = [&](const std::string& text) {
     if (!IsUtf8(text)) FailInvalid("{} is not UTF-8; use a UTF-8 terminal", Quoted(text));
+    if (options.chat && Trim(text).empty()) return;
     if (!options.chat) turns = opening;
     turns.push_back({options.chat || !turns.empty() ? kUser : kPlain, text});
     turns.push_back({kAssistant, responder.Answer(turns)});

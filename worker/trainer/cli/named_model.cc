@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "common/base/error.h"
+#include "common/base/units.h"
 #include "common/hub/hub.h"
 #include "common/os/process.h"
 #include "worker/trainer/setup/model_setup.h"
@@ -23,6 +24,8 @@ void ExportWithJobctl(const JobSource& source, const fs::path& folder) {
 }
 
 JobFile JobOn(std::string name, std::vector<std::string> overrides, const fs::path& scratch) {
+  if (ParseNumber(name) && !fs::exists(name))
+    FailInvalid("there is no folder {}; for a job's model, pass --model job:{}", name, name);
   if (const std::optional<JobSource> source = ParseJobSource(name)) {
     name = scratch / "model";
     ExportWithJobctl(*source, name);

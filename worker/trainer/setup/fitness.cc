@@ -54,14 +54,26 @@ void WarnOfSettings(const PreparedJob& job, std::vector<std::string>& warnings) 
   }
 }
 
+// These are nearly always slips.
+void WarnOfUnusedNames(const PreparedJob& job, std::vector<std::string>& warnings) {
+  const ReadReport& report = job.dataset.report;
+  for (const auto& [code, like] : job.settings.model.add_languages) {
+    if (!report.source_languages.contains(code) && !report.target_languages.contains(code))
+      warnings.push_back(
+          std::format("no row is in {}, which model.add_languages adds; name it in "
+                      "data.source_language or data.target_language",
+                      code));
+  }
+  for (const auto& [name, value] : job.settings.data.reading.template_variables) {
+    if (job.tokenizer->vocabulary().chat_template.find(name) == std::string::npos)
+      warnings.push_back(std::format(
+          "the model's chat template never reads {}; check data.template_variables", name));
+  }
+}
+
 // Where Transformers will do with the export other than what Muster did.
 void WarnOfExport(const PreparedJob& job, std::vector<std::string>& warnings) {
   const ModelSettings& model = job.settings.model;
-  if (job.swap && job.pretrained.Config().value("model_type", "") == "qwen2") {
-    warnings.emplace_back(
-        "Transformers 5's AutoTokenizer reads any Qwen2 tokenizer by Qwen's rules; load this one "
-        "with PreTrainedTokenizerFast");
-  }
   if (model.lora && model.lora->exports_adapter && job.pretrained.was_wrapped()) {
     warnings.emplace_back(
         "this adapter is for the text model alone, and PEFT can't put it on the one that also sees "
@@ -102,10 +114,10 @@ std::vector<std::string> CheckFitness(const PreparedJob& job, DataSummary summar
       job.prompting->ignores_template()) {
     summary.warnings.emplace_back(
         "this model's chat template is neither ChatML nor Llama 3's, so under data.rules: 1 its "
-        "prompts have plain "
-        "labels; a new job runs the template itself");
+        "prompts have plain labels; a new job runs the template itself");
   }
   WarnOfSettings(job, summary.warnings);
+  WarnOfUnusedNames(job, summary.warnings);
   WarnOfExport(job, summary.warnings);
   return std::move(summary.warnings);
 }

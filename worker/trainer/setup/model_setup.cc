@@ -6,6 +6,7 @@
 
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/models/modules.h"
 #include "common/os/memory.h"
 #include "common/plan/planner.h"
 #include "worker/trainer/kernels/hash.h"
@@ -18,13 +19,7 @@ namespace {
 
 std::unique_ptr<Model> BuildWithLora(const TransformerSpec& model, const Operations& dense,
                                      const LoraOptions& options) {
-  const std::set<std::string> known =
-      AdaptedModules(Model(model, LoraOperations(dense, {.rank = 1})).parameters);
-  for (const std::string& name : options.modules) {
-    if (known.contains(name)) continue;
-    FailInvalid("model.lora.modules has {}, and this model doesn't; it has {}", Quoted(name),
-                Join(std::vector(known.begin(), known.end())));
-  }
+  RequireModules(model, options.modules);
   return std::make_unique<Model>(model, LoraOperations(dense, options));
 }
 

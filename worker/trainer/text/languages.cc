@@ -24,10 +24,10 @@ std::vector<std::string> NearestCodes(const std::string& given, std::vector<std:
   std::vector<std::pair<size_t, std::string>> ranked;
   for (const std::string& code : codes) {
     const bool same = !language.empty() && ShortLanguageCode(code) == language;
-    ranked.emplace_back(
-        same ? 0
-             : 1 + EditDistance(typed, Lower(code).substr(0, std::max<size_t>(typed.size(), 3))),
-        code);
+    const size_t by_code =
+        EditDistance(typed, Lower(code).substr(0, std::max<size_t>(typed.size(), 3)));
+    ranked.emplace_back(same ? 0 : 1 + std::min(by_code, EditDistance(typed, LanguageName(code))),
+                        code);
   }
   std::ranges::sort(ranked);
   codes.resize(std::min<size_t>(codes.size(), 4));
@@ -87,7 +87,8 @@ std::string Languages::Find(const std::string& given, std::string_view key) cons
     FailInvalid("{} is {}, which this model has several tags for; choose one of {}", key,
                 Quoted(given), Join(fitting));
   FailInvalid(
-      "{} is {}, and this model has no such language; {}. model.add_languages gives it a new one",
+      "{} is {}, and this model has no such language; {}. To train it on a new one, set "
+      "model.add_languages: {{NEW: A_RELATED_ONE}}",
       key, Quoted(given),
       codes_.empty() ? "it has none" : "the nearest are " + Join(NearestCodes(name, codes_)));
 }

@@ -8,23 +8,13 @@
 #include "common/base/text.h"
 #include "common/models/families.h"
 #include "common/models/model_files.h"
+#include "common/models/modules.h"
 #include "worker/trainer/layers/lora.h"
 
 namespace muster {
 namespace {
 
 constexpr const char* kScaleName = "the adapter's scale";
-
-std::vector<MatrixSpec> MatricesOf(const TransformerSpec& spec) {
-  std::vector<MatrixSpec> all;
-  for (const SublayerSpec& sublayer : SublayersOf(spec)) {
-    std::vector<MatrixSpec> own;
-    if (sublayer.attention != nullptr) own = sublayer.attention->Matrices(spec.width, false);
-    if (sublayer.feed_forward != nullptr) own = sublayer.feed_forward->Matrices(spec.width);
-    all.insert(all.end(), own.begin(), own.end());
-  }
-  return all;
-}
 
 void RequirePlainLora(const ConfigReader& config) {
   RequireSetting(config, "peft_type", "LORA");

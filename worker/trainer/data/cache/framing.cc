@@ -26,6 +26,9 @@ Framing::Framing(const PieceVocabulary& vocabulary, const ReadingSettings& data)
           (!data.target_language.empty() || !usual_target_.empty() ||
            (data.rules > 1 && data.prefix.empty() && !languages_.ids().empty())) &&
           (languages_.IsClosed() || vocabulary.kind != PieceVocabulary::Kind::kSentencePiece)),
+      spells_tags_(languages_.IsClosed() || vocabulary.byte_fallback ||
+                   vocabulary.kind == PieceVocabulary::Kind::kBytes ||
+                   std::ranges::count(vocabulary.pieces, "<", &PieceVocabulary::Piece::text) > 0),
       has_begin_(vocabulary.begin_id && data.rules > 1) {}
 
 void Framing::NameLanguages(Dialogue& dialogue) const {
@@ -52,6 +55,13 @@ void Framing::TagSource(Dialogue& dialogue) const {
   if (!tags_source_ || dialogue.turns[0].text.starts_with(open) ||
       dialogue.prefix.starts_with(open)) {
     dialogue.target_language.clear();
+  } else if (!spells_tags_ && !dialogue.target_language.empty() &&
+             !languages_.Knows(dialogue.target_language)) {
+    if (dialogue.prefix.empty() && usual_target_.empty())
+      FailInvalid(
+          "this model has no language tags, and can't spell one; name the language in data.prefix, "
+          "or add its tag, as in model.add_languages: {{de: German}}");
+    if (dialogue.schema_names_target) dialogue.target_language.clear();
   } else if (!dialogue.target_language.empty()) {
     dialogue.target_language = languages_.Find(dialogue.target_language, "data.target_language");
     dialogue.prefix = languages_.TagOf(dialogue.target_language) + " " +

@@ -35,6 +35,7 @@ class Framing {
   Languages languages_;
   std::string usual_source_, usual_target_;  // Those that an export was trained with.
   bool tags_source_;
+  bool spells_tags_;  // The original T5 has no piece for "<".
   bool has_begin_;
 };
 
