@@ -1,5 +1,7 @@
 #include "common/hub/hub.h"
 
+#include <thread>
+
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/base/waiting.h"

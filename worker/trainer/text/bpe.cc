@@ -65,7 +65,7 @@ class BpeModel final : public WordModel {
         ids.push_back(found->second);
       } else if (!(vocabulary_.byte_fallback && AddBytePieces(character, ids_, ids)) &&
                  unknown >= 0 &&
-                 !(vocabulary_.fuses_unknown && !ids.empty() && ids.back() == unknown)) {
+                 (!vocabulary_.fuses_unknown || ids.empty() || ids.back() != unknown)) {
         ids.push_back(unknown);
       }
     }

@@ -227,8 +227,10 @@ TextSteps::Words TextSteps::Split(std::string text, After after) const {
   if (!text.empty()) words.push_back(std::move(text));
   for (const Splitter& step : splitters_) {
     Words parts;
-    for (std::string& word : words)
-      step(std::move(word), &word == words.data() ? after : After::kAddedToken, parts);
+    for (std::string& word : words) {
+      const After follows = &word == words.data() ? after : After::kAddedToken;
+      step(std::move(word), follows, parts);
+    }
     words = std::move(parts);
   }
   return words;
