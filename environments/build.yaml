@@ -15,7 +15,10 @@ dependencies:
   - yaml-cpp=0.8
   - cli11=2
   - nlohmann_json=3.12
+  - rapidjson=1.1
   - libparquet=24
+  - freexl=2
+  - expat=2
   - zlib=1
   - zstd=1
   - gtest=1.17

@@ -12,6 +12,8 @@ dependencies:
   - rouge-score=0.1
   - tensorboard=2
   - pyarrow=24
+  - datasets=5
+  - openpyxl=3
   - pytest=9
   - psutil=7
   - pyyaml=6

@@ -3,6 +3,9 @@ channels: [conda-forge, nodefaults]
 dependencies:
   - libtorch=none
   - libparquet=none
+  - rapidjson=none
+  - freexl=none
+  - expat=none
   - libsentencepiece=none
   - gtest=none
   - gmock=none
