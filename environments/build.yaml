@@ -17,8 +17,8 @@ dependencies:
   - nlohmann_json=3.12
   - rapidjson=1.1
   - libparquet=24
-  - freexl=2
   - expat=2
+  - liblzma-devel=5
   - zlib=1
   - zstd=1
   - gtest=1.17

@@ -4,9 +4,8 @@ dependencies:
   - libtorch=none
   - libparquet=none
   - rapidjson=none
-  - freexl=none
+  - liblzma-devel=none
   - expat=none
-  - libsentencepiece=none
   - gtest=none
   - gmock=none
   - cpp-httplib=none

@@ -20,9 +20,11 @@ Command& Command::TakesJob() {
   return *this;
 }
 
-Command& Command::TakesFormat() {
+Command& Command::TakesFormat(const std::vector<std::string>& more) {
+  std::vector<std::string> formats = {"table", "json", "yaml"};
+  formats.insert(formats.end(), more.begin(), more.end());
   command_.add_option("-o,--output", arguments_.format, "The format")
-      ->check(CLI::IsMember({"table", "json", "yaml"}));
+      ->check(CLI::IsMember(formats));
   return *this;
 }
 

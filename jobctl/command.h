@@ -33,7 +33,7 @@ class Command {
       : command_(*app.add_subcommand(name, help)), arguments_(arguments) {}
 
   Command& TakesJob();
-  Command& TakesFormat();
+  Command& TakesFormat(const std::vector<std::string>& more = {});
   Command& TakesOverrides();
   Command& TakesStateFolder();
   Command& TakesFollow(const std::string& help);
@@ -60,6 +60,7 @@ void AddMetrics(CLI::App& app, Arguments& arguments);
 void AddWait(CLI::App& app, Arguments& arguments);
 void AddCancel(CLI::App& app, Arguments& arguments);
 void AddPause(CLI::App& app, Arguments& arguments);
+void AddExtend(CLI::App& app, Arguments& arguments);
 void AddResume(CLI::App& app, Arguments& arguments);
 void AddClean(CLI::App& app, Arguments& arguments);
 void AddDelete(CLI::App& app, Arguments& arguments);

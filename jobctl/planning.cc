@@ -41,8 +41,11 @@ Json ConfigOnCluster(const Client& client, const v1::Job& job, bool at_end) {
 
 std::optional<Workload> ReadLengths(const JobFile& job) {
   const fs::path trainer = SiblingProgram("muster-trainer");
-  const auto is_on_hub = [&](Part part) { return job.settings.data.parts[part].OnHub(); };
-  if (!fs::exists(trainer) || std::ranges::any_of(kParts, is_on_hub)) return std::nullopt;
+  const auto is_elsewhere = [&](Part part) {
+    const PartSettings& own = job.settings.data.parts[part];
+    return own.Has(Corpus::Origin::kHub) || own.Has(Corpus::Origin::kJob);
+  };
+  if (!fs::exists(trainer) || std::ranges::any_of(kParts, is_elsewhere)) return std::nullopt;
   const TemporaryFolder scratch;
   WriteFileAtomically(scratch.path() / "job", SpecToJson(job.spec).dump());
   const File output(scratch.path() / "lengths", O_WRONLY | O_CREAT);

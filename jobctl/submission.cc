@@ -17,8 +17,7 @@ int64_t SubmitJob(const Client& client, const v1::JobSpec& spec, const LocalInpu
   ProgressLine line;
   const auto upload = [&](const std::vector<NamedPath>& paths, auto* files) {
     for (const NamedPath& path : paths) {
-      const v1::File& file = *files->Add() =
-          MakeFile(path.name, DescribeFile(path.path), path.aligned);
+      const v1::File& file = *files->Add() = MakeFile(path, DescribeFile(path.path));
       client.Upload(file.blob(), path.path,
                     [&](uint64_t done) { line.ShowTransfer("uploading", file, done); });
     }
@@ -27,6 +26,11 @@ int64_t SubmitJob(const Client& client, const v1::JobSpec& spec, const LocalInpu
   upload(local.model, request.mutable_inputs()->mutable_model());
   for (const Part part : kParts)
     upload(local.data[part], &FilesOf(*request.mutable_inputs(), part));
+  if (local.score_tokenizer) {
+    FileList tokenizer;
+    upload({*local.score_tokenizer}, &tokenizer);
+    *request.mutable_inputs()->mutable_score_tokenizer() = tokenizer[0];
+  }
   if (local.folder) {
     const TemporaryFolder scratch;
     PackFolder(*local.folder, scratch.path() / "folder.zip");

@@ -60,7 +60,8 @@ std::vector<JobFile> ExpandSweeps(const fs::path& file, const std::vector<std::s
     if (sweeps.empty()) break;
     jobs.back().Change([&](v1::JobSpec& spec) {
       spec.set_name(Shortened(spec.name() + variant.suffix));
-      if (!spec.data().has_split_seed())
+      // A job that starts from another's model gets that one's split.
+      if (!spec.data().has_split_seed() && !ParseJobSource(spec.model().from()))
         spec.mutable_data()->set_split_seed(jobs[0].settings.train.seed);
     });
   }

@@ -34,6 +34,11 @@ muster_test(unit trainer
   LINKS muster_loop)
 muster_test(unit input SOURCES caps.cc fuzz_test.cc labels_test.cc limits_test.cc mutation.cc
   LINKS muster_schemas muster_weights)
+# A program looks for the module beside itself.
+file(CREATE_LINK ../bin/muster-arrow.so ${CMAKE_CURRENT_BINARY_DIR}/muster-arrow.so SYMBOLIC)
+foreach(name data input trainer)
+  add_dependencies(${name}_test muster-arrow)
+endforeach()
 muster_test(simulation core
   SOURCES chaos_test.cc doubt_test.cc fake_disk.cc fake_training.cc fake_worker.cc
           sharing_test.cc stories_test.cc world.cc

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 
 #include "common/base/text.h"
+#include "common/base/unicode.h"
 
 namespace muster {
 namespace {
@@ -36,7 +38,54 @@ std::string EnglishName(const icu::Locale& locale) {
   return Evened(locale.getDisplayLanguage(icu::Locale::getEnglish(), name).toUTF8String(text));
 }
 
+// By a language's name in English or in itself, with letter case folded.
+const std::map<std::string, std::string>& CodesByName() {
+  static const std::map<std::string, std::string> kCodes = [] {
+    std::map<std::string, std::string> codes;
+    for (const char* const* code = icu::Locale::getISOLanguages(); *code != nullptr; ++code) {
+      const icu::Locale locale(*code);
+      for (const icu::Locale& in : {icu::Locale::getEnglish(), locale}) {
+        icu::UnicodeString wide;
+        std::string name;
+        locale.getDisplayLanguage(in, wide).toUTF8String(name);
+        if (name.size() > 3) codes.emplace(Evened(Normalized(name, UnicodeForm::kFolded)), *code);
+      }
+    }
+    return codes;
+  }();
+  return kCodes;
+}
+
+icu::Locale LocaleNamed(std::string_view text) {
+  if (text.size() <= 3) return LocaleOf(text);
+  const auto found =
+      CodesByName().find(Evened(Normalized(text.substr(0, 100), UnicodeForm::kFolded)));
+  return LocaleOf(found == CodesByName().end() ? text : found->second);
+}
+
 }  // namespace
+
+bool IsLanguage(std::string_view text) {
+  const icu::Locale locale = LocaleNamed(text);
+  const std::string_view language = locale.getLanguage();
+  if (language.empty() || language.size() > 3 || *locale.getVariant() != '\0') return false;
+  if (*locale.getScript() == '\0') return EnglishName(locale) != language;
+  // A script that has no name is some other word, as in src_text.
+  icu::UnicodeString script;
+  return locale.getDisplayScript(icu::Locale::getEnglish(), script) !=
+             icu::UnicodeString::fromUTF8(locale.getScript()) ||
+         std::string_view(locale.getScript()) == "Thai";
+}
+
+bool IsSameLanguage(std::string_view a, std::string_view b) {
+  if (Evened(a) == Evened(b)) return true;
+  const icu::Locale first = LocaleNamed(a);
+  const icu::Locale second = LocaleNamed(b);
+  return *first.getLanguage() != '\0' &&
+         std::string_view(first.getLanguage()) == second.getLanguage() &&
+         std::string_view(first.getCountry()) == second.getCountry() &&
+         LikelyScript(first) == LikelyScript(second);
+}
 
 std::string ShortLanguageCode(std::string_view code) {
   const std::string language = LocaleOf(code).getLanguage();

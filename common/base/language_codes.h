@@ -15,6 +15,12 @@ std::string ShortLanguageCode(std::string_view code);
 std::vector<std::string> LanguagesThatFit(std::string_view given,
                                           std::span<const std::string> codes);
 
+// Whether it is the code or the name of a language that Unicode's CLDR names, or has the shape of
+// NLLB's codes. Most three letters are some language's code, so a shape alone says little.
+bool IsLanguage(std::string_view text);
+// True for de, deu_Latn and German, and false for pt and pt-BR.
+bool IsSameLanguage(std::string_view a, std::string_view b);
+
 // In English and lower case.
 std::string LanguageName(std::string_view code);
 

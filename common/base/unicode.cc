@@ -17,6 +17,7 @@ const icu::Normalizer2& NormalizerOf(UnicodeForm form) {
   const icu::Normalizer2* normalizer =
       form == UnicodeForm::kComposed     ? icu::Normalizer2::getNFCInstance(status)
       : form == UnicodeForm::kDecomposed ? icu::Normalizer2::getNFDInstance(status)
+      : form == UnicodeForm::kCompatible ? icu::Normalizer2::getNFKCInstance(status)
                                          : icu::Normalizer2::getNFKCCasefoldInstance(status);
   Check(U_SUCCESS(status) != 0);
   return *normalizer;

@@ -10,6 +10,7 @@ namespace muster {
 enum class UnicodeForm {
   kComposed,    // NFC.
   kDecomposed,  // NFD.
+  kCompatible,  // NFKC.
   kFolded,      // NFKC, with letter case folded.
 };
 

@@ -1,8 +1,7 @@
 #include "common/hub/datasets.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
+#include <regex>
 #include <set>
 
 #include "common/base/error.h"
@@ -15,54 +14,36 @@
 namespace muster {
 namespace {
 
-std::string SomeOf(std::vector<std::string> names) {
-  if (names.size() > 12) {
-    names.resize(12);
-    names.emplace_back("…");
-  }
-  return Printable(Join(names));
-}
-
 // A repository often holds several versions of its data, which must not be read as one.
 void RequireOneSet(const std::vector<std::string>& files, const std::string& address) {
   std::set<std::string> sets;
-  for (std::string name : files) {
-    name = name.substr(0, name.find("-of-"));
-    std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
-    sets.insert(name);
-  }
+  // Shards differ in a number, and so do versions, but theirs comes after a word that says so.
+  static const std::regex kNumber(R"(((?:^|[^a-z])(?:v|ver|version)[-_]?[0-9][0-9._]*)|[0-9]+)",
+                                  std::regex::icase);
+  for (const std::string& name : files)
+    sets.insert(std::regex_replace(name.substr(0, std::min<size_t>(name.find("-of-"), 1000)),
+                                   kNumber, "$1"));
   if (sets.size() == 1) return;
   FailInvalid("{} holds several sets of files ({}); add a file's name or a glob to the address",
               address, SomeOf(files));
 }
 
-std::vector<std::string> Matching(const std::vector<std::string>& all, const std::string& path,
-                                  std::string_view split, const std::string& address) {
-  if (std::ranges::count(all, path) > 0) return {path};
+std::vector<std::string> Matching(const DataFolder& all, const std::string& path,
+                                  const WantedSplit& split) {
+  if (std::ranges::count(all.files, path) > 0) return {path};
   const std::string folder = path.empty() ? "" : path + "/";
+  if (std::ranges::any_of(all.files, [&](const auto& file) { return file.starts_with(folder); }))
+    return ChooseDataFiles(all, folder, split);
   std::vector<std::string> matches;
-  for (const std::string& file : all) {
-    if (file.starts_with(folder)) matches.push_back(file.substr(folder.size()));
-  }
-  if (!matches.empty()) {
-    matches = ChooseDataFiles(matches, split, address);
-    for (std::string& file : matches) file.insert(0, folder);
-    RequireOneSet(matches, address);
-    return matches;
-  }
-  // As in huggingface_hub, only ** crosses folders, and it may stand for none.
-  const bool deep = path.find("**/") != path.npos;
-  const std::string pattern = deep ? std::string(path).replace(path.find("**/"), 3, "*") : path;
-  for (const std::string& file : all) {
-    if (fnmatch(pattern.c_str(), file.c_str(), FNM_PERIOD | (deep ? 0 : FNM_PATHNAME)) == 0)
-      matches.push_back(file);
-  }
-  if (matches.empty()) FailInvalid("no file matches {}; the data set has {}", address, SomeOf(all));
+  std::ranges::copy_if(all.files, std::back_inserter(matches),
+                       [&](const std::string& file) { return MatchesGlob(path, file); });
+  if (matches.empty())
+    FailInvalid("no file matches {}; the data set has {}", all.address, SomeOf(all.files));
   std::ranges::sort(matches);
   return matches;
 }
 
-std::vector<NamedPath> FetchPattern(const std::string& address, const std::string& split,
+std::vector<NamedPath> FetchPattern(const std::string& address, const WantedSplit& split,
                                     const HubOptions& options) {
   const HubPath wanted = ParseHubPath(address);
   RequireShortGlob(wanted.path);
@@ -76,7 +57,7 @@ std::vector<NamedPath> FetchPattern(const std::string& address, const std::strin
   };
   // The cache alone can't say whether it holds all that a pattern matches, so that is noted down.
   Sha256 key;
-  key.Update(address + "\n" + split);
+  key.Update(Json::array({address, split.split, split.config}).dump());
   const fs::path note = repository.folder() / ".muster" / key.Finish();
   return repository.PreferHub(
       [&] {
@@ -90,8 +71,13 @@ std::vector<NamedPath> FetchPattern(const std::string& address, const std::strin
         return files;
       },
       [&] {
-        const std::vector<std::string> names =
-            Matching(repository.List(), wanted.path, split, address);
+        const DataFolder folder{
+            address, repository.List(),
+            [&](const std::string& name) {
+              return ReadFile(named("", name, repository.Fetch(name, /*required=*/true)).path);
+            },
+            [&](const std::vector<std::string>& guessed) { RequireOneSet(guessed, address); }};
+        const std::vector<std::string> names = Matching(folder, wanted.path, split);
         std::vector<NamedPath> files;
         files.reserve(names.size());
         for (const std::string& name : names)
@@ -107,9 +93,10 @@ std::vector<NamedPath> FetchPattern(const std::string& address, const std::strin
 
 std::vector<NamedPath> FetchHubData(const DataSettings& data, Part part,
                                     const HubOptions& options) {
-  return ExpandPaths(data.parts[part].paths, [&](const std::string& address) {
-    return FetchPattern(address, NameOf(part), options);
-  });
+  return ExpandCorpora(data, part, Corpus::Origin::kHub,
+                       [&](const std::string& address, const WantedSplit& split) {
+                         return FetchPattern(address, split, options);
+                       });
 }
 
 }  // namespace muster

@@ -171,8 +171,13 @@ std::string FetchMissingInputs(const JobSettings& settings, LocalInputs& inputs)
   ProgressLine line;
   const HubOptions options = WithProgress(line);
   for (const Part part : kParts) {
-    if (settings.data.parts[part].OnHub())
-      inputs.data[part] = FetchHubData(settings.data, part, options);
+    for (const Corpus& corpus : settings.data.parts[part].corpora) {
+      if (corpus.origin == Corpus::Origin::kJob)
+        FailInvalid("{} needs a cluster; `jobctl export` that job, and name its predictions.jsonl",
+                    corpus.path);
+    }
+    std::ranges::move(FetchHubData(settings.data, part, options),
+                      std::back_inserter(inputs.data[part]));
   }
   AddAdapterBase(settings.model, inputs);
   if (!inputs.model.empty() || settings.model.from.empty()) return "";

@@ -20,6 +20,38 @@ inline constexpr std::array kChatFormatNames = {"auto", "plain", "none"};
 // place for the jobs that began with that.
 inline constexpr int64_t kNewestRules = 2;
 
+enum class DataFormat : uint8_t { kAuto, kText, kTable, kJson, kTmx };
+inline constexpr std::array kDataFormatNames = {"auto", "text", "table", "json", "tmx"};
+
+enum class AnswerKind : uint8_t { kAuto, kLabel, kText, kLetter, kFromZero, kFromOne };
+inline constexpr std::array kAnswerKindNames = {"auto",   "label",  "text",
+                                                "letter", "from_0", "from_1"};
+
+enum class ScoredForm : uint8_t { kAsItIs, kNfc, kNfkc };
+inline constexpr std::array kScoredFormNames = {"none", "nfc", "nfkc"};
+
+// The scores of texts, and of questions with choices. The last of the first needs a tokenizer.
+inline constexpr std::array kTextMetricNames = {"bleu",
+                                                "bleu1",
+                                                "chrf",
+                                                "rouge1",
+                                                "rouge2",
+                                                "rougeL",
+                                                "bleu_icu",
+                                                "bleu1_icu",
+                                                "rouge1_ascii",
+                                                "rouge2_ascii",
+                                                "rougeL_ascii",
+                                                "rouge1_ascii_stemmed",
+                                                "rouge2_ascii_stemmed",
+                                                "rougeL_ascii_stemmed",
+                                                "chrf++",
+                                                "bleu_zh",
+                                                "bleu_intl",
+                                                "bleu_char",
+                                                "bleu_spm"};
+inline constexpr std::array kChoiceMetricNames = {"accuracy", "accuracy_normalized"};
+
 enum class Deduplication : uint8_t { kNone, kExact, kNear };
 inline constexpr std::array kDeduplicationNames = {"none", "exact", "near"};
 

@@ -14,13 +14,15 @@ void CheckSources(const JobFile& job) {
   try {
     for (const Part part : kParts) {
       key = "data." + NameOf(part);
-      const PartSettings& own = job.settings.data.parts[part];
-      for (const std::string& line : own.paths) {
-        for (const std::string& path : Split(line, kPairArrow)) {
-          if (IsOnHub(path) != own.OnHub())
-            FailInvalid("its paths must all be local, or all on the Hub");
+      for (const Corpus& corpus : job.settings.data.parts[part].corpora) {
+        for (const std::string& path : Split(corpus.path, kPairArrow)) {
           if (IsOnHub(path)) ParseHubPath(path);
         }
+        if (corpus.weight != 1 && part != Part::kTrain)
+          FailInvalid("a weight is for training data; remove it");
+        if (job.settings.data.reading.FirstRules() &&
+            (corpus.reading || corpus.reverse || corpus.both_ways))
+          FailInvalid("under data.rules: 1 an item is only a path; remove that key");
       }
     }
   } catch (const Error& error) {
@@ -129,11 +131,15 @@ void CheckCombinations(const JobFile& job) {
           "names the validation set, but there is none; set data.validation");
   for (const auto& [used, key] :
        {std::pair(settings.validation.patience.has_value(), "validation.patience"),
+        std::pair(!settings.validation.score.empty(), "validation.metric"),
         std::pair(settings.validation.keeps_best, "validation.keep")}) {
     require(
         !used || !settings.Trains() || (data.validates && settings.validation.examples > 0), key,
         "needs validation during training; set data.validation and validation.examples above 0");
   }
+
+  require(settings.validation.score != "bleu_spm" || !settings.scores.sentencepiece.empty(),
+          "validation.metric", "is bleu_spm, which needs a tokenizer; set scores.sentencepiece");
 
   const GenerationSettings& generation = settings.generation;
   const bool samples = generation.temperature > 0;

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "common/job/data_card.h"
+#include "common/job/settings.h"
 #include "common/os/files.h"
 
 namespace muster {
@@ -13,14 +15,25 @@ namespace muster {
 // The extension that tells a data file's format, in lower case: ".csv" for "A.CSV.gz".
 std::string FormatExtension(std::string_view name);
 
-// Those of a folder's files that hold data, sorted. If their names tell splits apart, only those of
-// `split`. Throws kInvalid, naming `folder`, if there are none.
-std::vector<std::string> ChooseDataFiles(std::vector<std::string> names, std::string_view split,
-                                         const std::string& folder);
+// A folder or a repository of data.
+struct DataFolder {
+  std::string address;             // For errors.
+  std::vector<std::string> files;  // All, by their paths inside it.
+  std::function<std::string(const std::string&)> read;
+  // Shown the files that were chosen by their names alone. May throw kInvalid.
+  std::function<void(const std::vector<std::string>&)> check_guess = [](const auto&) {};
+};
 
-// Each path is a pattern, or "SOURCES -> TARGETS". `match` gives one pattern's files.
-std::vector<NamedPath> ExpandPaths(
-    std::span<const std::string> paths,
-    const std::function<std::vector<NamedPath>(const std::string&)>& match);
+// The files under `subfolder`, which is empty or ends with a slash, that hold the wanted data. The
+// card's configs tell, or the list that save_to_disk wrote, or else the files' names. Throws
+// kInvalid if there are none.
+std::vector<std::string> ChooseDataFiles(const DataFolder& folder, std::string subfolder,
+                                         const WantedSplit& wanted);
+
+using FileMatcher = std::function<std::vector<NamedPath>(const std::string&, const WantedSplit&)>;
+
+// The files of those of a part's corpora that have this origin. `match` gives one pattern's.
+std::vector<NamedPath> ExpandCorpora(const DataSettings& data, Part part, Corpus::Origin origin,
+                                     const FileMatcher& match);
 
 }  // namespace muster

@@ -13,6 +13,7 @@
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/job/combinations.h"
+#include "common/job/corpus.h"
 #include "common/job/job_key.h"
 #include "common/job/sources.h"
 #include "common/job/trainer_arguments.h"
@@ -97,13 +98,45 @@ std::string AdviceOnUnknownKey(const std::string& section, const std::string& na
              : suggest(meant);
 }
 
-// One item on each line. {source: A, target: B} is another way to write "A -> B".
-std::string ListText(const YAML::Node& value) {
-  const auto item_text = [](const YAML::Node& item) {
+// {source: A, target: B} with no path is another way to write "A -> B".
+std::string CorpusText(const YAML::Node& item) {
+  Json keys = Json::object();
+  size_t bytes = 0;
+  for (const auto& entry : item) {
+    const std::string name = entry.first.Scalar();
+    std::string text = entry.second.Scalar();
+    for (const YAML::Node& each : entry.second.IsSequence() ? entry.second : YAML::Node()) {
+      text += (text.empty() ? "" : "\n") + each.Scalar();
+      if (text.size() > kMaxJobFileBytes) break;
+    }
+    if (entry.second.IsMap() || entry.second.IsNull())
+      FailInvalid("has an item whose {} isn't text; put it in quotes if it starts with {{",
+                  Quoted(name));
+    bytes += text.size();
+    if (keys.contains(name) || keys.size() > 100 || bytes > kMaxJobFileBytes)
+      FailInvalid("has an item that repeats {}, or is too long; give each key once", Quoted(name));
+    keys[name] = text;
+  }
+  if (keys.contains("path")) return CorpusLine(keys);
+  if (!keys.contains("source") || !keys.contains("target"))
+    FailInvalid(
+        "has an item with no path; write {{path: FILE}}, or {{source: FILE, target: FILE}}");
+  const std::string path =
+      std::format("{}{}{}", keys.value("source", ""), kPairArrow, keys.value("target", ""));
+  keys.erase("source");
+  keys.erase("target");
+  if (keys.empty()) return path;
+  keys["path"] = path;
+  return CorpusLine(keys);
+}
+
+// One item on each line.
+std::string ListText(const YAML::Node& value, bool corpora) {
+  const auto item_text = [&](const YAML::Node& item) {
     if (item.IsScalar()) return item.Scalar();
-    if (!item.IsMap() || item.size() != 2 || !item["source"] || !item["target"])
-      FailInvalid("must be text, a list of text, or {{source: FILE, target: FILE}}");
-    return item["source"].Scalar() + std::string(kPairArrow) + item["target"].Scalar();
+    if (corpora && item.IsMap()) return CorpusText(item);
+    FailInvalid("must be text{}", corpora ? ", a mapping with a path, or a list of those"
+                                          : " or a list of text; quote text that starts with {");
   };
   if (!value.IsSequence()) return item_text(value);
   std::string text;
@@ -235,6 +268,7 @@ class Parser {
       const JobKey* setting = FindJobKey(key);
       const bool is_yaml =
           setting == nullptr || (setting->mapping && text.starts_with('{')) ||
+          (setting->corpora && text.starts_with('{') && text.find(": ") != text.npos) ||
           ((setting->list || setting->words) && text.starts_with('[') && text.ends_with(']'));
       ReadValue(key, is_yaml ? LoadFirstYamlDocument(text) : YAML::Node(text), where, where);
     } catch (const YAML::Exception& error) {
@@ -260,8 +294,10 @@ class Parser {
     if (!Given("resources.ranks.max"))
       spec.mutable_resources()->mutable_ranks()->set_max(spec.resources().ranks().min());
     if (!Given("data.validation")) spec.mutable_data()->set_validation(Trains(spec) ? "0.1" : "0");
-    if (!Given("validation.keep"))
-      spec.mutable_validation()->set_keep(Given("validation.patience") ? "best" : "last");
+    if (!Given("validation.keep")) {
+      const bool scores = spec.validation().has_metric() && spec.validation().metric() != "loss";
+      spec.mutable_validation()->set_keep(Given("validation.patience") || scores ? "best" : "last");
+    }
     for (std::string* held_out :
          {spec.mutable_data()->mutable_validation(), spec.mutable_data()->mutable_test()}) {
       if (const auto fraction = ParseNumber(*held_out)) *held_out = std::format("{}", *fraction);
@@ -413,7 +449,7 @@ class Parser {
         return;
       }
       if (setting.list && !value.IsScalar()) {
-        setting.Set(job_.spec, ListText(value));
+        setting.Set(job_.spec, ListText(value, setting.corpora));
         return;
       }
       if (!value.IsScalar()) {
@@ -484,8 +520,10 @@ Json SpecToJson(const v1::JobSpec& spec) {
       value = ObjectOf(JsonMembers(pairs.begin(), pairs.end()));
     }
     if (setting.list) {
-      const std::vector<std::string> items = Split(value.get<std::string>(), "\n");
-      if (items.size() > 1) value = items;
+      Json items = Json::array();
+      for (const std::string& line : Split(value.get<std::string>(), "\n"))
+        items.push_back(setting.corpora ? CorpusToJson(line) : Json(line));
+      if (items.size() > 1 || std::ranges::any_of(items, &Json::is_object)) value = items;
     }
     json[Json::json_pointer(pointer)] = value;
   }

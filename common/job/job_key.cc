@@ -86,8 +86,9 @@ void JobKey::Set(v1::JobSpec& spec, const std::string& text) const {
     require(yes || word == "false" || word == "no" || word == "off");
     owner->GetReflection()->SetBool(owner, field, yes);
   } else if (!choices.empty()) {
-    require(std::ranges::count(choices, Lower(text)) == 1, HintAtChoice(text, choices));
-    owner->GetReflection()->SetString(owner, field, Lower(text));
+    const auto found = std::ranges::find(choices, Lower(text), Lower);
+    require(found != choices.end(), HintAtChoice(text, choices));
+    owner->GetReflection()->SetString(owner, field, *found);
   } else {
     if (list ? Trim(text).empty() : text.empty())
       FailInvalid("is empty; give it a value or remove it");

@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/job/choices.h"
+#include "common/job/corpus.h"
 #include "common/job/job_key.h"
 #include "common/job/parallelism.h"
 #include "common/job/settings.h"
@@ -26,6 +27,22 @@ void CheckHeldOut(std::string_view text) {
   if (fraction && (*fraction < 0 || *fraction >= 1)) {
     FailInvalid("must be a fraction from 0 to below 1, such as 0.1, or a path; got {}",
                 Quoted(text));
+  }
+  CheckCorpora(text);
+}
+
+void CheckDelimiter(std::string_view text) {
+  if (!ParseDelimiter(text))
+    FailInvalid("must be tab, or one ASCII character that is no quote or line break; got {}",
+                Quoted(text));
+}
+
+void CheckRisingSteps(std::string_view text) {
+  int64_t before = 0;
+  for (const std::string& line : Split(text, "\n")) {
+    const int64_t steps = ParseCount(line).value_or(0);
+    if (steps <= std::exchange(before, steps))
+      FailInvalid("must list numbers of steps, each above the one before; got {}", Quoted(line));
   }
 }
 
@@ -113,6 +130,13 @@ void CheckModelsKeys(std::string_view text) {
 
 std::vector<std::string> Words(const auto& names) { return {names.begin(), names.end()}; }
 
+std::vector<std::string> ValidationMetrics() {
+  std::vector<std::string> names = {"loss"};
+  names.insert(names.end(), kTextMetricNames.begin(), kTextMetricNames.end());
+  names.insert(names.end(), kChoiceMetricNames.begin(), kChoiceMetricNames.end());
+  return names;
+}
+
 std::vector<JobKey> Declare() {
   using enum JobKey::Effect;
   using enum JobKey::Scope;
@@ -151,7 +175,8 @@ std::vector<JobKey> Declare() {
        "that has several, this replaces the one called `dropout`, and 0 turns them all off.",
        0, 0.99},
       {"model.trim_vocabulary", "false",
-       "If true, the model keeps only the tokens that the data uses, which makes it smaller and "
+       "If true, the model keeps only the tokens that the training text uses, which makes it "
+       "smaller and "
        "faster."},
       {.key = "model.add_languages",
        .help = "New language tags, each with the language whose embedding it starts as a copy of, "
@@ -188,20 +213,27 @@ std::vector<JobKey> Declare() {
                "`focus`, mixes those of similar old tokens.",
        .choices = Words(kNewRowInitNames)},
       {.key = "data.train",
-       .help = "The training data: a file, a glob, a folder, `a.en -> a.de` for aligned files, or "
-               "`hf://datasets/…`. Several can be listed.",
-       .list = true},
+       .help = "The training data: a file, a glob, a folder, `a.en -> a.de` for aligned files, "
+               "`hf://datasets/…`, or `job:ID` for an earlier job's predictions. Several can be "
+               "listed, and each may be a mapping with its `path` and keys of its own.",
+       .check = CheckCorpora,
+       .list = true,
+       .corpora = true},
       {.key = "data.validation",
        .help = "The validation data: paths, or a fraction of `data.train` to hold out. A training "
                "job holds out 0.1 by default, and 0 turns validation off.",
        .check = CheckHeldOut,
-       .list = true},
+       .list = true,
+       .corpora = true},
       {.key = "data.test",
        .default_value = "0",
        .help = "The data to generate predictions for and score: paths, a fraction of `data.train` "
                "to hold out, or the word `validation`.",
        .check = CheckHeldOut,
-       .list = true},
+       .list = true,
+       .corpora = true},
+      {"data.config", "",
+       "For a data set whose card lists several configurations, the one to read, such as `de-en`."},
       {.key = "data.source",
        .help = "A template over a row's columns that gives the model's input, such as `{title}: "
                "{text}`. Well-known column names need none.",
@@ -242,7 +274,8 @@ std::vector<JobKey> Declare() {
       {.key = "data.rules",
        .default_value = std::to_string(kNewestRules),
        .help = "The version of Muster's rules for turning rows into tokens. A job keeps the one "
-               "that it began with. Under 1, a chat template is guessed at, and not run.",
+               "that it began with. Under 1, a chat template is guessed at, each file decides how "
+               "it is read, and held-out text can leak into training.",
        .min = 1,
        .max = kNewestRules,
        .effect = kExamples},
@@ -277,12 +310,42 @@ std::vector<JobKey> Declare() {
        .check = CheckTemplate,
        .effect = kExamples},
       {"data.split_seed", "",
-       "The seed that chooses the held-out rows and any samples. It defaults to `train.seed`.", 0,
-       0x1p63},
+       "The seed that chooses the held-out rows and any samples. It defaults to that of a job that "
+       "`model.from` names, or else to `train.seed`.",
+       0, 0x1p63},
       {.key = "data.replies",
        .default_value = "last",
        .help = "A conversation gives one example for its `last` reply, or one for `every` reply.",
        .choices = {"last", "every"},
+       .effect = kExamples},
+      {.key = "data.format",
+       .help = "How text files are read: as a `text` on each line, a `table`, `json` or `tmx`. By "
+               "default the name tells, or else the contents.",
+       .choices = Words(kDataFormatNames),
+       .effect = kExamples},
+      {.key = "data.delimiter",
+       .help = "The character between a table's cells, or the word `tab`. By default it is told "
+               "from the contents.",
+       .check = CheckDelimiter,
+       .effect = kExamples},
+      {.key = "data.quotes",
+       .help = "If `true`, quotation marks round a table's cell aren't part of its text. By "
+               "default that holds in CSV, and in TSV where the file shows a need for them.",
+       .choices = {"auto", "true", "false"},
+       .effect = kExamples},
+      {.key = "data.sheet",
+       .help = "The name of the sheet to read from an Excel workbook. It defaults to the first.",
+       .effect = kExamples},
+      {.key = "data.answers",
+       .help =
+           "How the answer to a multiple-choice question names its choice: by its `label`, "
+           "`text` or `letter`, or by its number. By default it is the way that fits every row.",
+       .choices = Words(kAnswerKindNames),
+       .effect = kExamples},
+      {.key = "data.ignore",
+       .help = "Columns, and parts of turns, that are meant to go unused, so that no warning names "
+               "them.",
+       .list = true,
        .effect = kExamples},
       {.key = "data.header",
        .default_value = "auto",
@@ -361,6 +424,11 @@ std::vector<JobKey> Declare() {
        1, 1e9},
       {"train.tokens", "",
        "The number of input and output tokens to train on, in place of `train.epochs`.", 1, 1e13},
+      {.key = "train.earlier_steps",
+       .help = "The lengths at which the job has ended before. Steps up to each keep the learning "
+               "rates that they had then. `jobctl extend` sets it.",
+       .check = CheckRisingSteps,
+       .list = true},
       {"train.batch_size", "",
        "The global batch size: the examples in one optimiser step, over all ranks together. It is "
        "32 unless `train.batch_tokens` is given.",
@@ -421,6 +489,10 @@ std::vector<JobKey> Declare() {
       {"train.weight_decay", "0",
        "The optimiser's weight decay. It isn't applied to normalisation layers or position biases.",
        0, 10},
+      {"train.label_smoothing", "",
+       "The share of each label that is spread evenly over the vocabulary, as in PyTorch. The "
+       "losses that are reported stay the plain cross-entropy. By default there is none.",
+       0, 0.99},
       {"train.clip_norm", "1", "Gradients are clipped to this norm. 0 turns clipping off.", 0, 1e9},
       {.key = "train.precision",
        .default_value = "fp32",
@@ -451,12 +523,15 @@ std::vector<JobKey> Declare() {
        "The most examples to validate on during training. With 0 the job validates only at its "
        "end, where it always uses them all.",
        0, 1e9},
+      {.key = "validation.metric",
+       .help = "What decides the best weights and `validation.patience`: the `loss`, which is the "
+               "default, or a score, for which the job generates at each validation.",
+       .choices = ValidationMetrics()},
       {"validation.patience", "",
-       "Training stops early after this many validations in a row with no new lowest loss.", 1,
-       1e9},
+       "Training stops early after this many validations in a row with no new best.", 1, 1e9},
       {.key = "validation.keep",
-       .help = "The weights to test and export: the `best` by validation loss, or the `last`. The "
-               "default is `best` if `validation.patience` is set, and otherwise `last`.",
+       .help = "The weights to test and export: the `best` by `validation.metric`, or the "
+               "`last`. The default is `best` if there is a patience or the metric is a score.",
        .choices = {"best", "last"}},
       {"generation.beams", "1", "The number of beams in beam search. 1 is greedy search.", 1, 64},
       {"generation.max_tokens", "",
@@ -501,8 +576,11 @@ std::vector<JobKey> Declare() {
       {.key = "scores.normalize",
        .default_value = "none",
        .help = "With `nfc`, predictions and references are put in Unicode's composed form before "
-               "they are scored.",
-       .choices = {"none", "nfc"}},
+               "they are scored. `nfkc` also evens out full-width forms, ligatures and the like.",
+       .choices = Words(kScoredFormNames)},
+      {"scores.sentencepiece", "",
+       "The path of a SentencePiece model, such as FLORES-200's. It adds the score `bleu_spm`, "
+       "which papers call spBLEU."},
       {.key = "resources.ranks.min",
        .help =
            "The fewest ranks that the job runs on, each with one GPU or CPU slot. "
@@ -573,13 +651,16 @@ std::vector<JobKey> Declare() {
        .effect = kNothing},
       {.key = "checkpoint.keep",
        .default_value = "2",
-       .help = "The number of latest checkpoints to keep. The one with the lowest validation loss "
-               "is kept "
-               "as well.",
+       .help =
+           "The number of latest checkpoints to keep. The one that validated best is kept as well.",
        .min = 1,
        .max = 1000,
        .effect = kNothing,
        .scope = kAll},
+      {.key = "checkpoint.last",
+       .help = "If true, a checkpoint is saved after the last step too, so that `jobctl extend` "
+               "has no steps to repeat.",
+       .effect = kNothing},
       {.key = "checkpoint.replicas",
        .default_value = "2",
        .help = "The number of copies of each checkpoint and of the job's results, counting the "

@@ -35,16 +35,18 @@ std::vector<NamedPath> FindModelFiles(const ModelSettings& model, const fs::path
               Quoted(model.from), folder.string());
 }
 
-std::vector<fs::path> FilesInFolder(const fs::path& folder, std::string_view split,
+std::vector<fs::path> FilesInFolder(const fs::path& folder, const WantedSplit& split,
                                     FileSearch& search) {
+  const DataFolder contents{folder.string(), search.Walk(folder),
+                            [&](const std::string& name) { return ReadFile(folder / name); }};
   std::vector<fs::path> paths;
-  for (const std::string& name : ChooseDataFiles(search.Walk(folder), split, folder.string()))
+  for (const std::string& name : ChooseDataFiles(contents, "", split))
     paths.push_back(folder / name);
   return paths;
 }
 
 std::vector<NamedPath> MatchingFiles(const std::string& pattern, const fs::path& base,
-                                     std::string_view split, FileSearch& search) {
+                                     const WantedSplit& split, FileSearch& search) {
   if (pattern.find("://") != pattern.npos) {
     FailInvalid("{} is neither a local path nor hf://datasets/OWNER/NAME; download it first",
                 Quoted(pattern));
@@ -59,7 +61,9 @@ std::vector<NamedPath> MatchingFiles(const std::string& pattern, const fs::path&
   }
   std::erase_if(paths, [](const fs::path& found) { return !fs::is_regular_file(found); });
   if (paths.empty()) {
-    FailInvalid("no file matches {} (looked at {})", Quoted(pattern), fs::absolute(path).string());
+    FailInvalid(
+        "no file matches {} (looked at {}){}", Quoted(pattern), fs::absolute(path).string(),
+        pattern.find("->") == std::string::npos ? "" : "; an arrow needs a space on each side");
   }
   std::ranges::sort(paths);
   std::vector<NamedPath> files;
@@ -74,13 +78,12 @@ std::vector<NamedPath> MatchingFiles(const std::string& pattern, const fs::path&
 }  // namespace
 
 std::vector<NamedPath> FindLocalData(const JobFile& job, Part part) {
-  const PartSettings& own = job.settings.data.parts[part];
-  if (own.paths.empty() || own.OnHub()) return {};
   try {
     FileSearch search;
-    return ExpandPaths(own.paths, [&](const std::string& pattern) {
-      return MatchingFiles(pattern, job.path.parent_path(), NameOf(part), search);
-    });
+    return ExpandCorpora(job.settings.data, part, Corpus::Origin::kLocal,
+                         [&](const std::string& pattern, const WantedSplit& split) {
+                           return MatchingFiles(pattern, job.path.parent_path(), split, search);
+                         });
   } catch (const std::runtime_error& error) {
     const std::string key = "data." + NameOf(part);
     FailInvalid("{}: {}: {}", job.Where(key), key, error.what());
@@ -108,6 +111,13 @@ LocalInputs FindLocalInputs(const JobFile& job) {
     FailInvalid("{}: model.from: {}", job.Where("model.from"), error.what());
   }
   for (const Part part : kParts) inputs.data[part] = FindLocalData(job, part);
+  if (const std::string& given = job.settings.scores.sentencepiece; !given.empty()) {
+    const fs::path path = Resolve(given, job.path.parent_path());
+    if (std::error_code error; !fs::is_regular_file(path, error))
+      FailInvalid("{}: scores.sentencepiece: there is no file {}",
+                  job.Where("scores.sentencepiece"), Quoted(path.string()));
+    inputs.score_tokenizer = {Printable(path.filename().string()), path};
+  }
   return inputs;
 }
 

@@ -17,6 +17,7 @@ struct LocalInputs {
   std::vector<NamedPath> model;  // An adapter's lack its base, until AddAdapterBase adds that.
   std::string model_license;
   ByPart<std::vector<NamedPath>> data;
+  std::optional<NamedPath> score_tokenizer;
   std::optional<FolderListing> folder;  // A command's.
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/text.h"
+#include "common/job/corpus.h"
 #include "common/job/job_key.h"
 
 namespace muster {
@@ -30,12 +31,20 @@ Json SchemaOfValue(const JobKey& setting, const Json& sample) {
   if (setting.words)
     return {{"type", {"string", "array"}}, {"items", {{"type", {"string", "number", "boolean"}}}}};
   if (!setting.list) return text;
-  const Json pair = {{"type", "object"},
-                     {"properties", {{"source", text}, {"target", text}}},
-                     {"required", Json::array({"source", "target"})},
-                     {"additionalProperties", false}};
-  const Json list = {{"type", "array"}, {"items", {{"anyOf", Json::array({text, pair})}}}};
-  return {{"anyOf", Json::array({text, pair, list})}};
+  Json items = Json::array({text});
+  if (setting.corpora) {
+    Json keys = SchemasOfCorpusKeys();
+    for (const JobKey* key : KeysOfACorpus())
+      keys[key->key.substr(key->key.find('.') + 1)] = SchemaOfValue(*key, "");
+    items.push_back({{"type", "object"},
+                     {"properties", keys},
+                     {"anyOf", Json::array({{{"required", Json::array({"path"})}},
+                                            {{"required", Json::array({"source", "target"})}}})},
+                     {"additionalProperties", false}});
+  }
+  const Json list = {{"type", "array"}, {"items", {{"anyOf", items}}}};
+  items.push_back(list);
+  return {{"anyOf", items}};
 }
 
 Json SchemaOfKey(const JobKey& setting) {

@@ -52,10 +52,10 @@ ModelSettings ModelSettingsOf(const v1::JobSpec& spec) {
   return model;
 }
 
-ReadingSettings ReadingSettingsOf(const v1::JobSpec& spec) {
+ReadingSettings ReadingSettingsOf(const v1::JobSpec& spec, bool tags_target) {
   const v1::JobSpec::Data& keys = spec.data();
   const bool signs = keys.deduplicate() == "near";
-  Json identity = Json::array({signs});
+  Json identity = Json::array({signs, tags_target});
   for (const JobKey& key : JobKeys()) {
     if (key.effect == JobKey::Effect::kExamples) identity.push_back(key.Get(spec));
   }
@@ -74,13 +74,37 @@ ReadingSettings ReadingSettingsOf(const v1::JobSpec& spec) {
           .template_variables = PairsIn(keys.template_variables()),
           .rules = keys.has_rules() ? keys.rules() : 1,
           .every_reply = keys.replies() == "every",
+          .format = ChoiceOf<DataFormat>(kDataFormatNames, keys.format()),
+          .delimiter = ParseDelimiter(keys.delimiter()),
+          .quotes = If(keys.has_quotes() && keys.quotes() != "auto", keys.quotes() == "true"),
           .header = If(keys.header() != "auto", keys.header() == "true"),
+          .sheet = keys.sheet(),
+          .answers = ChoiceOf<AnswerKind>(kAnswerKindNames, keys.answers()),
+          .ignore = WordsIn(keys.ignore()),
+          .tags_target = tags_target,
           .encoding = keys.encoding(),
           .skip_bad_rows = keys.bad_rows() == "skip",
           .max_source_tokens = keys.max_source_tokens(),
           .max_target_tokens = keys.max_target_tokens(),
           .signs = signs,
           .identity = identity.dump()};
+}
+
+std::vector<Corpus> CorporaIn(const std::string& lines, v1::JobSpec::Data keys) {
+  keys.clear_train();
+  keys.clear_validation();
+  keys.clear_test();
+  std::vector<Corpus> corpora;
+  for (const std::string& line : Split(lines, "\n")) {
+    v1::JobSpec own;
+    *own.mutable_data() = keys;
+    bool sets_keys = false;
+    Corpus& corpus = corpora.emplace_back(ParseCorpus(line, own, sets_keys));
+    if (sets_keys)
+      corpus.reading =
+          std::make_shared<ReadingSettings>(ReadingSettingsOf(own, keys.has_target_language()));
+  }
+  return corpora;
 }
 
 // Each part's key holds a fraction or paths. A job that doesn't train reads only what it tests on.
@@ -100,13 +124,14 @@ void ReadParts(const v1::JobSpec::Data& keys, DataSettings& data) {
     if (const auto fraction = ParseNumber(texts[part]); fraction && part != Part::kTrain) {
       data.parts[part].fraction = *fraction;
     } else if (part != Part::kTest || !tests_on_validation) {
-      data.parts[part].paths = Split(texts[part], "\n");
+      data.parts[part].corpora = CorporaIn(texts[part], keys);
     }
   }
   const Part tested = data.tested.value_or(Part::kTrain);
   const Part read = data.parts[tested].fraction > 0 ? Part::kTrain : tested;
+  if (!data.trains && read != Part::kTrain) data.unread_training = data.parts.train.corpora;
   for (const Part part : kParts) {
-    if (!data.trains && part != read) data.parts[part].paths.clear();
+    if (!data.trains && part != read) data.parts[part].corpora.clear();
   }
 }
 
@@ -117,7 +142,7 @@ DataSettings DataSettingsOf(const v1::JobSpec& spec) {
       .needs_targets = KindOf(spec) != JobKind::kGenerate,
       .objective = ChoiceOf<Objective>(kObjectiveNames, spec.train().objective()),
       .most_tested = spec.generation().has_examples() ? spec.generation().examples() : INT32_MAX,
-      .reading = ReadingSettingsOf(spec),
+      .reading = ReadingSettingsOf(spec, keys.has_target_language()),
       .split_seed = keys.has_split_seed() ? keys.split_seed() : spec.train().seed(),
       .languages = WordsIn(Normalized(keys.languages(), UnicodeForm::kFolded)),
       .drop_too_long = keys.too_long() == "drop",
@@ -135,6 +160,9 @@ DataSettings DataSettingsOf(const v1::JobSpec& spec) {
 TrainSettings TrainSettingsOf(const v1::JobSpec::Train& keys) {
   const v1::JobSpec::LearningRates& own = keys.learning_rates();
   const auto rate = [&](bool given, double value) { return given ? value : keys.learning_rate(); };
+  std::vector<int64_t> earlier_steps;
+  for (const std::string& line : Split(keys.earlier_steps(), "\n"))
+    earlier_steps.push_back(ParseCount(line).value_or(0));
   return {
       .epochs = If(keys.has_epochs(), keys.epochs()),
       .steps = If(keys.has_steps(), keys.steps()),
@@ -157,6 +185,8 @@ TrainSettings TrainSettingsOf(const v1::JobSpec::Train& keys) {
       .warmup_ratio = If(keys.has_warmup_ratio(), keys.warmup_ratio()),
       .weight_decay = keys.weight_decay(),
       .clip_norm = keys.clip_norm(),
+      .label_smoothing = keys.label_smoothing(),
+      .earlier_steps = earlier_steps,
       .precision = ChoiceOf<TrainingPrecision>(kPrecisionNames, keys.precision()),
       .rounding = ChoiceOf<UpdateRounding>(kRoundingNames, keys.rounding()),
       .embeddings_only_steps = keys.embeddings_only_steps(),
@@ -168,7 +198,8 @@ TrainSettings TrainSettingsOf(const v1::JobSpec::Train& keys) {
 ValidationSettings ValidationSettingsOf(const v1::JobSpec::Validation& keys, Interval saves) {
   const Interval every = ParseInterval(keys.every()).value_or(saves);
   return {every.unit == Interval::Unit::kSeconds ? Interval{Interval::Unit::kEpochs, 1} : every,
-          keys.examples(), If(keys.has_patience(), keys.patience()), keys.keep() == "best"};
+          keys.examples(), If(keys.has_patience(), keys.patience()), keys.keep() == "best",
+          keys.metric() == "loss" ? "" : keys.metric()};
 }
 
 }  // namespace
@@ -203,13 +234,15 @@ JobSettings SettingsOf(const v1::JobSpec& spec) {
                      .early_stopping =
                          If(generation.has_early_stopping(), generation.early_stopping()),
                      .from_model = WordsIn(generation.from_model())},
-      .scores_nfc = spec.scores().normalize() == "nfc",
+      .scores = {ChoiceOf<ScoredForm>(kScoredFormNames, spec.scores().normalize()),
+                 spec.scores().sentencepiece()},
       .resources = {resources.ranks().min(), resources.ranks().max(), resources.priority(),
                     ParseBytes(resources.gpu_memory()).value_or(0),
                     Split(resources.labels(), "\n")},
       .layout = LayoutOf(spec),
       .picks_layout = spec.parallel().auto_(),
-      .checkpoint = {saves, checkpoint.keep(), checkpoint.replicas(), checkpoint.folder()},
+      .checkpoint = {saves, checkpoint.keep(), checkpoint.replicas(), checkpoint.folder(),
+                     checkpoint.last()},
       .recovery = {spec.recovery().mode() == "live", spec.recovery().max_restarts()},
       .profiled_steps = ParseStepRange(spec.profile().steps())};
 }
@@ -237,8 +270,39 @@ bool AwaitsHub(const JobSettings& settings, const v1::JobInputs& inputs) {
   if (settings.IsCommand()) return false;
   return (inputs.model().empty() && !settings.model.from_job) ||
          std::ranges::any_of(kParts, [&](Part part) {
-           return FilesOf(inputs, part).empty() && settings.data.parts[part].OnHub();
+           return AwaitsHub(settings.data.parts[part], FilesOf(inputs, part));
          });
+}
+
+bool AwaitsHub(const PartSettings& part, const FileList& files) {
+  return part.Has(Corpus::Origin::kHub) && std::ranges::none_of(files, [&](const v1::File& file) {
+           return CorpusOf(part, file.corpus()).origin == Corpus::Origin::kHub;
+         });
+}
+
+std::vector<AwaitedCorpus> AwaitedCorpora(const JobSettings& settings,
+                                          const v1::JobInputs& inputs) {
+  std::vector<AwaitedCorpus> awaited;
+  for (const Part part : kParts) {
+    const std::vector<Corpus>& corpora = settings.data.parts[part].corpora;
+    for (int place = 0; place < std::ssize(corpora); ++place) {
+      if (corpora[place].origin == Corpus::Origin::kJob &&
+          std::ranges::count(FilesOf(inputs, part), place, &v1::File::corpus) == 0)
+        awaited.push_back({part, place, corpora[place].job});
+    }
+  }
+  return awaited;
+}
+
+const Corpus& CorpusOf(const PartSettings& part, int place) {
+  static const Corpus kPlain;
+  return place >= 0 && place < std::ssize(part.corpora) ? part.corpora[place] : kPlain;
+}
+
+DataSettings UnderNewestRules(DataSettings data) {
+  data.reading.rules = kNewestRules;
+  data.reading.identity += " under the newest rules";
+  return data;
 }
 
 }  // namespace muster

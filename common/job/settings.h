@@ -3,6 +3,7 @@
 // the defaults; a comment marks those that don't follow from a name.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <string>
@@ -10,6 +11,7 @@
 
 #include "common/base/units.h"
 #include "common/job/choices.h"
+#include "common/job/corpus.h"
 #include "common/job/parallelism.h"
 #include "common/job/sources.h"
 
@@ -64,7 +66,14 @@ struct ReadingSettings {
   std::vector<std::pair<std::string, std::string>> template_variables;
   int64_t rules = kNewestRules;
   bool every_reply = false;
-  std::optional<bool> header;  // Absent if the contents are to tell.
+  DataFormat format{};
+  std::optional<char> delimiter;  // These three are absent if the contents are to tell.
+  std::optional<bool> quotes;
+  std::optional<bool> header;
+  std::string sheet;
+  AnswerKind answers{};
+  std::vector<std::string> ignore;
+  bool tags_target = false;  // The job itself, and not just a corpus, names the language to write.
   std::string encoding;
   bool skip_bad_rows = false;
   int64_t max_source_tokens = 0;
@@ -72,14 +81,18 @@ struct ReadingSettings {
   bool signs = false;    // Examples carry what finding near-duplicates takes.
   std::string identity;  // Equal only if all of the above are.
 
+  // Jobs that began under the first rules must go on with the examples that they began with.
+  bool FirstRules() const { return rules == 1; }
   bool operator==(const ReadingSettings&) const = default;
 };
 
 struct PartSettings {
-  std::vector<std::string> paths;  // Empty if it has none, or if the job doesn't read them.
-  double fraction = 0;             // The share of data.train that is held out for it.
+  std::vector<Corpus> corpora;  // Empty if it has none, or if the job doesn't read them.
+  double fraction = 0;          // The share of data.train that is held out for it.
 
-  bool OnHub() const { return !paths.empty() && IsOnHub(paths[0]); }
+  bool Has(Corpus::Origin origin) const {
+    return std::ranges::count(corpora, origin, &Corpus::origin) > 0;
+  }
 };
 
 struct DataSettings {
@@ -87,9 +100,10 @@ struct DataSettings {
   bool needs_targets = false;
   Objective objective{};
   ByPart<PartSettings> parts;
-  bool validates = false;      // data.validation isn't 0.
-  std::optional<Part> tested;  // The part whose examples get predictions.
-  int64_t most_tested = 0;     // generation.examples
+  std::vector<Corpus> unread_training;  // Those of data.train, if the job doesn't read them.
+  bool validates = false;               // data.validation isn't 0.
+  std::optional<Part> tested;           // The part whose examples get predictions.
+  int64_t most_tested = 0;              // generation.examples
   ReadingSettings reading;
   int64_t split_seed = 0;
   std::vector<std::string> languages;  // Case-folded.
@@ -121,6 +135,8 @@ struct TrainSettings {
   std::optional<double> warmup_ratio;
   double weight_decay = 0;
   double clip_norm = 0;
+  double label_smoothing = 0;
+  std::vector<int64_t> earlier_steps;
   TrainingPrecision precision{};
   UpdateRounding rounding{};
   int64_t embeddings_only_steps = 0;
@@ -136,6 +152,7 @@ struct ValidationSettings {
   int64_t examples = 0;
   std::optional<int64_t> patience;
   bool keeps_best = false;
+  std::string score;  // validation.metric, unless that is the loss.
 };
 
 struct GenerationSettings {
@@ -165,6 +182,12 @@ struct CheckpointSettings {
   int64_t keep = 0;
   int64_t replicas = 0;
   std::string folder;
+  bool last = false;
+};
+
+struct ScoreSettings {
+  ScoredForm form{};
+  std::string sentencepiece;
 };
 
 struct RecoverySettings {
@@ -181,7 +204,7 @@ struct JobSettings {
   TrainSettings train;
   ValidationSettings validation;
   GenerationSettings generation;
-  bool scores_nfc = false;
+  ScoreSettings scores;
   ResourceSettings resources;
   Parallelism layout;
   bool picks_layout = false;  // parallel: auto
@@ -207,5 +230,20 @@ Parallelism LayoutOf(const v1::JobSpec& spec);
 
 // True while the coordinator has a model or data to get from the Hub.
 bool AwaitsHub(const JobSettings& settings, const v1::JobInputs& inputs);
+// The same for one part of the data. Its files from the Hub all come at once.
+bool AwaitsHub(const PartSettings& part, const FileList& files);
+// A corpus that is an earlier job's predictions, which the job doesn't have yet.
+struct AwaitedCorpus {
+  Part part{};
+  int place = 0;
+  int64_t job = 0;
+};
+std::vector<AwaitedCorpus> AwaitedCorpora(const JobSettings& settings, const v1::JobInputs& inputs);
+
+// The corpus that named the file. A file of the first release knows only the first.
+const Corpus& CorpusOf(const PartSettings& part, int place);
+
+// The same data, as a job that began today would read it.
+DataSettings UnderNewestRules(DataSettings data);
 
 }  // namespace muster

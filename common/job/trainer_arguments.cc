@@ -52,7 +52,8 @@ constexpr auto kTrainerAdvice = std::to_array<TrainerAdvice>({
      "use `validation.every`, as in `500 steps` or `1 epoch`"},
     {"load_best_model_at_end", "use `validation.keep: best`"},
     {"metric_for_best_model greater_is_better",
-     "it is not supported; the best weights are those with the lowest validation loss"},
+     "use `validation.metric`, as in `chrf++` or `bleu`"},
+    {"label_smoothing_factor", "use `train.label_smoothing`"},
     {"early_stopping_patience", "use `validation.patience`"},
     {"save_strategy save_steps", "use `checkpoint.every`, as in `500 steps` or `5m`"},
     {"save_total_limit", "use `checkpoint.keep`"},
@@ -91,7 +92,7 @@ constexpr auto kTrainerAdvice = std::to_array<TrainerAdvice>({
      "leave it out; examples are tokenised once, and packed with no padding"},
     {"full_determinism average_tokens_across_devices",
      "leave it out; Muster always works that way"},
-    {"label_smoothing label_smoothing_factor neftune_noise_alpha optim_* tf32 torch_* "
+    {"neftune_noise_alpha optim_* tf32 torch_* "
      "use_liger_kernel liger_kernel_config use_cache bf16_full_eval fp16_full_eval eval_* "
      "batch_eval_metrics include_for_metrics prediction_loss_only label_names save_only_model "
      "save_on_each_node restore_callback_states_from_checkpoint accelerator_config project "

@@ -20,7 +20,8 @@ namespace fs = std::filesystem;
 struct NamedPath {
   std::string name;
   fs::path path;
-  bool aligned = false;  // As in v1::File.
+  bool aligned = false;  // These two are as in v1::File.
+  int corpus = 0;
 };
 
 // Small files' bytes, by name.

@@ -120,6 +120,8 @@ BackupFindings WriteBackup(const fs::path& root, const BackupContents& contents,
   v1::Backup backup;
   backup.set_format_version(kBackupFormat);
   backup.set_source_lineage(contents.source_lineage);
+  backup.mutable_data_lineages()->insert(contents.data_lineages.begin(),
+                                         contents.data_lineages.end());
   ClearPlaces(*backup.mutable_job() = contents.job);
   // A repair must not make this folder seem newer than one that a restored job has written since.
   const bool same = google::protobuf::util::MessageDifferencer::Equals(backup.job(), earlier.job());

@@ -17,7 +17,8 @@ using FetchBlob = std::function<void(const v1::Blob&, const BlobStore&)>;
 
 struct BackupContents {
   v1::Job job;
-  std::string source_lineage;  // As in v1::Backup.
+  std::string source_lineage;  // These two are as in v1::Backup.
+  std::map<int64_t, std::string> data_lineages;
   v1::History history;
 };
 

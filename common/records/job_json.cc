@@ -16,6 +16,12 @@ Json FilesToJson(const Files& files) {
   return list;
 }
 
+Json ScoresToJson(const google::protobuf::RepeatedPtrField<v1::Score>& scores) {
+  Json json;
+  for (const v1::Score& score : scores) json[score.metric()] = score.value();
+  return json;
+}
+
 Json TestToJson(const v1::TestResult& test) {
   Json json = {{"examples", test.examples()},
                {"sha256", test.sha256()},
@@ -70,6 +76,7 @@ Json MetricsToJson(const v1::StepMetrics& row) {
       {"ranks", row.ranks()},
       {"time", static_cast<double>(row.time()) / 1000}};
   if (row.has_validation_loss()) json["validation_loss"] = row.validation_loss();
+  if (row.has_validation_score()) json["validation_score"] = row.validation_score();
   if (row.has_validation_bits_per_byte())
     json["validation_bits_per_byte"] = row.validation_bits_per_byte();
   for (const auto& [group, share] :
@@ -85,6 +92,7 @@ Json ResultToJson(const v1::Result& result) {
       {"validation_bits_per_byte",
        result.has_validation_bits_per_byte() ? Json(result.validation_bits_per_byte()) : Json()},
       {"validation_examples", result.validation_examples()},
+      {"validation_scores", ScoresToJson(result.validation_scores())},
       {"step", result.step()},
       {"last_step", result.last_step()},
       {"best_step", result.best_step()},
@@ -101,6 +109,8 @@ Json InputsToJson(const v1::JobInputs& inputs) {
       {"model", FilesToJson(inputs.model())},
       {"model_commit", inputs.model_commit().empty() ? Json() : Json(inputs.model_commit())}};
   for (const Part part : kParts) json[NameOf(part)] = FilesToJson(FilesOf(inputs, part));
+  if (inputs.has_score_tokenizer())
+    json["score_tokenizer"] = FilesToJson(std::vector{inputs.score_tokenizer()});
   if (inputs.has_folder()) json["folder"] = FilesToJson(std::vector{inputs.folder()});
   json["ancestors"] = Json::array();
   for (const v1::Ancestor& each : inputs.ancestors()) {

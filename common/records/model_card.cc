@@ -13,46 +13,19 @@ namespace muster {
 namespace {
 
 // So that no name can start a link, a tag or a new cell.
-std::string Literal(std::string_view text) {
-  std::string escaped;
-  for (const char letter : Printable(text)) {
-    if (std::string_view("\\`*_[]<>|#&!~$@:").find(letter) != std::string_view::npos)
-      escaped += '\\';
-    escaped += letter == '\n' ? ' ' : letter;
-  }
-  return escaped;
-}
-
-std::string MarkdownTable(const Table& rows) {
-  std::string table;
-  for (const auto& row : rows) {
-    for (const std::string& cell : row) table += "| " + Literal(cell) + " ";
-    table += "|\n";
-    if (&row == rows.data())
-      table += "|" + Join(std::vector<std::string>(row.size(), "---"), "|") + "|\n";
-  }
-  return table;
-}
-
 // A card is published, and a full path tells of its author's machine.
-std::string WithoutFolders(const std::string& paths) {
-  std::vector<std::string> lines;
-  for (const std::string& line : Split(paths, "\n")) {
-    std::vector<std::string> sides = Split(line, kPairArrow);
-    for (std::string& path : sides) {
-      if (!path.starts_with('/') && !path.starts_with('~') && !path.starts_with("..")) continue;
-      path = fs::path(path.substr(0, path.find_last_not_of('/') + 1)).filename();
-    }
-    lines.push_back(Join(sides, kPairArrow));
-  }
-  return Join(lines, "\n");
+std::string WithoutFolders(const std::string& path) {
+  if (!path.starts_with('/') && !path.starts_with('~') && !path.starts_with("..")) return path;
+  return fs::path(path.substr(0, path.find_last_not_of('/') + 1)).filename();
 }
 
 v1::JobSpec Publishable(v1::JobSpec spec) {
   v1::JobSpec::Data& data = *spec.mutable_data();
-  for (std::string* paths : {spec.mutable_model()->mutable_from(), data.mutable_train(),
-                             data.mutable_validation(), data.mutable_test()})
-    *paths = WithoutFolders(*paths);
+  spec.mutable_model()->set_from(WithoutFolders(spec.model().from()));
+  for (std::string* lines : {data.mutable_train(), data.mutable_validation(), data.mutable_test()})
+    *lines = WithPaths(*lines, WithoutFolders);
+  if (spec.scores().has_sentencepiece())
+    spec.mutable_scores()->set_sentencepiece(WithoutFolders(spec.scores().sentencepiece()));
   spec.mutable_checkpoint()->clear_mirror();
   return spec;
 }
@@ -78,8 +51,8 @@ std::vector<std::string> LanguagesOf(const JobSettings& settings, const Json& sc
 // The Hub's name for what the model does. It has none for other uses of an encoder and a decoder.
 std::string TaskOf(const JobSettings& settings, const Json& config) {
   const bool aligned = std::ranges::any_of(
-      settings.data.parts.train.paths,
-      [](const std::string& path) { return path.find(kPairArrow) != path.npos; });
+      settings.data.parts.train.corpora,
+      [](const Corpus& corpus) { return corpus.path.find(kPairArrow) != std::string::npos; });
   if (config.is_object() && !ReadTransformerSpec(config).encoder) return "text-generation";
   const std::string type = config.is_object() ? config.value("model_type", "") : "";
   const bool translates = aligned || !settings.data.reading.target_language.empty() ||
@@ -129,7 +102,7 @@ std::string InputsSection(const v1::JobInputs& inputs) {
   }
   std::string text = "\n## Inputs\n\n" + MarkdownTable(rows);
   if (!inputs.model_commit().empty())
-    text += std::format("\nThe model's commit is {}.\n", Literal(inputs.model_commit()));
+    text += std::format("\nThe model's commit is {}.\n", MarkdownLiteral(inputs.model_commit()));
   if (inputs.ancestors().empty()) return text;
   rows = {{"job", "name", "started from", "weights taken (SHA-256)"}};
   for (const v1::Ancestor& each : inputs.ancestors())
@@ -141,7 +114,7 @@ std::string InputsSection(const v1::JobInputs& inputs) {
 }  // namespace
 
 std::string ModelCard(const v1::Job& job, const CardFacts& facts) {
-  const auto& [step, weights_sha256, scores_file, config, is_adapter] = facts;
+  const auto& [steps, weights_sha256, scores_file, config, is_adapter] = facts;
   const v1::JobSpec spec = Publishable(job.spec());
   const JobSettings settings = SettingsOf(job.spec());
   const ModelSettings& model = settings.model;
@@ -151,15 +124,16 @@ std::string ModelCard(const v1::Job& job, const CardFacts& facts) {
   card += std::format(
       "\n# {}\n\nTrained with Muster{} from {}{}. These are {}.\n\n- The weights' file has "
       "SHA-256 {}.\n",
-      Literal(job.spec().name()), job.id() > 0 ? std::format(" as job {},", job.id()) : "",
-      model.random_init ? "random weights in the shape of " : "", Literal(spec.model().from()),
-      DescribeWeights(result, step), weights_sha256);
+      MarkdownLiteral(job.spec().name()), job.id() > 0 ? std::format(" as job {},", job.id()) : "",
+      model.random_init ? "random weights in the shape of " : "",
+      MarkdownLiteral(spec.model().from()), DescribeWeights(result, steps), weights_sha256);
   // The losses and scores are of the kept weights, and would be untrue of any others.
-  if (step == result.step() && result.has_validation_loss()) {
+  const bool kept = steps == std::vector{result.step()};
+  if (kept && result.has_validation_loss()) {
     card += std::format("- Validation loss is {:.4f}, on {}.\n", result.validation_loss(),
                         Count(result.validation_examples(), "example"));
   }
-  if (step == result.step() && result.has_validation_bits_per_byte())
+  if (kept && result.has_validation_bits_per_byte())
     card += std::format("- That is {:.4f} bits per byte.\n", result.validation_bits_per_byte());
   if (const v1::TokenizerSwap& swap = result.tokenizer(); result.has_tokenizer()) {
     card += std::format(
@@ -168,8 +142,8 @@ std::string ModelCard(const v1::Job& job, const CardFacts& facts) {
         swap.vocab_size(), swap.tokens_per_word_after(), swap.tokens_per_word_before());
   }
   if (const std::string& prefix = settings.data.reading.prefix; !prefix.empty())
-    card += std::format("- Each input must start with {}.\n", Literal(Json(prefix).dump()));
-  if (step == result.step() && !scores.is_null()) card += ScoresSection(scores);
+    card += std::format("- Each input must start with {}.\n", MarkdownLiteral(Json(prefix).dump()));
+  if (kept && !scores.is_null()) card += ScoresSection(scores);
   card += InputsSection(job.inputs());
 
   Table rows = {{"build", "device", "hardware", "threads"}};

@@ -11,7 +11,7 @@ inline constexpr const char* kModelCardFile = "README.md";
 
 // Of the weights that a card goes with.
 struct CardFacts {
-  int64_t step = 0;
+  std::vector<int64_t> steps;  // Whose weights it has; with several, their means.
   std::string weights_sha256;
   std::string scores;  // The job's scores.json, or empty.
   Json config;         // The config.json of the model that the job started from.

@@ -3,15 +3,22 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/models/model_files.h"
 
 namespace muster {
 
-v1::File MakeFile(const std::string& name, const v1::Blob& blob, bool aligned) {
+v1::File MakeFile(const std::string& name, const v1::Blob& blob) {
   v1::File file;
   file.set_name(name);
-  file.set_aligned(aligned);
   *file.mutable_blob() = blob;
+  return file;
+}
+
+v1::File MakeFile(const NamedPath& path, const v1::Blob& blob) {
+  v1::File file = MakeFile(path.name, blob);
+  file.set_aligned(path.aligned);
+  file.set_corpus(path.corpus);
   return file;
 }
 
@@ -28,6 +35,7 @@ std::vector<v1::File> FilesOf(const v1::JobInputs& inputs) {
   files.insert(files.end(), inputs.train().begin(), inputs.train().end());
   files.insert(files.end(), inputs.validation().begin(), inputs.validation().end());
   files.insert(files.end(), inputs.test().begin(), inputs.test().end());
+  if (inputs.has_score_tokenizer()) files.push_back(inputs.score_tokenizer());
   if (inputs.has_folder()) files.push_back(inputs.folder());
   return files;
 }
@@ -64,6 +72,13 @@ std::string DescribeWeights(const v1::Result& result, int64_t step) {
                       : step == result.best_step() ? "the best weights, of "
                                                    : "the weights of ";
   return std::format("{}step {}", which, step);
+}
+
+std::string DescribeWeights(const v1::Result& result, std::span<const int64_t> steps) {
+  if (steps.size() == 1) return DescribeWeights(result, steps[0]);
+  std::vector<std::string> numbers;
+  for (const int64_t step : steps) numbers.push_back(std::to_string(step));
+  return "the means of the weights of steps " + Join(numbers);
 }
 
 std::vector<v1::Blob> BlobsOf(const v1::Manifest& manifest) {
@@ -133,10 +148,13 @@ void RequireKnownFormat(const v1::Manifest& manifest, std::string_view reader) {
 }
 
 std::optional<int> BestCheckpoint(std::span<const v1::Manifest> manifests) {
+  const auto cost = [&](int i) {
+    const v1::LoopState& loop = manifests[i].loop();
+    return loop.has_score() ? -loop.score() : manifests[i].validation_loss();
+  };
   std::optional<int> best;
   for (int i = 0; i < std::ssize(manifests); ++i) {
-    if (!manifests[i].has_validation_loss()) continue;
-    if (!best || manifests[i].validation_loss() <= manifests[*best].validation_loss()) best = i;
+    if (manifests[i].has_validation_loss() && (!best || cost(i) <= cost(*best))) best = i;
   }
   return best;
 }

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/os/files.h"
 #include "proto/cluster.pb.h"
 
 namespace muster {
@@ -14,10 +15,13 @@ namespace muster {
 inline constexpr int kCheckpointFormat = 2;
 inline constexpr const char* kPredictionsFile = "predictions.jsonl";
 inline constexpr const char* kScoresFile = "scores.json";
+inline constexpr const char* kValidationPredictionsFile = "validation-predictions.jsonl";
+inline constexpr const char* kValidationScoresFile = "validation-scores.json";
 inline constexpr const char* kTraceFile = "trace.json";
 inline constexpr const char* kCheckpointArchive = "checkpoint.zip";
 
-v1::File MakeFile(const std::string& name, const v1::Blob& blob, bool aligned = false);
+v1::File MakeFile(const std::string& name, const v1::Blob& blob);
+v1::File MakeFile(const NamedPath& path, const v1::Blob& blob);
 std::optional<v1::File> FindFile(const google::protobuf::RepeatedPtrField<v1::File>& files,
                                  std::string_view name);
 std::vector<v1::File> FilesOf(const v1::JobInputs& inputs);
@@ -43,6 +47,8 @@ std::vector<v1::File> BaseFilesFor(const google::protobuf::RepeatedPtrField<v1::
                                    const v1::JobInputs& inputs);
 // "the best weights, of step 300".
 std::string DescribeWeights(const v1::Result& result, int64_t step);
+// The same, or with several steps, of their mean.
+std::string DescribeWeights(const v1::Result& result, std::span<const int64_t> steps);
 
 // `parts` holds one part from each rank, in rank order.
 v1::Manifest AssembleManifest(const std::vector<v1::CheckpointPart>& parts);

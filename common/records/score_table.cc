@@ -16,6 +16,8 @@ std::string DefaultMetric(const Json& scores) {
 
 Table ScoresByGroup(const Json& scores) {
   std::vector<std::string> metrics = {"bleu_icu", "chrf", "rouge1", "rougeL"};
+  if (!scores.value("by_direction", Json()).empty())
+    metrics = {"bleu", "bleu_icu", "chrf", "chrf++"};
   if (scores.contains("accuracy")) metrics = {"accuracy", "accuracy_normalized"};
   Table rows = {{"set", "examples"}};
   rows[0].insert(rows[0].end(), metrics.begin(), metrics.end());
@@ -24,7 +26,15 @@ Table ScoresByGroup(const Json& scores) {
     for (const std::string& metric : metrics) row.push_back(ScoreWithInterval(group, metric));
   };
   add("all", scores);
-  for (const char* kind : {"language", "task"}) {
+  const Json sets = scores.value("by_test_set", Json::object());
+  for (const auto& [set, own] : sets.items()) {
+    if (sets.size() == 1) break;
+    add("test set " + set, own);
+    for (const auto& [name, group] : own.at("by_direction").items())
+      add(std::format("test set {}, {}", set, name), group);
+  }
+  for (const char* kind : {"direction", "language", "task"}) {
+    if (!scores.contains(std::format("by_{}", kind))) continue;
     for (const auto& [name, group] : scores.at(std::format("by_{}", kind)).items())
       add(std::format("{} {}", kind, name), group);
   }

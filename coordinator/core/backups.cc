@@ -27,6 +27,32 @@ void Relink(const State& state, const v1::Backup& backup, v1::Job& record) {
       std::format("job:{}{}{}", id, source->which.empty() ? "" : "@", source->which));
 }
 
+// Likewise for the jobs whose predictions it waits for.
+void RelinkData(const State& state, const v1::Backup& backup, v1::Job& record) {
+  for (const Part part : kParts) {
+    std::map<std::string, std::string> paths;
+    const JobSettings settings = SettingsOf(record.spec());
+    for (const AwaitedCorpus& each : AwaitedCorpora(settings, record.inputs())) {
+      if (each.part != part) continue;
+      const auto lineage = backup.data_lineages().find(each.job);
+      const int64_t id = lineage == backup.data_lineages().end()
+                             ? 0
+                             : IdWith(state, &v1::Job::lineage, lineage->second);
+      if (id == 0)
+        Fail(ErrorKind::kRefused,
+             "it needs the predictions of the backup's job {}; restore that one first", each.job);
+      paths[settings.data.parts[part].corpora[each.place].path] = std::format("job:{}", id);
+    }
+    if (paths.empty()) continue;
+    v1::JobSpec::Data& keys = *record.mutable_spec()->mutable_data();
+    std::string& lines = *ByPart<std::string*>{keys.mutable_train(), keys.mutable_validation(),
+                                               keys.mutable_test()}[part];
+    lines = WithPaths(lines, [&](const std::string& path) {
+      return paths.contains(path) ? paths.at(path) : path;
+    });
+  }
+}
+
 void AddHistory(Rows& rows, int64_t id, const v1::History& history) {
   for (const v1::StepMetrics& row : history.steps()) rows.metrics.emplace_back(id, row);
   for (const v1::Event& event : history.events()) rows.events.emplace_back(event).set_job(id);
@@ -41,6 +67,7 @@ void Handle(Turn& turn, const RestoreJob& restore) {
   turn.effects.submitted_job = IdWith(state, &v1::Job::lineage, record.lineage());
   if (turn.effects.submitted_job != 0) return;
   Relink(state, restore.backup, record);
+  RelinkData(state, restore.backup, record);
 
   const int64_t id = turn.effects.submitted_job = state.last_job_id =
       std::max(record.id(), state.last_job_id + 1);

@@ -80,7 +80,7 @@ Effects Cluster::Apply(const Input& input, Time now) {
   std::visit([&](const auto& event) { Handle(turn, event); }, input);
   if (CallsForDecisions(turn, input)) {
     for (JobEntry* job : turn.ActiveJobs()) WatchJob(turn, *job);
-    for (JobEntry* job : turn.ActiveJobs()) FollowSourceJob(turn, *job);
+    for (JobEntry* job : turn.ActiveJobs()) FollowSourceJobs(turn, *job);
     for (JobEntry* job : turn.ActiveJobs()) RetryAvoidedNodes(turn, *job);
     Schedule(turn);
   }

@@ -47,7 +47,8 @@ struct SubmitJob {
   v1::JobInputs inputs;
   std::string submission_id;
   std::string hub_token;
-  std::string plan;  // As in SubmitRequest.
+  std::string plan;  // These two are as in SubmitRequest.
+  int64_t extends = 0;
 };
 // News of a job's inputs from the Hub: all that were missing, an error, or otherwise progress.
 struct HubFetch {

@@ -27,13 +27,18 @@ std::string Identity(v1::JobSpec spec, v1::JobInputs inputs) {
   // Muster fills in these two, and an earlier release didn't.
   spec.mutable_data()->clear_rules();
   spec.mutable_generation()->clear_from_model();
+  if (ParseJobSource(spec.model().from())) spec.mutable_data()->clear_split_seed();
   inputs.clear_model();
   inputs.clear_model_license();
   inputs.clear_model_commit();
   inputs.clear_ancestors();
   const DataSettings data = SettingsOf(spec).data;
   for (const Part part : kParts) {
-    if (data.parts[part].OnHub()) FilesOf(inputs, part).Clear();
+    for (v1::File& file : std::exchange(FilesOf(inputs, part), {})) {
+      if (CorpusOf(data.parts[part], file.corpus()).origin != Corpus::Origin::kLocal) continue;
+      file.clear_corpus();
+      *FilesOf(inputs, part).Add() = file;
+    }
   }
   return spec.SerializeAsString() + inputs.SerializeAsString();
 }
@@ -46,6 +51,23 @@ std::string DescribeResources(const v1::JobSpec::Resources& resources) {
   if (resources.has_gpu_memory()) text += "; gpu_memory " + resources.gpu_memory();
   if (resources.has_labels()) text += "; labels " + Join(Split(resources.labels(), "\n"));
   return text;
+}
+
+// Steps are pure, so those after the last checkpoint are repeated, and lead to the same state.
+void Extend(Turn& turn, JobEntry& job, const v1::Job& finished) {
+  if (!finished.checkpoints().empty()) {
+    v1::Checkpoint& checkpoint = *turn.Change(job).add_checkpoints();
+    *checkpoint.mutable_manifest() = finished.checkpoints().rbegin()->manifest();
+    checkpoint.set_time(turn.now.wall);
+    GoToCheckpoint(turn, job);
+  }
+  const int64_t repeated = finished.result().last_step() - job.record.step();
+  turn.Note(job, "extended",
+            std::format("goes on from job {}, {}{}", finished.id(),
+                        finished.checkpoints().empty()
+                            ? "which has no checkpoint"
+                            : std::format("at its checkpoint of step {}", job.record.step()),
+                        repeated > 0 ? ", and first repeats " + Count(repeated, "step") : ""));
 }
 
 }  // namespace
@@ -63,7 +85,8 @@ void Handle(Turn& turn, const SubmitJob& submit) {
     return;
   }
   JobSettings settings = SettingsOf(submit.spec);
-  RequireSourceJob(turn.state, settings.model);
+  RequireSourceJobs(turn.state, settings, submit.inputs);
+  if (submit.extends != 0) FindJob(turn.state, submit.extends);  // For its error.
   const int64_t id = turn.effects.submitted_job = ++turn.state.last_job_id;
   JobEntry& job = turn.state.jobs[id] = {.settings = std::move(settings)};
   job.record.set_id(id);
@@ -79,6 +102,11 @@ void Handle(Turn& turn, const SubmitJob& submit) {
   }
   turn.Note(job, "submitted", std::format("queued as {}", Quoted(submit.spec.name())));
   if (!submit.plan.empty()) turn.Note(job, "planned", submit.plan);
+  if (submit.extends != 0) {
+    Extend(turn, job, FindJob(turn.state, submit.extends).record);
+  } else {
+    InheritSplit(turn, job);
+  }
 }
 
 void Handle(Turn& turn, const CancelJob& cancel) {

@@ -97,6 +97,7 @@ void TakeEntry(Turn& turn, const WorkerReport& event, const v1::JournalEntry& en
   // A member's steps stay true across generations: a rollback would have dropped the member.
   if (entry.has_metrics()) TakeMetrics(turn, job, event.node, entry.metrics());
   if (entry.has_warning()) turn.Note(job, "warning", entry.warning());
+  if (entry.has_reading()) turn.Note(job, "reading", entry.reading());
   if (entry.has_failure()) {
     TakeFailure(turn, job, *member, entry.failure(), event.incomplete.contains(job.id()));
   } else if (entry.generation() != job.record.generation() || !job.HasGroup() ||

@@ -17,12 +17,22 @@ void CheckInputs(const JobSettings& settings, const v1::JobInputs& inputs, bool 
   for (const Part part : kParts) {
     const PartSettings& own = settings.data.parts[part];
     const FileList& files = FilesOf(inputs, part);
-    if (files.empty() != (own.paths.empty() || own.OnHub()) && !(may_be_fetched && own.OnHub()))
+    bool has_local = false;
+    bool has_others = false;
+    for (const v1::File& file : files) {
+      if (file.corpus() < 0 || (file.corpus() > 0 && file.corpus() >= std::ssize(own.corpora)))
+        FailInvalid("{} belongs to no item of data.{}", Quoted(file.name()), NameOf(part));
+      (CorpusOf(own, file.corpus()).origin == Corpus::Origin::kLocal ? has_local : has_others) =
+          true;
+    }
+    if (has_local != own.Has(Corpus::Origin::kLocal) || (has_others && !may_be_fetched))
       FailInvalid("{0} files must be sent exactly when the job reads data.{0} from local paths",
                   NameOf(part));
     if (!files.empty() && files[0].aligned())
       FailInvalid("the first {} file has none before it to be aligned with", NameOf(part));
   }
+  if (inputs.has_score_tokenizer() == settings.scores.sentencepiece.empty())
+    FailInvalid("a tokenizer for scores must be sent exactly when scores.sentencepiece is set");
   const std::string& from = settings.model.from;
   if (inputs.model().empty() && !settings.IsCommand() && !IsHubName(from) &&
       !settings.model.from_job)
@@ -87,6 +97,54 @@ core::SubmitJob AdmitSubmission(const v1::SubmitRequest& request, const std::str
   if (!mirror.empty() && !submit.spec.checkpoint().has_mirror())
     submit.spec.mutable_checkpoint()->set_mirror(mirror);
   return submit;
+}
+
+core::SubmitJob AdmitExtension(const v1::SubmitRequest& request, const v1::Job& finished) {
+  if (finished.state() != v1::SUCCEEDED || !Trains(finished.spec())) {
+    Fail(ErrorKind::kRefused,
+         "job {} is {}; only a training job that has succeeded can be extended", finished.id(),
+         Trains(finished.spec()) ? v1::JobState_Name(finished.state()) : "no training job");
+  }
+  std::vector<std::string> overrides;
+  bool longer = false;
+  bool more_patient = false;
+  for (const std::string& override : request.overrides()) {
+    const std::string key(Trim(override.substr(0, override.find('='))));
+    const bool lengthens = key == "train.steps" || key == "train.epochs" || key == "train.tokens";
+    const bool stops_later = key == "validation.patience";
+    if (!lengthens && !stops_later && key != "name" && !key.starts_with("checkpoint.") &&
+        !key.starts_with("generation.") && !IsRevisable(override)) {
+      FailInvalid(
+          "--set {}: an extension can change only its length, its patience, its name, and keys "
+          "under resources, parallel, checkpoint and generation; to change others, submit a job "
+          "with model.from: job:{}",
+          Printable(override), finished.id());
+    }
+    longer |= lengthens;
+    more_patient |= stops_later;
+    overrides.push_back(override);
+  }
+  const v1::Result& result = finished.result();
+  // The first release didn't record its plan.
+  const int64_t planned =
+      std::max({result.planned_steps(), result.last_step(), finished.spec().train().steps()});
+  if (result.last_step() < planned && !more_patient)
+    FailInvalid("job {} stopped early, and would again; raise validation.patience", finished.id());
+  if (result.last_step() == planned && !longer)
+    FailInvalid("say how long the job is to be in all, as in --set train.epochs=6");
+  JobFile job = ReviseJob(finished.spec(), overrides);
+  if (longer && job.settings.train.steps.value_or(INT64_MAX) <= planned)
+    FailInvalid("job {} already had {}; raise train.steps", finished.id(), Count(planned, "step"));
+  if (longer) {
+    const std::string earlier = job.spec.train().earlier_steps();
+    job.spec.mutable_train()->set_earlier_steps(
+        std::format("{}{}{}", earlier, earlier.empty() ? "" : "\n", planned));
+  }
+  CheckSettledLayout(job.settings);
+  return {.spec = job.spec,
+          .inputs = finished.inputs(),
+          .submission_id = Printable(request.submission_id().substr(0, 200)),
+          .extends = finished.id()};
 }
 
 core::RestoreJob AdmitRestore(const v1::RestoreRequest& request, const std::string& mirror,

@@ -10,6 +10,8 @@ namespace muster {
 
 // `mirror` is the coordinator's --mirror, or empty.
 core::SubmitJob AdmitSubmission(const v1::SubmitRequest& request, const std::string& mirror);
+// For a request that extends `finished`. It may also throw kRefused.
+core::SubmitJob AdmitExtension(const v1::SubmitRequest& request, const v1::Job& finished);
 core::RestoreJob AdmitRestore(const v1::RestoreRequest& request, const std::string& mirror,
                               const BlobStore& blobs);
 // `spec` is the job's as it stands.

@@ -18,8 +18,11 @@ void Fill(Field* field, const Rows& rows) {
 }  // namespace
 
 grpc::Status ApiService::Submit(Context* context, const v1::SubmitRequest* request, v1::Job* job) {
-  return operators_.Serve(*context,
-                          [&] { *job = engine_.Submit(AdmitSubmission(*request, mirror_)); });
+  return operators_.Serve(*context, [&] {
+    *job = engine_.Submit(request->extends() == 0
+                              ? AdmitSubmission(*request, mirror_)
+                              : AdmitExtension(*request, JobOf(request->extends())));
+  });
 }
 
 grpc::Status ApiService::GetJob(Context* context, const v1::JobRequest* request, v1::Job* job) {

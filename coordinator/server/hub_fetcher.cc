@@ -22,7 +22,7 @@ v1::JobInputs FetchInputs(const v1::Job& job, const HubOptions& options, const B
   const auto store = [&](const std::vector<NamedPath>& paths, FileList& files) {
     for (const NamedPath& path : paths) {
       RequireRoom(blobs.folder(), fs::file_size(path.path));
-      *files.Add() = MakeFile(path.name, blobs.Import(path.path), path.aligned);
+      *files.Add() = MakeFile(path, blobs.Import(path.path));
     }
   };
   const JobSettings settings = SettingsOf(job.spec());
@@ -33,7 +33,7 @@ v1::JobInputs FetchInputs(const v1::Job& job, const HubOptions& options, const B
     store(model.files, *fetched.mutable_model());
   }
   for (const Part part : kParts) {
-    if (settings.data.parts[part].OnHub())
+    if (AwaitsHub(settings.data.parts[part], FilesOf(job.inputs(), part)))
       store(FetchHubData(settings.data, part, options), FilesOf(fetched, part));
   }
   return fetched;

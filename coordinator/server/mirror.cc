@@ -113,6 +113,12 @@ class Mirrors {
         if (cluster.Has(source->job)) contents.source_lineage = cluster.Job(source->job).lineage();
       });
     }
+    for (const AwaitedCorpus& each : AwaitedCorpora(SettingsOf(job.spec()), job.inputs())) {
+      engine_.Read([&](const core::Cluster& cluster, Database&) {
+        if (cluster.Has(each.job))
+          contents.data_lineages[each.job] = cluster.Job(each.job).lineage();
+      });
+    }
     v1::History& history = contents.history;
     engine_.ReadSteps(job.id(), [&](const v1::StepMetrics& row) { *history.add_steps() = row; });
     for (const v1::Event& event : engine_.ReadEvents(job.id())) *history.add_events() = event;

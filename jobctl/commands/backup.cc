@@ -14,11 +14,10 @@
 namespace muster {
 namespace {
 
-std::string SourceLineage(const Client& client, const v1::Job& job) {
-  const auto source = SettingsOf(job.spec()).model.from_job;
-  if (!source || !job.inputs().model().empty()) return "";
+// Empty if the job was deleted.
+std::string LineageOf(const Client& client, int64_t id) {
   try {
-    return client.Job(source->job).lineage();
+    return client.Job(id).lineage();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kNotFound) throw;
     return "";
@@ -27,7 +26,13 @@ std::string SourceLineage(const Client& client, const v1::Job& job) {
 
 void BackUpOnce(const Client& client, int64_t id, const fs::path& folder) {
   const v1::Job job = client.Job(id);
-  v1::History history;
+  const JobSettings settings = SettingsOf(job.spec());
+  BackupContents contents{job};
+  if (settings.model.from_job && job.inputs().model().empty())
+    contents.source_lineage = LineageOf(client, settings.model.from_job->job);
+  for (const AwaitedCorpus& each : AwaitedCorpora(settings, job.inputs()))
+    contents.data_lineages[each.job] = LineageOf(client, each.job);
+  v1::History& history = contents.history;
   for (const v1::StepMetrics& row : client.Metrics(id)) *history.add_steps() = row;
   for (const v1::Event& event : client.Events(id)) *history.add_events() = event;
   for (const v1::LogLine& line : client.Logs(id, 0, std::nullopt)) *history.add_logs() = line;
@@ -35,8 +40,7 @@ void BackUpOnce(const Client& client, int64_t id, const fs::path& folder) {
   const auto fetch = [&](const v1::Blob& blob, const BlobStore& store) {
     DownloadFile(client, job, blob, store, line);
   };
-  const BackupFindings findings = WriteBackup(
-      folder, {job, SourceLineage(client, job), std::move(history)}, BackupCheck::kHashes, fetch);
+  const BackupFindings findings = WriteBackup(folder, contents, BackupCheck::kHashes, fetch);
   if (findings.repaired > 0) {
     line.Print(std::format("warning: repaired {} of job {}'s earlier backup; check that disk",
                            Count(findings.repaired, "missing or damaged file"), id));

@@ -1,4 +1,5 @@
 #include <iostream>
+#include <set>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
@@ -11,6 +12,7 @@
 #include "common/records/model_card.h"
 #include "common/records/records.h"
 #include "common/records/tensorboard.h"
+#include "jobctl/averaging.h"
 #include "jobctl/checkpoint_model.h"
 #include "jobctl/command.h"
 #include "jobctl/download.h"
@@ -26,6 +28,8 @@ struct ExportOptions {
   bool last = false;
   bool force = false;
   bool merge = false;
+  int64_t average = 0;
+  std::vector<int64_t> averaged_steps;
 };
 
 // A checkpoint also holds the best weights up to its step.
@@ -65,6 +69,29 @@ int64_t StepToExport(const v1::Job& job, const ExportOptions& options) {
            : "wait for it to succeed");
 }
 
+// Empty unless the options ask for a mean.
+std::vector<int64_t> StepsToAverage(const v1::Job& job, const ExportOptions& options) {
+  std::set<int64_t> steps(options.averaged_steps.begin(), options.averaged_steps.end());
+  if ((options.average > 0 || !steps.empty()) && !Trains(job.spec()))
+    Fail(ErrorKind::kRefused, "job {} trains no model of Muster's, so it has no weights to average",
+         job.id());
+  if (options.average == 0) return {steps.begin(), steps.end()};
+  for (const v1::Checkpoint& checkpoint : job.checkpoints())
+    steps.insert(checkpoint.manifest().loop().step());
+  if (job.state() == v1::SUCCEEDED) steps.insert(job.result().last_step());
+  if (std::ssize(steps) < options.average) {
+    Fail(ErrorKind::kRefused,
+         "job {} has the weights of only {}; average fewer, or train with a higher checkpoint.keep",
+         job.id(), Count(std::ssize(steps), "step"));
+  }
+  return {std::prev(steps.end(), options.average), steps.end()};
+}
+
+bool IsFinal(const v1::Job& job, int64_t step) {
+  return job.state() == v1::SUCCEEDED &&
+         (step == job.result().last_step() || step == job.result().best_step());
+}
+
 std::string EventFileOf(const Client& client, const v1::Job& job, int64_t step) {
   std::string events = TensorBoardHeader();
   for (const v1::StepMetrics& row : client.Metrics(job.id())) {
@@ -95,6 +122,24 @@ class Exporter {
     const auto is_removed = [](const v1::File& file) { return file.blob().size() == 0; };
     files.erase(std::remove_if(files.begin(), files.end(), is_removed), files.end());
     return model;
+  }
+
+  v1::ExportedModel ModelOfStep(int64_t step, bool merge) {
+    const v1::Result& result = job_.result();
+    const v1::ExportedModel model =
+        IsFinal(job_, step) ? ModelOf(result, step == result.last_step() ? "last" : "best")
+                            : ModelAt(ManifestWith(job_, step), step);
+    return merge && FindFile(model.files(), kAdapterConfigFile) ? Merged(model) : model;
+  }
+
+  // Adapters are merged first, since the mean of two products isn't the product of the means.
+  v1::ExportedModel MeanOf(std::span<const int64_t> steps) {
+    std::vector<v1::ExportedModel> models;
+    for (const int64_t step : steps) {
+      for (const v1::File& file : models.emplace_back(ModelOfStep(step, /*merge=*/true)).files())
+        Fetch(file.blob());
+    }
+    return AverageModels(models, staging_);
   }
 
   // The base is the job's own copy, so it needs neither the Hub nor the folder that it came from.
@@ -204,40 +249,42 @@ void ExportCommand(const Client& client, const v1::Job& job, const ExportOptions
 void Export(const ExportOptions& options, const Arguments& given) {
   const Client client = given.Connect();
   v1::Job job = client.Job(given.job);
+  std::vector<int64_t> steps = StepsToAverage(job, options);
   if (IsCommand(job.spec())) {
     ExportCommand(client, job, options);
     return;
   }
   *job.mutable_result() = OutcomeSoFar(job);
   const v1::Result& result = job.result();
-  const int64_t step = StepToExport(job, options);
-  const bool final =
-      job.state() == v1::SUCCEEDED && (step == result.last_step() || step == result.best_step());
+  if (steps.empty()) steps = {StepToExport(job, options)};
+  const int64_t step = steps.back();
+  const bool final = std::ranges::all_of(steps, [&](int64_t each) { return IsFinal(job, each); });
   if (const auto lora = SettingsOf(job.spec()).model.lora; !final && lora && !lora->keeps_base) {
     Fail(ErrorKind::kRefused,
          "job {}'s checkpoints hold LoRA's part of a model that the job changed in other ways too; "
          "export it once it has succeeded, with no --step",
          job.id());
   }
-  const v1::Manifest* manifest = final ? nullptr : &ManifestWith(job, step);
+  // Before anything is written.
+  for (const int64_t each : steps) {
+    if (!IsFinal(job, each)) ManifestWith(job, each);
+  }
   Exporter exporter(client, job, options);
   std::vector<v1::File> files;
   std::vector<std::string> contents;
   if (Trains(job.spec())) {
-    v1::ExportedModel model = final ? ModelOf(result, step == result.last_step() ? "last" : "best")
-                                    : exporter.ModelAt(*manifest, step);
-    const bool is_adapter = FindFile(model.files(), kAdapterConfigFile).has_value();
-    if (is_adapter && options.merge) model = exporter.Merged(model);
+    const v1::ExportedModel model =
+        steps.size() > 1 ? exporter.MeanOf(steps) : exporter.ModelOfStep(step, options.merge);
     files.assign(model.files().begin(), model.files().end());
     files.push_back(exporter.Stage(
-        kModelCardFile,
-        ModelCard(job, {step, model.weights_sha256(), client.ReadOutput(job, kScoresFile),
-                        exporter.Config(), is_adapter && !options.merge})));
+        kModelCardFile, ModelCard(job, {steps, model.weights_sha256(),
+                                        client.ReadOutput(job, kScoresFile), exporter.Config(),
+                                        FindFile(model.files(), kAdapterConfigFile).has_value()})));
     files.push_back(exporter.Stage(kTensorBoardFile, EventFileOf(client, job, step)));
-    contents.push_back(DescribeWeights(result, step));
+    contents.push_back(DescribeWeights(result, steps));
   }
   // Predictions and scores would be untrue of any weights but the kept ones.
-  for (const v1::File& file : step == result.step() ? result.outputs() : FileList()) {
+  for (const v1::File& file : steps == std::vector{result.step()} ? result.outputs() : FileList()) {
     files.push_back(file);
     contents.push_back(file.name());
   }
@@ -259,9 +306,23 @@ void AddExport(CLI::App& app, Arguments& arguments) {
   auto* step =
       command->add_option("--step", options->step, "Take the weights from this checkpoint");
   auto* best =
-      command->add_flag("--best", options->best, "Take those with the lowest validation loss")
-          ->excludes(step);
-  command->add_flag("--last", options->last, "Take the last step's")->excludes(step, best);
+      command->add_flag("--best", options->best, "Take those that validated best")->excludes(step);
+  auto* last =
+      command->add_flag("--last", options->last, "Take the last step's")->excludes(step, best);
+  auto* average =
+      command
+          ->add_option("--average", options->average,
+                       "Take the mean of the last N checkpoints, the final weights among them")
+          ->type_name("N")
+          ->check(CLI::Range(2, 1000))
+          ->excludes(step, best, last);
+  command
+      ->add_option("--average-steps", options->averaged_steps,
+                   "Take the mean of these steps' weights")
+      ->type_name("A,B,C")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->excludes(step, best, last, average);
   command->add_flag("--merge", options->merge,
                     "Merge a LoRA adapter into its base, to give a whole model");
   command->add_flag("--force", options->force, "Replace files that are already there");

@@ -19,8 +19,12 @@ namespace {
 
 constexpr const char* kLoss = "validation_loss";
 constexpr const char* kBits = "bits_per_byte";
+constexpr const char* kTestLoss = "test_loss";
+constexpr const char* kOfValidation = "validation_";
 
-bool IsLoss(const std::string& metric) { return metric == kLoss || metric == kBits; }
+bool IsLoss(const std::string& metric) {
+  return metric == kLoss || metric == kBits || metric == kTestLoss;
+}
 
 // Losses per token don't compare across tokenizers.
 bool MixesTokenizers(const std::vector<Entrant>& entrants) {
@@ -37,28 +41,78 @@ bool MixesTokenizers(const std::vector<Entrant>& entrants) {
   return tokenizers.size() > 1;
 }
 
-std::string ChooseMetric(const std::vector<Entrant>& entrants, const std::string& wanted) {
-  std::vector<std::string> known = {kLoss, kBits};
+bool TestsOnValidation(const v1::Job& job) {
+  return SettingsOf(job.spec()).data.tested == Part::kValidation;
+}
+
+// An evaluation's result has its one loss under this name, whatever set that was on.
+bool HasValidationLoss(const v1::Job& job) {
+  return job.result().has_validation_loss() && (Trains(job.spec()) || TestsOnValidation(job));
+}
+
+// All that a job could be ranked by, under the names that --by takes.
+std::map<std::string, double> FiguresOf(const v1::Job& job) {
+  const v1::Result& result = job.result();
+  std::map<std::string, double> figures;
+  if (result.has_validation_loss()) figures[kLoss] = result.validation_loss();
+  if (result.has_validation_bits_per_byte()) figures[kBits] = result.validation_bits_per_byte();
+  if (result.test().has_loss()) figures[kTestLoss] = result.test().loss();
+  for (const v1::Score& score : result.test().scores()) figures[score.metric()] = score.value();
+  for (const v1::Score& score :
+       TestsOnValidation(job) ? result.test().scores() : result.validation_scores())
+    figures[kOfValidation + score.metric()] = score.value();
+  return figures;
+}
+
+void RequireFigure(const std::vector<Entrant>& entrants, const char* flag,
+                   const std::string& name) {
+  std::set<std::string> known = {kLoss, kBits};
+  for (const Entrant& each : entrants) {
+    for (const auto& [figure, value] : FiguresOf(each.job)) known.insert(figure);
+  }
+  if (!name.empty() && !known.contains(name))
+    FailInvalid("{} {}: these jobs have only {}", flag, Quoted(name),
+                Join(std::vector(known.begin(), known.end())));
+}
+
+std::string ChooseMetric(const std::vector<Entrant>& entrants, const ComparisonOptions& options) {
+  if (!options.metric.empty()) return options.metric;
+  const bool by_validation_score = options.by.starts_with(kOfValidation) && options.by != kLoss;
+  if (!options.by.empty() && !by_validation_score) return options.by;
   const auto scored =
       std::ranges::find_if(entrants, [](const Entrant& each) { return !each.scores.is_null(); });
-  if (wanted.empty() && scored != entrants.end()) return DefaultMetric(scored->scores);
-  if (wanted.empty()) return MixesTokenizers(entrants) ? kBits : kLoss;
-  if (scored != entrants.end()) {
-    for (const auto& [name, interval] : scored->scores.at("intervals").items())
-      known.push_back(name);
+  if (scored == entrants.end()) return MixesTokenizers(entrants) ? kBits : kLoss;
+  const std::string own = SettingsOf(scored->job.spec()).validation.score;
+  return scored->scores.contains(own) ? own : DefaultMetric(scored->scores);
+}
+
+// Choosing among jobs by their test scores would make the winner's score too good.
+std::string ChooseRanking(const std::vector<Entrant>& entrants, const std::string& metric) {
+  std::vector<const v1::Job*> validated;
+  std::string score = metric;
+  for (const Entrant& each : entrants) {
+    if (!HasValidationLoss(each.job)) continue;
+    validated.push_back(&each.job);
+    if (const std::string own = SettingsOf(each.job.spec()).validation.score; !own.empty())
+      score = own;
   }
-  if (std::ranges::count(known, wanted) == 0)
-    FailInvalid("--by {}: these jobs have only {}", Quoted(wanted), Join(known));
-  return wanted;
+  if (validated.empty()) return "";
+  if (!IsLoss(score) && std::ranges::all_of(validated, [&](const v1::Job* job) {
+        return FiguresOf(*job).contains(kOfValidation + score);
+      }))
+    return kOfValidation + score;
+  return MixesTokenizers(entrants) ? kBits : kLoss;
+}
+
+std::optional<double> FigureOf(const v1::Job& job, const std::string& name) {
+  const std::map<std::string, double> figures = FiguresOf(job);
+  return figures.contains(name) ? std::optional(figures.at(name)) : std::nullopt;
 }
 
 void Measure(Entrant& entrant, const std::string& metric, std::optional<double> price) {
   const v1::Job& job = entrant.job;
   const v1::Result& result = job.result();
-  if (metric == kLoss && result.has_validation_loss()) entrant.score = result.validation_loss();
-  if (metric == kBits && result.has_validation_bits_per_byte())
-    entrant.score = result.validation_bits_per_byte();
-  if (entrant.scores.contains(metric)) entrant.score = entrant.scores[metric].get<double>();
+  entrant.score = FigureOf(job, metric);
   if (result.train_seconds() > 0) {
     entrant.train_seconds = result.train_seconds();
     entrant.tokens_per_second = static_cast<double>(result.train_tokens()) / result.train_seconds();
@@ -115,12 +169,17 @@ void MeasureScaling(std::vector<Entrant>& entrants) {
 std::vector<std::string> NotesOn(const std::vector<Entrant>& entrants) {
   std::vector<std::string> notes;
   std::set<std::string> test_sets;
+  std::set<std::string> validated_by;
   for (const Entrant& entrant : entrants) {
+    const std::string& metric = entrant.job.spec().validation().metric();
+    if (Trains(entrant.job.spec())) validated_by.insert(metric.empty() ? "loss" : metric);
     if (!entrant.scores.is_null()) test_sets.insert(entrant.job.result().test().sha256());
     if (!entrant.job.has_result())
       notes.push_back(std::format("job {} is {}, so it has no results", entrant.job.id(),
                                   v1::JobState_Name(entrant.job.state())));
   }
+  if (validated_by.size() > 1)
+    notes.emplace_back("these jobs chose their weights by different validation metrics");
   if (test_sets.size() > 1)
     notes.emplace_back(
         "these jobs were scored on different examples, so their scores don't compare");
@@ -142,17 +201,38 @@ std::string FormatFigure(double value) {
 
 std::string Entrant::Label() const { return std::format("#{} {}", job.id(), job.spec().name()); }
 
-Comparison Compare(std::vector<Entrant> entrants, const std::string& metric,
-                   std::optional<double> price) {
-  Comparison comparison{.metric = ChooseMetric(entrants, metric)};
-  for (Entrant& entrant : entrants) Measure(entrant, comparison.metric, price);
+Comparison Compare(std::vector<Entrant> entrants, const ComparisonOptions& options) {
+  RequireFigure(entrants, "--by", options.by);
+  RequireFigure(entrants, "--metric", options.metric);
+  Comparison comparison{.metric = ChooseMetric(entrants, options)};
+  const std::string& by = comparison.ranked_by =
+      options.by.empty() ? ChooseRanking(entrants, comparison.metric) : options.by;
+  for (Entrant& entrant : entrants) {
+    Measure(entrant, comparison.metric, options.price);
+    if (!options.by.empty() || HasValidationLoss(entrant.job))
+      entrant.standing = FigureOf(entrant.job, by);
+  }
   MeasureScaling(entrants);
   std::ranges::stable_sort(entrants, {}, [&](const Entrant& each) {
-    return std::pair(!each.score, each.score.value_or(0) * (IsLoss(comparison.metric) ? 1 : -1));
+    return std::pair(!each.standing, each.standing.value_or(0) * (IsLoss(by) ? 1 : -1));
   });
   comparison.notes = NotesOn(entrants);
+  if (entrants.size() > 1 && by.empty()) {
+    comparison.notes.emplace_back(
+        "no job has a validation set, so they aren't ranked; --by ranks them by a test score");
+  }
   comparison.entrants = std::move(entrants);
   return comparison;
+}
+
+bool Comparison::LowestWins() const { return IsLoss(ranked_by); }
+
+std::string Comparison::Basis() const {
+  if (ranked_by.empty()) return "id";
+  if (ranked_by == kBits) return "bits per byte";
+  if (ranked_by.starts_with(kOfValidation))
+    return "validation " + ranked_by.substr(std::string_view(kOfValidation).size());
+  return "test " + (ranked_by == kTestLoss ? "loss" : ranked_by);
 }
 
 Json Comparison::ToJson() const {
@@ -168,6 +248,10 @@ Json Comparison::ToJson() const {
                     {"restarts", each.job.restarts()},
                     {"metric", metric},
                     {"score", OrNull(each.score)},
+                    {"p_value", OrNull(each.p_value)},
+                    {"ranked_by", ranked_by.empty() ? Json() : Json(ranked_by)},
+                    {"standing", OrNull(each.standing)},
+                    {"test_loss", OrNull(FigureOf(each.job, kTestLoss))},
                     {"validation_loss",
                      result.has_validation_loss() ? Json(result.validation_loss()) : Json()},
                     {"train_seconds", OrNull(each.train_seconds)},
@@ -208,23 +292,32 @@ Table Comparison::ToTable() const {
   column("ranks", [](const Entrant& each) {
     return each.job.has_result() ? std::to_string(each.job.result().ranks()) : "";
   });
-  column(metric, [&](const Entrant& each) {
+  const auto loss = [](double value) { return std::format("{:.4f}", value); };
+  if (ranked_by.starts_with(kOfValidation) && ranked_by != kLoss)
+    figure(Basis(), &Entrant::standing, [](double score) { return std::format("{:.1f}", score); });
+  column("validation loss", [&](const Entrant& each) {
+    return HasValidationLoss(each.job) ? loss(each.job.result().validation_loss()) : "";
+  });
+  if (ranked_by == kBits || metric == kBits) {
+    column("bits/byte", [&](const Entrant& each) {
+      const std::optional<double> bits = FigureOf(each.job, kBits);
+      return bits ? loss(*bits) : "";
+    });
+  }
+  column("test " + metric, [&](const Entrant& each) {
     return each.scores.contains(metric) ? ScoreWithInterval(each.scores, metric) : "";
   });
+  figure("p", &Entrant::p_value, [](double p) { return std::format("{:.3f}", p); });
   for (const std::string other : {"bleu", "rouge1"}) {
-    column(other, [&](const Entrant& each) {
+    column("test " + other, [&](const Entrant& each) {
       return other != metric && each.scores.contains(other)
                  ? std::format("{:.1f}", each.scores[other].get<double>())
                  : "";
     });
   }
-  column("loss", [](const Entrant& each) {
-    return each.job.result().has_validation_loss()
-               ? std::format("{:.4f}", each.job.result().validation_loss())
-               : "";
+  column("test loss", [&](const Entrant& each) {
+    return each.job.result().test().has_loss() ? loss(each.job.result().test().loss()) : "";
   });
-  if (metric == kBits)
-    figure("bits/byte", &Entrant::score, [](double bits) { return std::format("{:.4f}", bits); });
   figure("training", &Entrant::train_seconds, duration);
   figure("generation", &Entrant::generation_seconds, duration);
   figure("tokens/s", &Entrant::tokens_per_second);

@@ -16,7 +16,9 @@ struct Entrant {
   v1::Job job;
   Json scores;  // scores.json, or null.
 
-  std::optional<double> score;  // By the comparison's metric.
+  std::optional<double> score;     // By the comparison's metric.
+  std::optional<double> standing;  // By what it is ranked by.
+  std::optional<double> p_value;   // Of its score, against the baseline's.
   std::optional<double> train_seconds;
   std::optional<double> generation_seconds;
   std::optional<double> tokens_per_second;
@@ -34,19 +36,27 @@ struct Entrant {
 };
 
 struct Comparison {
-  std::string metric;             // A score's name, "validation_loss" or "bits_per_byte".
+  std::string metric;     // A score's name, "validation_loss" or "bits_per_byte".
+  std::string ranked_by;  // As --by takes it. Empty if the jobs are in the order of their ids.
   std::vector<Entrant> entrants;  // Best first.
   std::vector<std::string> notes;
 
+  bool LowestWins() const;
+  // Such as "validation loss".
+  std::string Basis() const;
   Json ToJson() const;
   // Without the columns that no job fills.
   Table ToTable() const;
 };
 
-// Takes entrants with `job` and `scores`. An empty `metric` is chrF or accuracy if any job has
-// scores. `price`, of a slot for an hour, replaces the nodes' own.
-Comparison Compare(std::vector<Entrant> entrants, const std::string& metric,
-                   std::optional<double> price);
+struct ComparisonOptions {
+  std::string metric;  // The one to show. By default, `by`, or else chrF or accuracy.
+  std::string by;      // By default, the jobs' validation score, or else their validation loss.
+  std::optional<double> price;  // Of a slot for an hour, in place of the nodes' own.
+};
+
+// Takes entrants with `job` and `scores`.
+Comparison Compare(std::vector<Entrant> entrants, const ComparisonOptions& options);
 
 // Three significant digits, and no exponent.
 std::string FormatFigure(double value);

@@ -26,8 +26,12 @@ th:nth-child(-n+2), td:nth-child(-n+2) { text-align: left; }
 // A job's colour is its place in the ranking, in every chart.
 class Page {
  public:
-  Page(const Comparison& comparison, const std::map<int64_t, JobHistory>& histories)
-      : comparison_(comparison), entrants_(comparison.entrants), histories_(histories) {}
+  Page(const Comparison& comparison, const RunTable& runs,
+       const std::map<int64_t, JobHistory>& histories)
+      : comparison_(comparison),
+        runs_(runs),
+        entrants_(comparison.entrants),
+        histories_(histories) {}
 
   std::string Render() const {
     const auto duration = [](double seconds) { return FormatDuration(Seconds(seconds)); };
@@ -62,7 +66,8 @@ class Page {
                                       Bars(&Entrant::score_per_dollar, FormatFigure)) +
                                Figure("A thousand predictions", "Generation alone.",
                                       Bars(&Entrant::cost_per_thousand_predictions, dollars))) +
-           ByGroup("language") + ByGroup("task") + "</html>\n";
+           ByGroup("test_set") + ByGroup("direction") + ByGroup("language") + ByGroup("task") +
+           "</html>\n";
   }
 
  private:
@@ -70,20 +75,27 @@ class Page {
     return static_cast<int>(&entrant - entrants_.data());
   }
 
-  std::string Ranking() const {
-    std::string html = std::format("<p>Ranked by {}.</p>\n<div class=\"wide\"><table>",
-                                   EscapeHtml(comparison_.metric));
+  static std::string TableOf(const Table& rows, bool with_swatches) {
+    std::string html = "<div class=\"wide\"><table>";
     int place = -1;
-    for (const auto& row : comparison_.ToTable()) {
+    for (const auto& row : rows) {
       html += "<tr>";
       for (const std::string& cell : row)
-        html +=
-            std::format("<{0}>{1}<bdi>{2}</bdi></{0}>", place < 0 ? "th" : "td",
-                        place >= 0 && &cell == row.data() ? Swatch(place) : "", EscapeHtml(cell));
+        html += std::format("<{0}>{1}<bdi>{2}</bdi></{0}>", place < 0 ? "th" : "td",
+                            with_swatches && place >= 0 && &cell == row.data() ? Swatch(place) : "",
+                            EscapeHtml(cell));
       html += "</tr>\n";
       ++place;
     }
-    html += "</table></div>\n";
+    return html + "</table></div>\n";
+  }
+
+  std::string Ranking() const {
+    std::string html = std::format("<p>Ranked by {}.</p>\n", EscapeHtml(comparison_.Basis())) +
+                       TableOf(comparison_.ToTable(), true);
+    if (runs_.IsTelling())
+      html +=
+          std::format("<p>{}.</p>\n", EscapeHtml(runs_.Legend())) + TableOf(runs_.ToTable(), false);
     std::set<std::string> hardware;
     for (const Entrant& entrant : entrants_) {
       for (const v1::Platform& platform : entrant.job.platforms())
@@ -161,7 +173,8 @@ class Page {
                         const std::string& metric) const {
     std::vector<Bar> bars;
     for (const Entrant& each : entrants_) {
-      if (!each.scores.contains(metric) || (!key.empty() && !each.scores[key].contains(name)))
+      if (!each.scores.contains(metric) ||
+          (!key.empty() && (!each.scores.contains(key) || !each.scores[key].contains(name))))
         continue;
       const Json& group = key.empty() ? each.scores : each.scores[key][name];
       const double value = group[metric];
@@ -183,26 +196,28 @@ class Page {
     if (metric == "bleu" || metric == "bleu1") metric += "_icu";
     std::map<std::string, int64_t> sizes;
     for (const Entrant& each : entrants_) {
-      if (each.scores.is_null()) continue;
+      if (!each.scores.contains(key)) continue;
       for (const auto& [name, group] : each.scores[key].items())
         sizes.emplace(name, group["examples"]);
     }
     std::string figures;
     for (const auto& [name, size] : sizes)
       figures += Figure(name, Count(size, "example"), ScoreBars(key, name, metric));
-    return Section(std::format("{} by {}", metric, kind), figures);
+    return Section(std::format("{} by {}", metric, kind == "test_set" ? "test set" : kind),
+                   figures);
   }
 
   const Comparison& comparison_;
+  const RunTable& runs_;
   const std::vector<Entrant>& entrants_;
   const std::map<int64_t, JobHistory>& histories_;
 };
 
 }  // namespace
 
-std::string ReportPage(const Comparison& comparison,
+std::string ReportPage(const Comparison& comparison, const RunTable& runs,
                        const std::map<int64_t, JobHistory>& histories) {
-  return Page(comparison, histories).Render();
+  return Page(comparison, runs, histories).Render();
 }
 
 }  // namespace muster

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "jobctl/report/comparison.h"
+#include "jobctl/report/runs.h"
 
 namespace muster {
 
@@ -14,7 +14,7 @@ struct JobHistory {
 };
 
 // One page that needs no other file and no network. `histories` is by job id.
-std::string ReportPage(const Comparison& comparison,
+std::string ReportPage(const Comparison& comparison, const RunTable& runs,
                        const std::map<int64_t, JobHistory>& histories);
 
 }  // namespace muster

@@ -16,7 +16,7 @@ UNLINKED = {
     "common/job/parallelism.h",
     "common/models/activation.h",
     "common/models/transformer_spec.h",
-    "worker/trainer/kernels/hash.h",
+    "common/base/hash.h",
     "worker/trainer/kernels/vectorize.h",
     "worker/trainer/parallel/rendezvous.h",
 }

@@ -82,7 +82,7 @@ def test_stops_early_keeps_the_best_and_scores_it(overfitting, cluster, tiny, tm
     assert_tensorboard_shows(tmp_path / "board", metrics)
 
     predictions = read_lines(kept / "predictions.jsonl")
-    assert predictions == shorter.predictions
+    assert predictions == read_lines(shorter.folder / "predictions.jsonl")
     # Whole, though the model saw only their first tokens.
     assert [row["reference"] for row in predictions] == [row["target"] for row in rows(12, seed=1)]
     scores = cluster.json("scores", job)

@@ -1,5 +1,6 @@
 """Data by hf:// address, against a stand-in for the Hub."""
 
+import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -7,7 +8,7 @@ from huggingface_hub import HfApi, hf_hub_download
 
 from support.cluster import Cluster
 from support.fake_hub import COMMIT, NAME, FakeHub
-from support.programs import inspect, run, set_flags
+from support.programs import inspect, run, set_flags, write_lines
 from support.tiny import rows
 
 ADDRESS = f"hf://datasets/{NAME}"
@@ -119,3 +120,66 @@ def test_the_cluster_fetches_private_data_and_records_its_commit(hub, tiny, tmp_
     assert (status["result"]["train_examples"], status["result"]["test"]["examples"]) == (50, 7)
     [test_file] = status["inputs"]["test"]
     assert test_file["name"] == f"{ADDRESS}@{COMMIT}/data/test-00000-of-00001.parquet"
+
+
+CARD = """---
+configs:
+- config_name: v1
+  data_files: [v1/a.jsonl, v1/b.jsonl]
+- config_name: v2
+  default: true
+  data_files:
+  - {split: train, path: v2/part-*}
+  - {split: dev, path: [v2/small.jsonl]}
+  - {split: test, path: v2/part.jsonl}
+- config_name: english
+  data_files: "**/en.jsonl"
+- config_name: plain
+  data_dir: plain
+---
+"""
+CARDED = ["v1/a", "v1/b", "v2/part-1", "v2/part-2", "v2/small", "v2/part", "en", "x/y/en", "x/ben"]
+
+
+@pytest.fixture
+def carded(tmp_path):
+    for name in [*CARDED, "plain/train", "plain/test"]:
+        (path := tmp_path / f"published/{name}.jsonl").parent.mkdir(parents=True, exist_ok=True)
+        write_lines(path, [{"source": name, "target": "x"}])
+    (tmp_path / "published/README.md").write_text(CARD)
+    hub = FakeHub(tmp_path / "published")
+    hub.env = hub.environment(tmp_path / "hf")
+    yield hub
+    hub.close()
+
+
+@pytest.mark.parametrize(
+    ("config", "split"),
+    [
+        (None, "train"),
+        (None, "dev"),
+        ("v2", "test"),
+        ("v1", "train"),
+        ("english", "train"),
+        ("plain", "test"),
+    ],
+)
+def test_a_card_chooses_the_files_that_datasets_reads(config, split, carded, tmp_path):
+    theirs = datasets.load_dataset(
+        str(tmp_path / "published"), config, split=split, cache_dir=tmp_path / "cache"
+    )
+    part = {"dev": "validation"}.get(split, split)
+    settings = [f"data.{part}={{0}}", "kind=evaluate"] if part != "train" else []
+    settings += [f"data.config={config}"] * bool(config)
+    for place in (ADDRESS, tmp_path / "published"):
+        flags = set_flags(each.format(place) for each in settings)
+        ours = inspect(place, "--rows", 9, *flags, env=carded.env)["rows"]
+        assert [row["source"] for row in ours] == list(theirs["source"])
+
+
+def test_a_card_keeps_its_test_file_out_of_a_folder_and_names_its_configs(carded):
+    assert inspect(f"{ADDRESS}/v2", env=carded.env)["examples"] == 2
+    assert inspect(f"{ADDRESS}/**/en.jsonl", env=carded.env)["examples"] == 2
+    flags = ["--set", "data.config=v3"]
+    refusal = run("muster-trainer", "inspect", ADDRESS, *flags, env=carded.env, check=False)
+    assert "it has v1, v2, english, plain" in refusal.stderr

@@ -21,7 +21,10 @@ def test_all_three_at_once_on_eight_ranks(jobs):
     assert divided.predictions == alone.predictions
 
 
-@pytest.mark.slow_except("t5-{pipeline: 2}-train.optimizer=adafactor")
+@pytest.mark.slow_except(
+    "t5-{pipeline: 2}-train.optimizer=adafactor",
+    "mt5-{shard: vocabulary, tensor: 2}-train.label_smoothing=0.2",
+)
 @pytest.mark.parametrize(
     ("family", "layout", "settings"),
     [
@@ -34,6 +37,8 @@ def test_all_three_at_once_on_eight_ranks(jobs):
         ("llama", "{shard: optimizer, pipeline: 2}", ["model.lora={rank: 1, export: adapter}"]),
         ("llama", "{shard: vocabulary, pipeline: 2}", ["model.swap_tokenizer.vocab_size=333"]),
         ("mt5", "{shard: all}", ["model.trim_vocabulary=true"]),
+        ("mt5", "{shard: vocabulary, tensor: 2}", ["train.label_smoothing=0.2"]),
+        ("llama", "{shard: all, pipeline: 2}", ["validation.metric=chrf", *SETTINGS]),
     ],
     ids=lambda value: value if isinstance(value, str) else value[0],
 )

@@ -53,7 +53,11 @@ def test_a_sweep_is_named_by_its_values_and_shares_one_split(cluster, tiny):
     assert [row["score"] for row in by_loss] == sorted(
         status["result"]["validation_loss"] for status in statuses
     )
-    by_score = [row["score"] for row in cluster.json("report", *jobs)]
+    assert [row["id"] for row in cluster.json("report", *jobs)] == [row["id"] for row in by_loss]
+    assert re.search(
+        "validation loss +test chrf .* test loss", cluster.jobctl("report", *jobs).stdout
+    )
+    by_score = [row["score"] for row in cluster.json("report", *jobs, "--by", "chrf")]
     assert by_score == sorted(
         (status["result"]["test"]["scores"]["chrf"] for status in statuses), reverse=True
     )

@@ -29,11 +29,15 @@ def test_the_build_is_named_for_all_its_source_and_keys_the_data_cache(tiny, tmp
 def spoil_cache(folder, train_with, scratch):
     """Trains twice, and points the key of the job's own data at the other data's tokens."""
     other = write_lines(scratch / "other.jsonl", rows(100, seed=1))
+
+    def newest_key():
+        """A file's tokens are stored after its survey."""
+        return max(folder.glob("shard-keys/*[0-9a-f]"), key=lambda key: key.stat().st_mtime_ns)
+
     train_with()
-    [own] = folder.glob("shard-keys/*[0-9a-f]")
+    own = newest_key()
     train_with(f"data.train={other}")
-    [wrong] = set(folder.glob("shard-keys/*[0-9a-f]")) - {own}
-    own.write_text(wrong.read_text())
+    own.write_text(newest_key().read_text())
 
 
 def test_a_rank_whose_cache_holds_other_examples_is_left_out(cluster, tiny, tmp_path):

@@ -217,6 +217,12 @@ class KernelChecks {
     ExpectClose("cross-entropy", CrossEntropy(logits, labels.to(device_), 0), loss);
     ExpectClose("  with a gradient", CrossEntropy(logits, labels.to(device_), 0.5), loss);
     ExpectClose("  that gradient", logits, x.grad());
+    const at::Tensor smoothed = x.detach().to(logits.options(), false, /*copy=*/true);
+    const at::Tensor y = Leaf(smoothed);
+    at::cross_entropy_loss(y, labels, {}, at::Reduction::Sum, -100, 0.2).mul(0.5).backward();
+    ExpectClose("  with smoothed labels", CrossEntropy(smoothed, labels.to(device_), 0.5, 0.2),
+                loss);
+    ExpectClose("  their gradient", smoothed, y.grad());
     logits[0][vocabulary / 2] = NAN;
     Expect("  a NaN shows", CrossEntropy(logits, labels.to(device_), 0)[0].isnan().item<bool>());
   }

@@ -34,6 +34,10 @@ STORIES = {
         *SETTINGS,
         "model.lora={rank: 2, dropout: 0.1}",
     ),
+    "smoothed labels, validation by a score": (
+        *("mt5", "{shard: vocabulary}", 2, *SETTINGS),
+        *("train.label_smoothing=0.1", "validation.metric=chrf++", "validation.keep=last"),
+    ),
     "pipeline": ("mt5", "{pipeline: 3}", 3, *SETTINGS, "train.activation_checkpointing=true"),
 }
 

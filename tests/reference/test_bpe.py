@@ -42,11 +42,18 @@ def assert_same_ids(model, texts, scratch):
     ours = dict(zip(order, probe("batches", job, overrides=settings)[0], strict=True))
     tokenizer = AutoTokenizer.from_pretrained(model)
     end = [tokenizer.eos_token_id]
-    start = [] if tokenizer("").input_ids else end
+    start = tokenizer("").input_ids
+
+    def framed(ids):
+        """A text that brings its own first or last token doesn't get it twice."""
+        own = ids[len(start) :]
+        own = own[:-1] if own[-1:] == end else own
+        return (start or end) + (own[1:] if start and own[:1] == start else own) + end
+
     different = [
         text
         for place, (text, ids) in enumerate(zip(texts, tokenizer(texts).input_ids, strict=True))
-        if ours[place][0] + ours[place][1] != start + ids + end
+        if ours[place][0] + ours[place][1] != framed(ids)
     ]
     assert not different, f"{len(different)} of {len(texts)} differ, such as {different[:5]!r}"
 

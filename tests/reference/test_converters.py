@@ -102,6 +102,9 @@ def export(family, vocabulary, folder, published=True, tokenizer=None):
         job = write_job(family, folder, **changes)
     if family == "mistral":
         update(folder / "model/tokenizer_config.json", unk_token="</s>")
+    if family == "mbart50":
+        update(folder / "model/config.json", tokenizer_class="MBart50Tokenizer")
+        update(folder / "model/tokenizer_config.json", bos_token="<s>")
     settings = ["train.steps=200", "data.test=0.2", f"generation.max_tokens={LENGTH}"]
     settings += ["generation.no_repeat_ngram_size=0", "generation.repetition_penalty=1"]
     if tokenizer:
@@ -172,6 +175,8 @@ def test_ctranslate2(family, vocabulary, prefix, tmp_path):
             forced = [
                 settings[key] for key in ["forced_bos_token_id"] if settings.get(key) is not None
             ]
+            if family == "mbart":  # Its tag starts the decoder, and so is no token of the output.
+                forced = [settings["decoder_start_token_id"]]
             [result] = ctranslate2.Translator(folder).translate_batch(
                 [as_tokens(tokenizer(source).input_ids)],
                 target_prefix=[as_tokens(forced)],

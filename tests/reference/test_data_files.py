@@ -195,10 +195,8 @@ def test_published_files_that_take_templates():
         pairs(folder / "nusax_mt_valid.csv", "--source", "{english}", "--target", "{ngaju}")
         == expected
     )
-    assert (
-        "acehnese, banjarese"
-        in run("muster-trainer", "inspect", folder / "nusax_mt_valid.csv", check=False).stderr
-    )
+    languages = ["--set", "data.source_language=en", "--set", "data.target_language=ngaju"]
+    assert pairs(folder / "nusax_mt_valid.csv", *languages) == expected
     assert pairs(
         folder / "gsm8k_test_32.parquet", "--source", "{prompt}", "--target", "{extra_info.answer}"
     ) == [
@@ -219,3 +217,11 @@ def test_inspect_warns_of_the_scripts_that_a_model_cannot_read():
     assert any("unknown" in text and "Thai" in text for text in found["warnings"])
     assert any("input truncated to 512" in text for text in found["warnings"])
     assert "<unk>" in found["rows"][0]["model_source"]
+
+
+def test_inspect_warns_of_references_that_a_normaliser_puts_out_of_reach(tmp_path):
+    hub_file("google/flan-t5-small")
+    data = write_lines(tmp_path / "d.jsonl", [{"source": "Wait…", "target": "Warte\uff0c bitte…"}])
+    flags = ["--model", "google/flan-t5-small"]
+    assert "scores.normalize: nfkc" in inspect(data, *flags)["warnings"][0]
+    assert inspect(data, *flags, "--set", "scores.normalize=nfkc")["warnings"] == []

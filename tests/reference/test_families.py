@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from support.families import FAMILIES, load, text_in_transformers
 from support.layouts import SETTINGS, Jobs, is_idle
-from support.llama import assert_same_steps
+from support.llama import assert_same_steps, pairs
 from support.programs import run
 from support.reference import assert_logits_close, cross_entropy, probe
 
@@ -132,7 +132,8 @@ def test_a_trimmed_model_with_lora_writes_the_same_in_transformers(family, jobs)
         "model.lora={rank: 2, dropout: 0.1}",
         "train.learning_rate=0.02",
     )
-    ours = jobs.alone(family, *settings, "data.max_examples=4", "data.validation=0.03", *SETTINGS)
+    settings += ("data.max_examples=4", "data.validation=0.03", *SETTINGS)
+    ours = jobs.alone(family, *settings)
     model, tokenizer = load(ours.model), transformers.AutoTokenizer.from_pretrained(ours.model)
     source = (
         json.loads(jobs.file(family).read_text())["model"]["from"]
@@ -144,9 +145,9 @@ def test_a_trimmed_model_with_lora_writes_the_same_in_transformers(family, jobs)
     if source and family != "byt5":
         whole = transformers.AutoTokenizer.from_pretrained(source)
         assert model.config.vocab_size == len(tokenizer) < len(whole)
-        assert [tokenizer.tokenize(row["source"]) for row in ours.predictions] == [
-            whole.tokenize(row["source"]) for row in ours.predictions
-        ]
+        trained = probe("plan", jobs.file(family), overrides=settings)["steps"][0]
+        texts = [pairs()[place]["source"] for place in trained]
+        assert list(map(tokenizer.tokenize, texts)) == list(map(whole.tokenize, texts))
 
 
 @pytest.mark.slow_except("bart-bf16", "gemma2-fp16-mixed")

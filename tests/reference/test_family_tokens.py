@@ -50,8 +50,15 @@ def assert_same_ids(model, texts, scratch, languages=(), tag="", prompted=False)
     # A prompt loses the spaces at its end, and an empty one gets a token.
     texts = [text.rstrip(" ") for text in texts if text.rstrip(" ")] if prompted else texts
     texts = [text for text in texts if not (tag and text.startswith(tag[:2]))]
-    ours = examples_of(model, texts, scratch, languages)
     tokenizer = AutoTokenizer.from_pretrained(model)
+    # Transformers repeats a first or last token that a text brings, and Muster doesn't.
+    bare = tokenizer(texts, add_special_tokens=False).input_ids
+    texts = [
+        text
+        for text, ids in zip(texts, bare, strict=True)
+        if ids[:1] != [tokenizer.bos_token_id] and ids[-1:] != [tokenizer.eos_token_id]
+    ]
+    ours = examples_of(model, texts, scratch, languages)
     if tag.startswith("<2"):
         # Transformers 5's T5Tokenizer gives unknown text the id 2, which in MADLAD ends a text.
         tokenizer = PreTrainedTokenizerFast.from_pretrained(model)

@@ -229,7 +229,8 @@ def test_a_model_of_several_languages_is_asked_for_one(tmp_path):
 
 def test_a_t5_that_cant_spell_a_tag_is_not_given_one(tiny, tmp_path):
     told = "data.target_language=de"
-    assert "model.add_languages" in read(tiny.model, llama.pairs(1), tmp_path, told)
+    [(source, _)] = read(tiny.model, llama.pairs(1), tmp_path, told)
+    assert source.startswith("translate to de")
     [(source, _)] = read(
         tiny.model, llama.pairs(1), tmp_path, told, "data.prefix=to {target_language} "
     )

@@ -5,12 +5,13 @@ import random
 import re
 import statistics
 import unicodedata
+from unittest import mock
 
 import pytest
 import sacrebleu
 from rouge_score.rouge_scorer import RougeScorer
 
-from support.needs import shared_data
+from support.needs import hub_file, shared_data
 from support.programs import read_lines, run
 
 ROUGES = ["rouge1", "rouge2", "rougeL"]
@@ -38,12 +39,14 @@ def assert_agrees(ours, hypotheses, *references):
         "bleu": sacrebleu.BLEU(),
         "bleu1": sacrebleu.BLEU(max_ngram_order=1),
         "chrf": sacrebleu.CHRF(),
+        "chrf++": sacrebleu.CHRF(word_order=2),
+        **{f"bleu_{name}": sacrebleu.BLEU(tokenize=name) for name in ("zh", "intl", "char")},
     }
     for name, metric in metrics.items():
         assert ours[name] == pytest.approx(
             metric.corpus_score(hypotheses, references).score, abs=1e-6
         ), name
-    for name in ("bleu", "chrf"):
+    for name in set(metrics) - {"bleu1"}:
         assert ours["signatures"][name] == str(metrics[name].get_signature())
     for stem, suffix in [(False, "_ascii"), (True, "_ascii_stemmed")]:
         scorer = RougeScorer(ROUGES, use_stemmer=stem)
@@ -82,7 +85,7 @@ def test_real_text(language, score):
 def test_awkward_text_with_one_to_three_references(seed, score):
     generator = random.Random(seed)
     pieces = [
-        *"ab1 2 .,-'(/&İK字\u00a0\u2003\u200b\x1c\t",
+        *"ab1 2 .,-'(/&İK字\u00a0\u2003\u200b\x1c\t€«\u2026\uff0c\u0663\U00020000",
         "&amp;",
         "lt;",
         "&quot;",
@@ -94,6 +97,27 @@ def test_awkward_text_with_one_to_three_references(seed, score):
         for _ in range(2 + seed % 3)
     )
     assert_agrees(score(hypotheses, *references), hypotheses, *references)
+
+
+def test_bleu_over_sentencepiece(score, tmp_path):
+    (tmp_path / "models").mkdir()
+    model = tmp_path / "models/flores200sacrebleuspm"
+    model.write_bytes(
+        hub_file("FacebookAI/xlm-roberta-base", "sentencepiece.bpe.model").read_bytes()
+    )
+    with mock.patch("sacrebleu.tokenizers.tokenizer_spm.SACREBLEU_DIR", str(tmp_path)):
+        metric = sacrebleu.BLEU(tokenize="flores200")
+    references = news("tha")[:100] + news("deu")[:100] + news("zho-CN")[:100]
+    hypotheses = spoiled(references, 0)
+    ours = score(hypotheses, references, flags=("--sentencepiece", model))
+    expected = metric.corpus_score(hypotheses, [references]).score
+    assert ours["bleu_spm"] == pytest.approx(expected, abs=1e-6)
+    assert ours["signatures"]["bleu_spm"] == str(metric.get_signature())
+
+
+def test_nfkc_evens_out_full_width_forms(score):
+    texts = (["wait, a moment..."], ["wait\uff0c a moment…"])
+    assert score(*texts, flags=("--nfc",))["chrf"] < score(*texts, flags=("--nfkc",))["chrf"] == 100
 
 
 def test_stems_group_words_as_nltk_does(score):

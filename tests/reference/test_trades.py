@@ -127,20 +127,31 @@ def test_a_trimmed_model_is_the_same_on_the_pieces_that_it_keeps(install, tiny, 
 
     before, after = Reference(whole.model, rows), Reference(ours.model, rows)
     assert len(after.tokenizer) == after.model.config.vocab_size < 2500
-    for text in english + german:
+    held_out = probe("plan", tiny.file)["validation"]
+    trained = [row for place, row in enumerate(rows) if place not in held_out]
+    for text in (row[side] for row in trained for side in ("source", "target")):
         assert after.tokenizer.tokenize(text) == before.tokenizer.tokenize(text)
     # The first step's rate is zero, so the rows that are kept haven't moved.
-    old_ids, new_ids = (each.tokenizer(german[0]).input_ids for each in (before, after))
+    old_ids, new_ids = (each.tokenizer(trained[0]["target"]).input_ids for each in (before, after))
     for name in ("shared", "lm_head"):
         assert torch.equal(
             getattr(after.model, name).weight[new_ids], getattr(before.model, name).weight[old_ids]
         )
-    assert after.loss(probe("plan", tiny.file)["validation"]) == pytest.approx(
-        ours.result["validation_loss"], rel=1e-5
-    )
+    assert after.loss(held_out) == pytest.approx(ours.result["validation_loss"], rel=1e-5)
     first = ours.predictions[0]
     written = after.model.generate(
         **after.tokenizer(first["source"], return_tensors="pt"), max_new_tokens=5
     )
     assert after.tokenizer.decode(written[0], skip_special_tokens=True) == first["prediction"]
     assert after.tokenizer.unk_token_id not in after.tokenizer("Quixotic zyzzyva!").input_ids
+
+
+def test_label_smoothing_is_pytorchs_and_the_loss_stays_plain(plain, tiny, tmp_path):
+    settings = [f"model.from={plain.model}", "model.init=pretrained", "model.dropout=0"]
+    settings.append("train.label_smoothing=0.2")
+    ours = train(tiny.file, tmp_path / "out", *settings)
+    steps = probe("plan", tiny.file, overrides=settings)["steps"]
+    theirs = Reference(plain.model, read_lines(tiny.data)).train(steps, 0.003, 2, smoothing=0.2)
+    for key in ("loss", "grad_norm"):
+        expected = pytest.approx([row[key] for row in theirs], rel=1e-4)
+        assert [row[key] for row in ours.metrics] == expected

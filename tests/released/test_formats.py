@@ -74,10 +74,9 @@ def test_its_backup_is_restored_and_the_paused_job_finishes(release, cluster):
     assert_has_both_jobs(cluster, release)
 
 
-@with_a_cluster
-def test_its_paused_chat_job_goes_on_with_the_prompts_that_it_began_with(release, cluster):
-    cluster.jobctl("restore", release / "chat/backup")
-    tokens, losses = zip(*json.loads((release / "chat/steps.json").read_text()), strict=True)
+def assert_goes_on_alike(cluster, folder):
+    cluster.jobctl("restore", folder / "backup")
+    tokens, losses = zip(*json.loads((folder / "steps.json").read_text()), strict=True)
     assert cluster.status(1)["step"] == len(tokens) - 20
     cluster.add_workers("a")
     cluster.jobctl("resume", 1, check=False)
@@ -85,6 +84,23 @@ def test_its_paused_chat_job_goes_on_with_the_prompts_that_it_began_with(release
     rows = cluster.json("metrics", 1)[: len(tokens)]
     assert tuple(row["tokens"] for row in rows) == tokens
     assert [row["loss"] for row in rows] == pytest.approx(losses, rel=1e-5)
+
+
+@with_a_cluster
+def test_its_paused_chat_job_goes_on_with_the_prompts_that_it_began_with(release, cluster):
+    assert_goes_on_alike(cluster, release / "chat")
+    assert not any("read differently" in text for text in cluster.events(1, "warning"))
+
+
+@with_a_cluster
+def test_its_paused_translation_job_keeps_its_split_and_vocabulary_and_warns(release, cluster):
+    assert_goes_on_alike(cluster, release / "translation")
+    cluster.jobctl("export", 1, release / "export")
+    assert json.loads((release / "translation/said.json").read_text()) == {
+        "test": cluster.status(1)["result"]["test"]["sha256"],
+        "vocab_size": json.loads((release / "export/config.json").read_text())["vocab_size"],
+    }
+    assert "its data is now read differently" in cluster.events(1, "warning")[-1]
 
 
 def test_its_output_folder_is_read_and_resumed(release):

@@ -11,10 +11,12 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import yaml
+
 from support import llama
 from support.cluster import Cluster
-from support.programs import Trained, run
-from support.tiny import CONFIG, TinyJob
+from support.programs import Trained, run, write_lines
+from support.tiny import CONFIG, TinyJob, rows
 
 SMALLEST = {**CONFIG, "vocab_size": 40, "d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1}
 
@@ -53,15 +55,47 @@ def write_chat(out):
     with tempfile.TemporaryDirectory() as name, Cluster(Path(name) / "cluster") as cluster:
         llama.write_model(Path(name) / "model", template, specials, num_hidden_layers=1, **shape)
         job = llama.write_job(Path(name), "model", llama.pairs(20), steps=400)
-        cluster.add_workers("a")
-        cluster.await_step(cluster.submit(job), 5)
-        cluster.jobctl("pause", 1)
-        cluster.jobctl("backup", out / "backup")
-        step = cluster.status(1)["step"]
-        cluster.jobctl("resume", 1)
-        cluster.finish(1)
-        rows = [[row["tokens"], row["loss"]] for row in cluster.json("metrics", 1)]
-        (out / "steps.json").write_text(json.dumps(rows[: step + 20]) + "\n")
+        write_paused(cluster, job, out)
+
+
+def write_paused(cluster, job, out):
+    """Backs the job up after a few steps, and notes what the release made of the next twenty."""
+    cluster.add_workers("a")
+    cluster.await_step(cluster.submit(job), 5)
+    cluster.jobctl("pause", 1)
+    cluster.jobctl("backup", out / "backup")
+    step = cluster.status(1)["step"]
+    cluster.jobctl("resume", 1)
+    cluster.finish(1)
+    steps = [[row["tokens"], row["loss"]] for row in cluster.json("metrics", 1)]
+    (out / "steps.json").write_text(json.dumps(steps[: step + 20]) + "\n")
+
+
+def write_translation(out):
+    """A paused job that trims, trains both directions, and has a header that was taken for a row."""
+    with tempfile.TemporaryDirectory() as name, Cluster(Path(name) / "cluster") as cluster:
+        job = TinyJob(Path(name) / "job")
+        (job.model / "config.json").write_text(json.dumps(SMALLEST))
+        words = [row["source"] for row in rows(300) if row["source"].isascii()][:30]
+        (job.folder / "news.en").write_text("".join(f"{word}\n" for word in words))
+        (job.folder / "news.de").write_text("".join(f"{word[::-1]}\n" for word in words))
+        (job.folder / "more.csv").write_text("English sentence,German sentence\nab,ba\n")
+        write_lines(job.folder / "dev.jsonl", [{"source": "a", "target": "ж字"}])
+        settings = yaml.safe_load(job.file.read_text())
+        settings["model"]["trim_vocabulary"] = True
+        corpora = ["news.en -> news.de", "news.de -> news.en", "more.csv"]
+        settings["data"] = {"train": corpora, "validation": "dev.jsonl", "test": 0.2}
+        settings["train"]["steps"] = 1500
+        settings["generation"] = {"max_tokens": 4}
+        job.file.write_text(yaml.safe_dump(settings))
+        write_paused(cluster, job.file, out)
+        cluster.jobctl("export", 1, Path(name) / "export")
+        config = json.loads((Path(name) / "export/config.json").read_text())
+        said = {
+            "test": cluster.status(1)["result"]["test"]["sha256"],
+            "vocab_size": config["vocab_size"],
+        }
+        (out / "said.json").write_text(json.dumps(said) + "\n")
 
 
 def main(out):
@@ -74,6 +108,7 @@ def main(out):
         assert Trained(out / "run").result["step"] == 20
         (out / "said.json").write_text(json.dumps(said) + "\n")
     write_chat(out / "chat")
+    write_translation(out / "translation")
 
 
 if __name__ == "__main__":

@@ -3,12 +3,13 @@
 import dataclasses
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
-from support.needs import hub_file
+from support.needs import hub_file, shared_data
 from support.programs import BIN, ROOT, run
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -66,24 +67,54 @@ def test_the_guides_job_files_are_valid(tmp_path):
         run("jobctl", "submit", job, "--dry-run")
 
 
-@pytest.mark.slow
-def test_the_tutorial_runs_as_it_is_written(tmp_path):
-    hub_file("google/flan-t5-small")
+def follow(page, folder, change=lambda script: script):
+    """Runs a page's commands as one script, with its job file as job.yaml."""
     script = "set -e; trap 'jobctl down' EXIT\n"
-    for language, text in blocks(ROOT / "docs/tutorial.md", "sh", "python", "yaml"):
+    for language, text in blocks(ROOT / page, "sh", "python", "yaml"):
         if language == "python":
             script += f"python - <<'END'\n{text}END\n"
         elif language == "yaml":
             script += f"cat >job.yaml <<'END'\n{text}END\n"
-        elif "scripts/build" not in text:
+        elif "scripts/build" not in text and "git clone" not in text:
             script += text
     env = {
         "PATH": f"{BIN}:{Path(sys.executable).parent}:{os.environ['PATH']}",
-        "XDG_STATE_HOME": str(tmp_path / "state"),
-        "JOBCTL_CONFIG": str(tmp_path / "client.yaml"),
+        "XDG_STATE_HOME": str(folder / "state"),
+        "JOBCTL_CONFIG": str(folder / "client.yaml"),
     }
-    result = run("/bin/bash", "-c", script, env=env, cwd=tmp_path)
+    result = run("/bin/bash", "-c", change(script), env=env, cwd=folder, timeout=3000)
     print(result.stdout, result.stderr)
+    return result
+
+
+@pytest.mark.slow
+def test_the_guide_to_a_paper_runs_at_a_small_size(tmp_path):
+    hub_file("google/flan-t5-small")
+    for language in ("eng", "deu"):
+        shutil.copy(
+            shared_data() / f"parallel/ntrex.{language}.txt", tmp_path / f"ntrex.{language}"
+        )
+
+    def shrink(script):
+        script = re.sub(r"'(\d+),\d+p'", lambda lines: f"'{lines[1]},+5p'", script)
+        return (
+            script.replace("steps: 30", "steps: 2")
+            .replace("15 steps", "1 step")
+            .replace("steps=45", "steps=3")
+        )
+
+    table = follow("docs/paper.md", tmp_path, shrink).stdout.splitlines()
+    [(_, promised)] = blocks(ROOT / "docs/paper.md", "text")[-1:]
+    assert promised.splitlines()[0] in table
+    for name in ("baseline", "back-translation"):
+        assert any(re.match(rf"\| {name} \| 3 \| [0-9.]+ ± ", line) for line in table)
+    assert "eng$\\rightarrow$deu" in (tmp_path / "table.tex").read_text()
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_as_it_is_written(tmp_path):
+    hub_file("google/flan-t5-small")
+    result = follow("docs/tutorial.md", tmp_path)
     assert "lost rank 1" in result.stdout + result.stderr
     assert "rollback" not in result.stdout + result.stderr
     [(_, promised)] = blocks(ROOT / "docs/tutorial.md", "text")[-1:]

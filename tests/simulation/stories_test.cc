@@ -47,6 +47,16 @@ TEST_F(Story, AJobThatNeedsACancelledJobsModelFailsAndSaysHowToGoOn) {
   EXPECT_EQ(Job(second).reason(), "waiting for the model of job 1");
 }
 
+TEST_F(Story, AJobWaitsForThePredictionsThatItTrainsOn) {
+  const int64_t first = Begin(2, {"data.test=0.1"});
+  const int64_t second = Submit({std::format("data.train=[train.jsonl, 'job:{}']", first)});
+  Pass(1s);
+  EXPECT_EQ(Job(second).reason(), "waiting for the predictions of job 1");
+  EXPECT_THAT(NodesOf(second), IsEmpty());
+  Apply(core::CancelJob{first});
+  EXPECT_THAT(Job(second).reason(), HasSubstr("whose predictions it needs, is CANCELLED"));
+}
+
 TEST_F(Story, ANodeThatIsHeardButCannotHearIsLostToo) {
   const int64_t job = Begin(3, {"resources.ranks=2"});
   nodes["n2"].deaf = true;

@@ -77,6 +77,9 @@ def assert_same_training(divided, alone, tolerance=1e-4):
         )
     for key in ("validation_loss", "validation_examples", "step"):
         assert divided.result[key] == pytest.approx(alone.result[key], rel=tolerance)
+    if alone.result["test"] and divided.predictions == alone.predictions:
+        expected = pytest.approx(alone.log_probabilities, rel=10 * tolerance)
+        assert divided.log_probabilities == expected
     ours, theirs = weights_of(divided), weights_of(alone)
     assert ours.keys() == theirs.keys()
     for name, weight in theirs.items():

@@ -52,7 +52,13 @@ class Trained:
 
     @property
     def predictions(self):
-        return read_lines(self.folder / "predictions.jsonl")
+        """Without their log-probabilities, which rounding changes."""
+        rows = read_lines(self.folder / "predictions.jsonl")
+        return [{key: row[key] for key in row if key != "log_probability"} for row in rows]
+
+    @property
+    def log_probabilities(self):
+        return [row.get("log_probability") for row in read_lines(self.folder / "predictions.jsonl")]
 
 
 def inspect(data, *flags, env=None):

@@ -16,9 +16,11 @@ def probe(command, job, *arguments, overrides=()):
     return json.loads(run("muster-probe", command, job, *arguments, *set_flags(overrides)).stdout)
 
 
-def cross_entropy(logits, labels, reduction="mean"):
+def cross_entropy(logits, labels, reduction="mean", **options):
     """In float64: with AVX2, PyTorch's fp32 sum over a real vocabulary is off by 1e-5."""
-    return torch.nn.functional.cross_entropy(logits.double(), labels, reduction=reduction)
+    return torch.nn.functional.cross_entropy(
+        logits.double(), labels, reduction=reduction, **options
+    )
 
 
 def muster_logits(job, scratch, overrides=()):
@@ -73,7 +75,7 @@ class Reference:
     def train(self, steps, rate, warmup, schedule="linear", weight_decay=0.0, clip=1.0, **options):
         """Returns each step's loss, gradient norm and learning rate.
 
-        Options: `adafactor`, and `rates` by a part of a parameter's name.
+        Options: `adafactor`, `smoothing`, and `rates` by a part of a parameter's name.
         """
         groups = [{"params": [], "lr": rate}]
         for name, value in self.model.named_parameters():
@@ -92,8 +94,9 @@ class Reference:
         for ids in steps:
             batch = self._batch(ids)
             labelled = batch["labels"] != -100
-            loss = cross_entropy(self.model(**batch).logits[labelled], batch["labels"][labelled])
-            loss.backward()
+            logits, labels = self.model(**batch).logits[labelled], batch["labels"][labelled]
+            loss = cross_entropy(logits, labels)
+            cross_entropy(logits, labels, label_smoothing=options.get("smoothing", 0)).backward()
             norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), clip or float("inf"))
             rate = scheduler.get_last_lr()[0]
             metrics.append({"loss": loss.item(), "grad_norm": norm.item(), "learning_rate": rate})

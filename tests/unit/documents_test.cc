@@ -132,9 +132,11 @@ TEST_F(Documents, QuestionsInTheUsualSchemas) {
   EXPECT_EQ(ReadQuestion("d.csv", "premise,one,two,label\nq,a,b,1\n",
                          {"data.source={premise}", R"(data.choices=["{one}", "{two}"])"}),
             "q|a|b|1");
-  EXPECT_THAT(
-      ErrorOf([&] { Read("d.jsonl", R"({"question": "q", "choices": ["a", "b"], "answer": 2})"); }),
-      HasSubstr("none of the 2 choices"));
+  EXPECT_THAT(ErrorOf([&] {
+                Read("d.jsonl", R"({"question": "q", "choices": ["a", "b"], "answer": 2}
+{"question": "r", "choices": ["a", "b"], "answer": 0})");
+              }),
+              HasSubstr("none of the 2 choices"));
   EXPECT_THAT(
       ErrorOf([&] { Read("d.jsonl", R"({"question": "q", "choices": ["a", " "], "answer": 0})"); }),
       HasSubstr("a choice is empty"));

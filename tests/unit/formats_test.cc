@@ -117,9 +117,10 @@ TEST_F(Data, EveryTextFormatSurvivesCorruption) {
       {"d.csv", "title\nsource,target\n\"a,\"\"\",b\r\n字,\"c\nd\"\n"}};
   for (const auto& [name, text] : files) {
     ExpectSurvivesCorruption(text, 400, [&](const std::string& bytes) {
+      ReadReport report;
       ReadDialogues({{name, scratch.Write(name, bytes)}},
                     ParseJob("{model: {from: m}, data: {train: t}}", "job").settings.data.reading,
-                    {}, [](const Dialogue&) {});
+                    {}, report, [](const Dialogue&) {});
     });
   }
 }

@@ -91,6 +91,8 @@ TEST_F(Fuzz, JobFiles) {
       "train:\n  seed: &s 7\n  steps: *s\ncheckpoint:\n  every: 5m\n",
       R"({"model": {"from": "m"}, "data": {"train": ["t"]}, "resources": {"ranks": 4},
           "parallel": {"tensor": 2, "pipeline": 2}, "validation": {"every": "10 steps"}})",
+      "model: {from: m}\ndata:\n  train:\n    - a.en <-> a.de\n"
+      "    - {path: 'job:4', reverse: true, weight: 0.5, prefix: '[bt] ', ignore: [a, b]}\n",
       "%YAML 1.2\n---\nkind: command\ncommand: [sh, -c, 'x']\nname: >-\n  two\n  words\n"
       "resources: {ranks: {min: 1, max: 2}, labels: [a, b], gpu_memory: 8GB}\n...\n"};
   const std::vector<std::string> overrides = {"train={seed: 1, epochs: 2}", "parallel=auto",
@@ -141,8 +143,50 @@ TEST_F(Fuzz, DataFiles) {
                               {",", "\"", "\n", "\t", ";"})
               : row + "\n" + mutator.JsonText(row);
     const size_t skipped = !table && mutator.Below(2) == 0 ? row.size() : 0;
-    ReadDialogues({{name, Put(name, text.substr(skipped))}}, settings.data.reading, {},
+    ReadReport report;
+    ReadDialogues({{name, Put(name, text.substr(skipped))}}, settings.data.reading, {}, report,
                   [](const Dialogue&) {});
+  });
+}
+
+TEST_F(Fuzz, MarkupAndPythonLiterals) {
+  const std::string memory =
+      R"(<?xml version="1.0"?><tmx><header srclang="en"/><body><tu tuid="1"><tuv xml:lang="en">)"
+      R"(<seg>a<ph>&lt;br></ph>b</seg></tuv><tuv xml:lang="de"><seg>c</seg></tuv></tu></body></tmx>)";
+  const std::string sheet =
+      R"(<worksheet><sheetData><row r="1"><c r="A1" t="s"><v>0</v></c><c r="B1"><v>1.5</v></c></row>)"
+      R"(<row><c t="inlineStr"><is><t>a</t></is></c><c t="b"><v>1</v></c></row></sheetData></worksheet>)";
+  const FileContents parts = {
+      {"xl/workbook.xml",
+       R"(<workbook xmlns:r="r"><sheets><sheet name="s" r:id="i"/></sheets></workbook>)"},
+      {"xl/_rels/workbook.xml.rels",
+       R"(<Relationships><Relationship Id="i" Type="/worksheet" Target="worksheets/s.xml"/>)"
+       R"(<Relationship Type="/sharedStrings" Target="sharedStrings.xml"/></Relationships>)"},
+      {"xl/sharedStrings.xml", "<sst><si><t>x</t></si></sst>"},
+      {"xl/worksheets/s.xml", sheet}};
+  const std::string table =
+      "messages\n\"[{'role': 'user', 'content': 'a\\n\\u5b57'} {'role': 'assistant', 'content': "
+      "'b', "
+      "'tool_calls': None}]\"\n";
+  const std::vector<std::string> words = {"<",  ">", "</", "/>",        "&",
+                                          "\"", "'", "\\", "999999999", "-"};
+  const JobSettings settings = ParseJob("{model: {from: m}, data: {train: t}}", "job").settings;
+  const auto count = [&](const std::string& name, const std::string& bytes) {
+    int rows = 0;
+    ReadReport report;
+    ReadDialogues({{name, Put(name, bytes)}}, settings.data.reading, {}, report,
+                  [&](const Dialogue&) { ++rows; });
+    return rows;
+  };
+  ASSERT_EQ(count("d.tmx", memory) + count("d.xlsx", ZipOf(parts)) + count("d.csv", table), 4);
+  Rounds([&](Mutator& mutator) {
+    FileContents changed = parts;
+    std::string& part = std::next(changed.begin(), static_cast<int>(mutator.Below(4)))->second;
+    part = mutator.Bytes(part, words);
+    const size_t kind = mutator.Below(3);
+    kind == 0   ? count("d.tmx", mutator.Bytes(memory, words))
+    : kind == 1 ? count("d.csv", mutator.Bytes(table, words))
+                : count("d.xlsx", ZipOf(changed));
   });
 }
 

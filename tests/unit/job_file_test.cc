@@ -80,7 +80,7 @@ TEST(JobFile, AMistakeGetsItsLineAndTheWayOut) {
       {"profile: {steps: 12-10}", "job.yaml:3: profile.steps must be a step or a range"},
       {"profile: {steps: 1-21}", "a range of at most 20"},
       {"train: {lr: 1e-4}", R"(unknown key "lr"; use `train.learning_rate`)"},
-      {"train: {label_smoothing: 0.1}", R"("label_smoothing"; it is not supported)"},
+      {"train: {neftune_noise_alpha: 5}", R"("neftune_noise_alpha"; it is not supported)"},
       {"train: {gradient_accumulation_steps: 4}", "gradients accumulate as needed"},
       {"train: {colour: blue}", R"(unknown key "colour"; `jobctl keys` lists them all)"},
       {"train:\n  lr: 1\n  fp16: true\n  seed: x",
@@ -184,6 +184,7 @@ v1::JobSpec WithOther(const JobKey& key, v1::JobSpec spec) {
   std::vector<std::string> values = {"7",   "700",     "0.75", "true", "{a}",        "latin1", "/a",
                                      "7GB", "7 steps", "1",    "none", "2025-01-07", "ab: cd"};
   values.insert(values.begin(), key.choices.begin(), key.choices.end());
+  std::erase(values, "auto");  // It means what an unset key does.
   const Json before = key.Get(spec);
   for (const std::string& value : values) {
     try {

@@ -6,8 +6,8 @@
 
 #include <random>
 
+#include "common/base/hash.h"
 #include "worker/trainer/kernels/dropout.h"
-#include "worker/trainer/kernels/hash.h"
 #include "worker/trainer/kernels/memory.h"
 #include "worker/trainer/kernels/reductions.h"
 #include "worker/trainer/optim/loss_scale.h"

@@ -44,8 +44,9 @@ class Limits : public testing::Test {
  protected:
   int64_t CountDialogues(const std::string& row) const {
     int64_t count = 0;
+    ReadReport report;
     ReadDialogues({{"d.jsonl", scratch.Write("d.jsonl", row)}},
-                  ParseJob(kSmallJob, "job").settings.data.reading, {},
+                  ParseJob(kSmallJob, "job").settings.data.reading, {}, report,
                   [&](const Dialogue&) { ++count; });
     return count;
   }

@@ -1,4 +1,4 @@
-foreach(folder kernels layers optim parallel text data weights checkpoint scores adapt host setup
+foreach(folder kernels layers optim parallel text data weights checkpoint adapt host setup
                eval loop cli)
   add_subdirectory(${folder})
 endforeach()

@@ -77,8 +77,10 @@ std::string Scores(const BlobStore& blobs, const v1::Job& job) {
   if (!file || !blobs.Has(file->blob())) return "";
   const Json scores = ReadJsonObject({kScoresFile, blobs.PathOf(file->blob())});
   std::string figures;
-  for (const auto& [metric, title] : {std::pair("chrf", "chrF"), std::pair("bleu_icu", "BLEU"),
-                                      std::pair("accuracy", "Accuracy")}) {
+  for (const auto& [metric, title] :
+       {std::pair("chrf", "chrF"), std::pair("bleu", "BLEU"),
+        std::pair("bleu_icu", "BLEU over ICU's words, which isn't sacreBLEU's"),
+        std::pair("accuracy", "Accuracy")}) {
     if (!scores.contains(metric)) continue;
     std::vector<Bar> bars;
     const auto add = [&, key = metric](const std::string& name, const Json& group, int colour) {
@@ -87,6 +89,9 @@ std::string Scores(const BlobStore& blobs, const v1::Job& job) {
                       group.at("intervals").at(key).get<std::pair<double, double>>()});
     };
     add("all", scores, 0);
+    for (const Json directions = scores.value("by_direction", Json());
+         const auto& each : directions.items())
+      add(each.key(), each.value(), 2);
     for (const auto& [name, group] : scores.at("by_language").items()) add(name, group, 4);
     figures += Figure(title, "On the test set, with 95% intervals.", BarChart(bars, 100));
   }

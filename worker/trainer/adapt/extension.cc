@@ -5,9 +5,10 @@
 #include <set>
 
 #include "common/base/error.h"
+#include "common/base/hash.h"
 #include "common/base/text.h"
 #include "worker/trainer/adapt/new_rows.h"
-#include "worker/trainer/kernels/hash.h"
+#include "worker/trainer/data/summary.h"
 #include "worker/trainer/text/languages.h"
 #include "worker/trainer/text/vocabulary_edits.h"
 #include "worker/trainer/text/vocabulary_files.h"
@@ -17,26 +18,8 @@ namespace {
 
 std::set<std::string> FindUnknownCharacters(const Dataset& dataset, const Tokenizer& tokenizer) {
   std::set<std::string> unknown;
-  for (const TextRole role : {TextRole::kInput, TextRole::kOutput}) {
-    std::vector<bool> seen(0x110000);
-    for (const ExampleId id : dataset.parts.train) {
-      const std::string text =
-          tokenizer.Normalize(role == TextRole::kInput ? dataset.examples.SourceText(id)
-                                                       : dataset.examples.TargetText(id),
-                              role);
-      for (size_t start = 0, next = 0; start < text.size(); start = next) {
-        const int32_t code = NextCharacter(text, next);
-        if (code <= 0 || seen[code]) continue;
-        seen[code] = true;
-        // Twice, since a piece may have it only at the start of a word.
-        const std::string character = text.substr(start, next - start);
-        if (std::ranges::count(tokenizer.Encode(character + character, role),
-                               tokenizer.unknown_id()) > 0)
-          unknown.insert(character);
-      }
-    }
-    dataset.examples.ReleasePages();
-  }
+  for (const TextRole role : {TextRole::kInput, TextRole::kOutput})
+    unknown.merge(UnknownCharactersIn(dataset.examples, dataset.parts.train, tokenizer, role));
   return unknown;
 }
 

@@ -7,9 +7,9 @@
 
 #include <numeric>
 
+#include "common/base/hash.h"
 #include "common/base/text.h"
 #include "worker/trainer/adapt/new_tokenizer.h"
-#include "worker/trainer/kernels/hash.h"
 #include "worker/trainer/text/spelling.h"
 
 namespace muster {

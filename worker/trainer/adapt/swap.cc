@@ -5,10 +5,10 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/base/hash.h"
+#include "common/scores/words.h"
 #include "worker/trainer/adapt/new_rows.h"
 #include "worker/trainer/adapt/new_tokenizer.h"
-#include "worker/trainer/kernels/hash.h"
-#include "worker/trainer/scores/words.h"
 
 namespace muster {
 namespace {

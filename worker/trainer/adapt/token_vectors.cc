@@ -6,8 +6,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "common/base/hash.h"
 #include "common/base/text.h"
-#include "worker/trainer/kernels/hash.h"
 
 namespace muster {
 namespace {

@@ -9,13 +9,15 @@
 namespace muster {
 namespace {
 
-std::vector<bool> UsedIds(const Dataset& dataset, int64_t rows) {
+std::vector<bool> UsedIds(const Dataset& dataset, int64_t rows, int64_t rules) {
   const ExampleStore& examples = dataset.examples;
   std::vector<bool> used(rows);
   const auto use = [&](std::span<const int32_t> tokens) {
     for (const int32_t token : tokens) used[token] = true;
   };
   for (const Part part : kParts) {
+    // The pieces of held-out text would tell the model what to write.
+    if (part != Part::kTrain && rules > 1) continue;
     for (const ExampleId id : dataset.parts[part]) {
       use(examples.Prompt(id));
       use(examples.Target(id));
@@ -38,7 +40,7 @@ std::vector<int64_t> TrimVocabulary(const Dataset& dataset, const Tokenizer& tok
   // Transformers' classes assume the ids of the first few. The first rules moved no named one.
   for (int64_t id = std::min(*named.rbegin(), rules == 1 ? size : 3); id >= 0; --id)
     named.insert(id);
-  std::vector<int64_t> kept = IdsToKeep(tokenizer, UsedIds(dataset, size), named);
+  std::vector<int64_t> kept = IdsToKeep(tokenizer, UsedIds(dataset, size, rules), named);
 
   // A tokenizer may have added tokens that its model has no row for.
   const at::IntArrayRef rows(kept.data(), std::ranges::lower_bound(kept, size) - kept.begin());

@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "common/base/error.h"
+#include "common/base/hash.h"
 #include "common/base/text.h"
 #include "common/job/text_template.h"
 #include "common/models/families.h"
@@ -13,7 +14,6 @@
 #include "worker/trainer/cli/named_model.h"
 #include "worker/trainer/data/cache/encoder.h"
 #include "worker/trainer/eval/search.h"
-#include "worker/trainer/kernels/hash.h"
 #include "worker/trainer/parallel/device.h"
 #include "worker/trainer/setup/exported_settings.h"
 
@@ -147,7 +147,11 @@ void Generate(const GenerateOptions& options) {
   std::vector<Utterance> turns = opening;
   const auto answer = [&](const std::string& text) {
     if (!IsUtf8(text)) FailInvalid("{} is not UTF-8; use a UTF-8 terminal", Quoted(text));
-    if (options.chat && Trim(text).empty()) return;
+    if (Trim(text).empty()) {
+      // So that the output's lines still answer the input's.
+      if (!options.chat) std::cout << '\n' << std::flush;
+      return;
+    }
     if (!options.chat) turns = opening;
     turns.push_back({options.chat || !turns.empty() ? kUser : kPlain, text});
     turns.push_back({kAssistant, responder.Answer(turns)});

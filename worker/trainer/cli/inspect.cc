@@ -88,6 +88,10 @@ Json RowsToJson(const ExampleStore& store, std::span<const ExampleId> ids,
     Json& row =
         rows.emplace_back(Json{{"source", store.SourceText(id)}, {"target", store.TargetText(id)}});
     if (store.Record(id).Is(ExampleRecord::kChoices)) row["choices"] = store.QuestionOf(id).texts;
+    if (const Json notes = store.NotesOn(id); notes.contains("references")) {
+      row["references"] = notes["references"];
+      row["references"].insert(row["references"].begin(), row["target"]);
+    }
     if (tokenizer == nullptr) continue;
     row["model_source"] = tokenizer->Decode(store.Source(id), /*with_special=*/true);
     row["model_target"] = tokenizer->Decode(store.Target(id), /*with_special=*/true);
@@ -98,8 +102,9 @@ Json RowsToJson(const ExampleStore& store, std::span<const ExampleId> ids,
 
 Json DescribeData(const JobSettings& settings, const Dataset& dataset, const Tokenizer* tokenizer,
                   const InspectOptions& options) {
-  DataSummary summary = Summarize(settings.data, dataset, settings.scores_nfc);
+  DataSummary summary = Summarize(settings.data, dataset, settings.scores.form, tokenizer);
   Json json = {{"layout", dataset.report.schema},
+               {"reading", dataset.reading},
                {"examples", summary.examples},
                {"languages", Json::object()}};
   summary.tasks.erase("");
@@ -118,12 +123,35 @@ Json DescribeData(const JobSettings& settings, const Dataset& dataset, const Tok
           static_cast<double>(language.unknown_tokens) / static_cast<double>(language.tokens);
   }
   json["warnings"] = summary.warnings;
-  const std::span<const ExampleId> shown =
-      dataset.parts[settings.Trains() ? Part::kTrain : settings.data.tested.value_or(Part::kTrain)];
+  const auto rows_of = [&](Part part) {
+    const std::span<const ExampleId> all = dataset.parts[part];
+    return RowsToJson(dataset.examples, all.first(std::min(options.rows, std::ssize(all))),
+                      tokenizer, options.tokens);
+  };
   json["rows"] =
-      RowsToJson(dataset.examples, shown.first(std::min(options.rows, std::ssize(shown))),
-                 tokenizer, options.tokens);
+      rows_of(settings.Trains() ? Part::kTrain : settings.data.tested.value_or(Part::kTrain));
+  for (const Part part : {Part::kValidation, Part::kTest}) {
+    json[NameOf(part) + "_rows"] = settings.Trains() ? rows_of(part) : Json::array();
+    if (const auto& overlap = dataset.overlaps[part])
+      json["overlap"][NameOf(part)] = {{"sentences", overlap->sentences},
+                                       {"in_training", overlap->in_training}};
+  }
   return json;
+}
+
+std::string FormatRows(const Json& rows, const std::string& title) {
+  std::string text = rows.empty() || title.empty() ? "" : "\n" + title + "\n";
+  for (const Json& row : rows) {
+    text += std::format("\nsource: {}\ntarget: {}\n",
+                        row.value("model_source", row["source"].get<std::string>()),
+                        row.value("model_target", row["target"].get<std::string>()));
+    for (const Json& choice : row.value("choices", Json::array()))
+      text += std::format("choice: {}\n", choice.get<std::string>());
+    for (const Json& reference : row.value("references", Json::array()))
+      text += std::format("reference: {}\n", reference.get<std::string>());
+    if (row.contains("tokens")) text += FormatTokens(row["tokens"]);
+  }
+  return text;
 }
 
 std::string FormatDescription(const Json& json) {
@@ -138,7 +166,7 @@ std::string FormatDescription(const Json& json) {
   if (json["parts"]["train"] != json["examples"]) facts.push_back({"parts", counts(json["parts"])});
   if (!json["dropped"].empty()) facts.push_back({"left out", counts(json["dropped"])});
   if (!json["tasks"].empty()) facts.push_back({"tasks", counts(json["tasks"])});
-  std::string text = FormatTable(facts);
+  std::string text = json["reading"].get<std::string>() + ".\n\n" + FormatTable(facts);
 
   const Json& unknown = json["unknown_token_share"];
   Table languages = {{"LANGUAGE", "EXAMPLES", unknown.empty() ? "" : "UNKNOWN TOKENS"}};
@@ -154,14 +182,8 @@ std::string FormatDescription(const Json& json) {
     for (const Json& length : json["lengths"][side]) lengths.back().push_back(length.dump());
   }
   text += "\n" + FormatTable(lengths);
-  for (const Json& row : json["rows"]) {
-    text += std::format("\nsource: {}\ntarget: {}\n",
-                        row.value("model_source", row["source"].get<std::string>()),
-                        row.value("model_target", row["target"].get<std::string>()));
-    for (const Json& choice : row.value("choices", Json::array()))
-      text += std::format("choice: {}\n", choice.get<std::string>());
-    if (row.contains("tokens")) text += FormatTokens(row["tokens"]);
-  }
+  text += FormatRows(json["rows"], "") + FormatRows(json["validation_rows"], "VALIDATION") +
+          FormatRows(json["test_rows"], "TEST");
   if (!json["warnings"].empty() || unknown.empty()) text += "\n";
   for (const Json& warning : json["warnings"])
     text += std::format("warning: {}\n", OneLine(warning.get<std::string>()));
@@ -181,14 +203,15 @@ void Inspect(const InspectOptions& options) {
       job.settings, inputs.model, inputs.data,
       UserCacheStore(fs::temp_directory_path() / std::format("muster-{}", getuid()))};
   std::unique_ptr<Tokenizer> tokenizer;
-  TextSpec text;
-  if (!inputs.model.empty()) {
+  const Dataset dataset = [&] {
+    if (inputs.model.empty())
+      return LoadDataset(job.settings.data, inputs.data, DataCache(local.cache),
+                         {nullptr, UsableCores()});
     Pretrained pretrained(inputs.model);
     tokenizer = PrepareTokenizer(local, pretrained);
-    text = pretrained.spec().text;
-  }
-  const Dataset dataset = LoadDataset(job.settings.data, inputs.data, DataCache(local.cache),
-                                      {tokenizer.get(), UsableCores(), text});
+    std::vector<int64_t> kept_ids;
+    return LoadAndTrim(local, UsableCores(), pretrained, tokenizer, kept_ids);
+  }();
   Json json = DescribeData(job.settings, dataset, tokenizer.get(), options);
   if (job.settings.model.swap_tokenizer)
     json["warnings"].push_back(
@@ -205,7 +228,7 @@ void AddInspectCommand(CLI::App& app) {
       app.add_subcommand("inspect", "Show how data is read, and what could spoil a run");
   command->add_option("data", options->data, "What data.train takes, or a job file")->required();
   command->add_option("--model", options->model, "A folder or Hub name, for its tokenizer");
-  command->add_option("--rows", options->rows, "How many rows to show")
+  command->add_option("--rows", options->rows, "How many rows to show of each part")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
   command->add_flag("--tokens", options->tokens,

@@ -33,8 +33,7 @@ v1::Job RecordOf(const LocalJob& job, const std::string& model_commit, int threa
   v1::Job record;
   v1::JobInputs& inputs = *record.mutable_inputs();
   const auto describe = [](const std::vector<NamedPath>& paths, FileList& files) {
-    for (const NamedPath& path : paths)
-      *files.Add() = MakeFile(path.name, DescribeFile(path.path), path.aligned);
+    for (const NamedPath& path : paths) *files.Add() = MakeFile(path, DescribeFile(path.path));
   };
   describe(job.model, *inputs.mutable_model());
   for (const Part part : kParts) describe(job.data[part], FilesOf(inputs, part));
@@ -64,6 +63,7 @@ void Run(const RunOptions& options) {
     file.Change([&](v1::JobSpec& spec) { spec.mutable_data()->set_rules(*rules); });
   LocalJob job{file.settings, inputs.model, inputs.data,
                UserCacheStore(fs::path(options.output) / ".data")};
+  job.score_tokenizer = inputs.score_tokenizer;
   job.most_ranks = launcher.ranks;
   job.model_commit = model_commit;
   if (model_commit.empty())

@@ -4,9 +4,9 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/records/score_table.h"
+#include "common/scores/scores.h"
 #include "worker/trainer/cli/commands.h"
 #include "worker/trainer/data/readers/text_reader.h"
-#include "worker/trainer/scores/scores.h"
 
 namespace muster {
 namespace {
@@ -15,7 +15,9 @@ struct ScoreOptions {
   std::string hypotheses;
   std::vector<std::string> references;
   std::string languages;
+  std::string sentencepiece;
   bool nfc = false;
+  bool nfkc = false;
   std::string format = "table";
 };
 
@@ -53,12 +55,16 @@ void Score(const ScoreOptions& options) {
   std::vector<std::vector<std::string>> files(paths.size());
   std::ranges::transform(paths, files.begin(), LinesOf);
   MatchLengths(files, paths);
-  Scorer scorer(options.nfc);
+  const std::string& model = options.sentencepiece;
+  TextScorer scorer(options.nfkc  ? ScoredForm::kNfkc
+                    : options.nfc ? ScoredForm::kNfc
+                                  : ScoredForm::kAsItIs,
+                    model.empty() ? PieceSplitter() : LoadPieceSplitter({model, model}));
   for (size_t line = 0; line < files[0].size(); ++line) {
     std::vector<std::string> references;
     for (size_t i = 1; i <= options.references.size(); ++i) references.push_back(files[i][line]);
     scorer.Add(files[0][line], references,
-               options.languages.empty() ? "" : std::string(Trim(files.back()[line])));
+               {options.languages.empty() ? "" : std::string(Trim(files.back()[line]))});
   }
   const Json scores = scorer.ToJson();
   std::cout << (options.format == "json" ? PrettyJson(scores) : FormatScores(scores));
@@ -81,6 +87,11 @@ void AddScoreCommand(CLI::App& app) {
   command->add_option("--languages", options->languages, "Each line's language, to score by it")
       ->type_name("FILE");
   command->add_flag("--nfc", options->nfc, "Compose both sides' accents first");
+  command->add_flag("--nfkc", options->nfkc,
+                    "Also even out full-width forms, ligatures and the like");
+  command
+      ->add_option("--sentencepiece", options->sentencepiece, "A SentencePiece model, for bleu_spm")
+      ->check(CLI::ExistingFile);
   command->add_option("-o,--output", options->format, "The format")
       ->check(CLI::IsMember({"table", "json"}));
   command->callback([options] { Score(*options); });

@@ -3,5 +3,6 @@ foreach(folder readers schemas cache)
 endforeach()
 
 muster_library(muster_data PCH base
-  SOURCES dataset.cc duplicates.cc selection.cc step_plan.cc summary.cc
+  SOURCES account.cc dataset.cc duplicates.cc job_reading.cc selection.cc sentences.cc
+          sources.cc step_plan.cc summary.cc
   LINKS muster_data_cache muster_plan)

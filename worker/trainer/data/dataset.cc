@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/base/hash.h"
+#include "common/base/text.h"
+#include "worker/trainer/data/account.h"
+#include "worker/trainer/data/job_reading.h"
 #include "worker/trainer/data/selection.h"
-#include "worker/trainer/kernels/hash.h"
 
 namespace muster {
 namespace {
@@ -43,7 +46,7 @@ void RequireKeysInUse(const DataSettings& data, const Dataset& dataset) {
   const bool names_text = !data.reading.text.empty() && data.trains;
   const bool names_choices = !data.reading.choices.empty() && data.needs_targets;
   if (!names_text && !names_choices) return;
-  int flags = 0;
+  uint32_t flags = 0;
   dataset.examples.Scan([&](ExampleId, const ExampleRecord& record) { flags |= record.flags; });
   const bool lacks_text = names_text && (flags & ExampleRecord::kDocument) == 0;
   if (!lacks_text && (!names_choices || (flags & ExampleRecord::kChoices) != 0)) return;
@@ -51,42 +54,62 @@ void RequireKeysInUse(const DataSettings& data, const Dataset& dataset) {
               lacks_text ? "text" : "choices");
 }
 
-void AddFiles(const DataSettings& data, std::span<const NamedPath> files, const DataCache& cache,
-              const TokenizerOptions& options, Dataset& dataset) {
-  const ExampleId before = dataset.examples.size();
-  std::string first_skipped;
-  for (const DataSource& source : SourcesOf(files)) {
-    const CachedSource set = cache.Get(source, data.reading, RowUseOf(data, options), options);
-    dataset.examples.Add(cache.store(), set);
-    if (dataset.report.schema.empty()) {
-      dataset.report.schema = set.report.schema;
-      dataset.report.prefix = set.report.prefix;
-    }
-    if (before == 0) {
-      dataset.report.source_languages.insert(set.report.source_languages.begin(),
-                                             set.report.source_languages.end());
-      dataset.report.target_languages.insert(set.report.target_languages.begin(),
-                                             set.report.target_languages.end());
-    }
-    if (first_skipped.empty()) first_skipped = set.report.first_skipped;
-    dataset.report.skipped_rows += set.report.skipped_rows;
-  }
-  if (dataset.report.first_skipped.empty()) dataset.report.first_skipped = first_skipped;
-  if (files.empty() || dataset.examples.size() > before) return;
-  if (!first_skipped.empty()) FailInvalid("every row is bad, such as {}", first_skipped);
-  FailInvalid("{} has no rows; add some", files[0].name);
+// Empty unless scores need to tell it from others. A full path would tell of its author's machine.
+std::string NameAsTestSet(const DataSettings& data, const PlacedSource& placed) {
+  if (!placed.corpus->name.empty() || data.parts[placed.part].corpora.size() < 2)
+    return placed.corpus->name;
+  const fs::path path = Split(placed.corpus->path, kPairArrow).at(0);
+  const bool leaves = path.is_absolute() || *path.begin() == ".." || *path.begin() == "~";
+  return leaves ? path.filename().string() : path.string();
+}
+
+void AddToReport(const ReadReport& own, bool first_part, ReadReport& all) {
+  if (all.schema.empty()) all.schema = own.schema;
+  if (all.first_skipped.empty()) all.first_skipped = own.first_skipped;
+  all.skipped_rows += own.skipped_rows;
+  if (!first_part) return;
+  all.source_languages.insert(own.source_languages.begin(), own.source_languages.end());
+  all.target_languages.insert(own.target_languages.begin(), own.target_languages.end());
+  all.prefixes.insert(own.prefixes.begin(), own.prefixes.end());
+}
+
+[[noreturn]] void FailEmptyPart(const PlacedSource& first, const ReadReport& report) {
+  if (!report.first_skipped.empty())
+    FailInvalid("every row is bad, such as {}", report.first_skipped);
+  if (!report.left_out.empty())
+    FailInvalid("{} has only rows {}; add others", first.source.file.name,
+                report.left_out.begin()->first);
+  FailInvalid("{} has no rows; add some", first.source.file.name);
 }
 
 }  // namespace
 
 Dataset LoadDataset(const DataSettings& data, const ByPart<std::vector<NamedPath>>& files,
                     const DataCache& cache, const TokenizerOptions& options) {
-  Dataset dataset;
+  std::vector<PlacedSource> sources = SourcesOf(data, files, RowUseOf(data, options));
+  const Json trained_with =
+      options.tokenizer == nullptr ? Json() : options.tokenizer->vocabulary().trained_with;
+  Dataset dataset{.warnings =
+                      DecideReading(data, trained_with.is_object() ? trained_with : Json::object(),
+                                    cache, sources)};
   std::vector<Fate> fates;
+  std::vector<ReadReport> reports;
   for (const Part part : kParts) {
-    AddFiles(data, files[part], cache, options, dataset);
+    const size_t first = reports.size();
+    for (const PlacedSource& placed : sources) {
+      if (placed.part != part) continue;
+      const CachedSource set = cache.Get(placed.source, *placed.data, placed.use, options);
+      dataset.examples.Add(
+          cache.store(), set,
+          {placed.source.file.name, NameAsTestSet(data, placed), placed.corpus->weight});
+      AddToReport(reports.emplace_back(set.report), first == 0, dataset.report);
+    }
+    if (first < reports.size() && dataset.examples.size() == std::ssize(fates))
+      FailEmptyPart(sources[first], reports[first]);
     fates.resize(dataset.examples.size(), FateOf(part));
   }
+  dataset.reading = DescribeReading(sources, reports);
+  std::ranges::move(WarnOfReading(sources, reports), std::back_inserter(dataset.warnings));
   SelectExamples(data, std::move(fates), dataset);
   RequireKeysInUse(data, dataset);
   RequireDocuments(data, dataset);
@@ -98,6 +121,40 @@ Dataset LoadTexts(DataSettings data, const ByPart<std::vector<NamedPath>>& files
   data.min_source_tokens = data.min_target_tokens = 0;
   data.max_length_ratio.reset();
   return LoadDataset(data, files, cache, {nullptr, options.threads, options.text});
+}
+
+std::string CompareWithNewestRules(const DataSettings& data,
+                                   const ByPart<std::vector<NamedPath>>& files,
+                                   const DataCache& cache, const TokenizerOptions& options) {
+  if (data.reading.rules == kNewestRules) return "";
+  const auto hashes_of = [](const Dataset& dataset, Part part) {
+    std::vector<uint64_t> hashes;
+    for (const ExampleId id : dataset.parts[part])
+      hashes.push_back(dataset.examples.Record(id).hash);
+    dataset.examples.ReleasePages();
+    return hashes;
+  };
+  const Dataset before = LoadTexts(data, files, cache, options);
+  std::string change;
+  try {
+    const Dataset now = LoadTexts(UnderNewestRules(data), files, cache, options);
+    if (std::ranges::all_of(
+            kParts, [&](Part part) { return hashes_of(before, part) == hashes_of(now, part); }))
+      return "";
+    change = now.reading != before.reading || now.examples.size() != before.examples.size()
+                 ? std::format("{}, with {} in place of {}", now.reading,
+                               Count(now.examples.size(), "example"), before.examples.size())
+                 : "its examples would have other text, or be split so that no sentence is on both "
+                   "sides";
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kInvalid) throw;
+    change = error.what();
+  }
+  return std::format(
+      "this job goes on with the examples, the split and the vocabulary that it began with, but "
+      "its "
+      "data is now read differently: {}. For that reading, submit it as a new job",
+      change);
 }
 
 std::string HashOf(const Dataset& dataset) {

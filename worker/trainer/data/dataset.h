@@ -11,11 +11,20 @@
 
 namespace muster {
 
+struct SentenceOverlap {
+  int64_t sentences = 0;
+  int64_t in_training = 0;
+};
+
 struct Dataset {
   ExampleStore examples;
   ByPart<std::vector<ExampleId>> parts;  // Each in the files' order.
-  ReadReport report;  // Over all files, with the first's schema and the first part's languages.
-  std::map<std::string, int64_t> dropped;  // Examples that are in no part, by the reason.
+  ReadReport report;  // Over all files, with the first's schema, and the first part's languages and
+                      // prefixes.
+  std::map<std::string, int64_t> dropped;           // Examples that are in no part, by the reason.
+  ByPart<std::optional<SentenceOverlap>> overlaps;  // Of held-out parts that have their own files.
+  std::string reading;                              // A sentence on how the files were read.
+  std::vector<std::string> warnings;                // Those that the reading gave.
 };
 
 // Reads the files, or their cached files if those are cached, and splits and filters them as `data`
@@ -27,6 +36,12 @@ Dataset LoadDataset(const DataSettings& data, const ByPart<std::vector<NamedPath
 // need see no held-out text. The filters on length do, and aren't applied.
 Dataset LoadTexts(DataSettings data, const ByPart<std::vector<NamedPath>>& files,
                   const DataCache& cache, const TokenizerOptions& options);
+
+// Empty unless the job goes on under older rules than a new one would have, and those read its
+// files differently. It is then a warning that says so.
+std::string CompareWithNewestRules(const DataSettings& data,
+                                   const ByPart<std::vector<NamedPath>>& files,
+                                   const DataCache& cache, const TokenizerOptions& options);
 
 // Equal for ranks that have the same tokens, in the same parts.
 std::string HashOf(const Dataset& dataset);

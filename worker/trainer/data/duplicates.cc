@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "common/base/hash.h"
 #include "worker/trainer/data/selection.h"
-#include "worker/trainer/kernels/hash.h"
 
 namespace muster {
 namespace {

@@ -5,9 +5,10 @@
 #include <set>
 
 #include "common/base/error.h"
+#include "common/base/hash.h"
 #include "common/base/text.h"
 #include "common/base/unicode.h"
-#include "worker/trainer/kernels/hash.h"
+#include "worker/trainer/data/sentences.h"
 
 namespace muster {
 namespace {
@@ -35,7 +36,8 @@ void KeepLanguages(const DataSettings& data, const ExampleStore& store, std::vec
 // Takes whole groups, in a seeded order, until `part` has its fraction of `total`, rounded up.
 // Something is always left for training. A document counts once, however it was cut.
 void HoldOut(const DataSettings& data, Part part, int64_t total, const ExampleStore& store,
-             const std::vector<bool>& continued, std::vector<Fate>& fates) {
+             const std::vector<bool>& continued, const std::vector<uint64_t>& groups,
+             std::vector<Fate>& fates) {
   // The allowance keeps 0.07 × 100 from rounding up to 8.
   const auto wanted = static_cast<int64_t>(
       std::ceil(data.parts[part].fraction * static_cast<double>(total) - 1e-6));
@@ -44,7 +46,8 @@ void HoldOut(const DataSettings& data, Part part, int64_t total, const ExampleSt
   std::vector<KeyedExample> free;
   free.reserve(total);
   store.Scan([&](ExampleId id, const ExampleRecord& record) {
-    if (fates[id] == Fate::kTrain) free.push_back({HashWords({seed, record.group}), id});
+    if (fates[id] == Fate::kTrain)
+      free.push_back({HashWords({seed, groups.empty() ? record.group : groups[id]}), id});
   });
   const auto size_of = [&](std::span<const KeyedExample> group) {
     return std::ranges::count_if(group, [&](const auto& member) { return !continued[member.id]; });
@@ -123,18 +126,31 @@ void SelectExamples(const DataSettings& data, std::vector<Fate> fates, Dataset& 
   KeepLanguages(data, store, fates);
   std::vector<bool> continued(fates.size());
   int64_t total = 0;
+  bool grouped = false;
+  ExampleId from_training_files = 0;
   store.Scan([&](ExampleId id, const ExampleRecord& record) {
+    grouped |= record.Is(ExampleRecord::kGrouped);
+    if (fates[id] == Fate::kTrain) from_training_files = id + 1;
     continued[id] = record.Is(ExampleRecord::kContinued);
     if (fates[id] == Fate::kTrain && !continued[id]) ++total;
   });
+  const bool links =
+      !data.reading.FirstRules() && data.parts.test.fraction + data.parts.validation.fraction > 0;
+  std::vector<uint64_t> groups = links ? LinkedGroups(store, fates) : std::vector<uint64_t>();
   // The test set goes first, so that it doesn't depend on the validation set's size.
   for (const Part part : {Part::kTest, Part::kValidation})
-    HoldOut(data, part, total, store, continued, fates);
+    HoldOut(data, part, total, store, continued, groups, fates);
+  groups = std::vector<uint64_t>();
+  if (links && grouped && data.trains) DropTranslationsOfHeldOut(store, from_training_files, fates);
   if (data.trains) {
     store.Scan([&](ExampleId id, const ExampleRecord& record) {
       if (fates[id] == Fate::kTrain && !HasAllowedLength(data, record)) fates[id] = Fate::kLength;
     });
     DropDuplicates(data, store, fates);
+    for (const Part part : {Part::kValidation, Part::kTest}) {
+      if (!data.parts[part].corpora.empty())
+        dataset.overlaps[part] = OverlapWithTraining(store, fates, FateOf(part));
+    }
   }
   for (const Part part : kParts) dataset.parts[part] = ExamplesWith(FateOf(part), fates);
   for (const auto& [fate, reason] : {std::pair(Fate::kOtherLanguage, "in other languages"),

@@ -4,15 +4,20 @@
 #include <cmath>
 #include <map>
 
-#include "worker/trainer/kernels/hash.h"
+#include "common/base/error.h"
+#include "common/base/hash.h"
 
 namespace muster {
 
 StepPlan::StepPlan(const Dataset& dataset, const DataSettings& data, const TrainSettings& train)
     : dataset_(&dataset), seed_(train.seed), batch_size_(train.batch_size.value_or(0)) {
   if (!data.trains) return;
-  if (data.temperature != 1) ShareByTemperature(data.temperature);
-  const int64_t examples = std::ssize(dataset.parts.train);
+  epoch_examples_ = std::ssize(dataset.parts.train);
+  if (data.temperature != 1 ||
+      std::ranges::any_of(data.parts.train.corpora,
+                          [](const Corpus& each) { return each.weight != 1; }))
+    ShareByWeight(data.temperature);
+  const int64_t examples = epoch_examples_;
   steps_per_epoch_ =
       train.batch_tokens
           ? std::clamp<int64_t>((TokensPerEpoch() + *train.batch_tokens / 2) / *train.batch_tokens,
@@ -26,43 +31,62 @@ StepPlan::StepPlan(const Dataset& dataset, const DataSettings& data, const Train
     total_steps_ = static_cast<int64_t>(
         std::ceil(train.epochs.value_or(0) * static_cast<double>(steps_per_epoch_) - 1e-9));
   }
-}
-
-void StepPlan::ShareByTemperature(double temperature) {
-  const std::vector<ExampleId>& train = dataset_->parts.train;
-  std::map<std::string, Language> by_name;
-  auto next = train.begin();
-  dataset_->examples.Scan([&](ExampleId id, const ExampleRecord&) {
-    if (next != train.end() && *next == id)
-      by_name[dataset_->examples.Language(*next++)].examples.push_back(id);
-  });
-  const auto weight = [&](const Language& language) {
-    return std::pow(static_cast<double>(language.examples.size()), 1 / temperature);
-  };
-  double total = 0;
-  for (const auto& [name, language] : by_name) total += weight(language);
-  // Rounding the running sum makes the quotas add up to an epoch exactly.
-  double running = 0;
-  int64_t given = 0;
-  for (auto& [name, language] : by_name) {
-    running += weight(language);
-    language.quota = std::llround(running / total * static_cast<double>(train.size())) - given;
-    given += language.quota;
-    languages_.push_back(std::move(language));
+  if (!train.earlier_steps.empty() && total_steps_ <= train.earlier_steps.back()) {
+    FailInvalid(
+        "the job is to take {} steps in all, and the one that it extends had {}; make it longer",
+        total_steps_, train.earlier_steps.back());
   }
 }
 
-// Each language goes round its own examples, so none is repeated before all have been seen.
+void StepPlan::ShareByWeight(double temperature) {
+  const std::vector<ExampleId>& train = dataset_->parts.train;
+  const ExampleStore& store = dataset_->examples;
+  // By language and by weight.
+  std::map<std::pair<std::string, double>, Stratum> strata;
+  std::map<std::string, double> sizes;
+  auto next = train.begin();
+  store.Scan([&](ExampleId id, const ExampleRecord&) {
+    if (next != train.end() && *next == id)
+      strata[{temperature == 1 ? "" : store.Language(id), store.OriginOf(id).weight}]
+          .examples.push_back(*next++);
+  });
+  double epoch = 0;
+  for (const auto& [key, stratum] : strata) {
+    sizes[key.first] += key.second * static_cast<double>(stratum.examples.size());
+    epoch += key.second * static_cast<double>(stratum.examples.size());
+  }
+  if (epoch > INT32_MAX)
+    FailInvalid("with its weights an epoch has more than 2^31 examples; lower them");
+  epoch = std::max(std::round(epoch), 1.0);
+  const auto share = [&](const auto& entry) {
+    const double size = sizes[entry.first.first];
+    return std::pow(size, 1 / temperature) *
+           (entry.first.second * static_cast<double>(entry.second.examples.size()) / size);
+  };
+  double total = 0;
+  for (const auto& entry : strata) total += share(entry);
+  // Rounding the running sum makes the quotas add up to an epoch exactly.
+  double running = 0;
+  epoch_examples_ = 0;
+  for (auto& entry : strata) {
+    running += share(entry);
+    entry.second.quota = std::llround(running / total * epoch) - epoch_examples_;
+    epoch_examples_ += entry.second.quota;
+    strata_.push_back(std::move(entry.second));
+  }
+}
+
+// Each stratum goes round its own examples, so none is repeated before all have been seen.
 std::vector<ExampleId> StepPlan::Draw(int64_t epoch) const {
-  if (languages_.empty()) return dataset_->parts.train;
+  if (strata_.empty()) return dataset_->parts.train;
   std::vector<ExampleId> drawn;
-  drawn.reserve(dataset_->parts.train.size());
-  for (const Language& language : languages_) {
-    const int64_t size = std::ssize(language.examples);
+  drawn.reserve(epoch_examples_);
+  for (const Stratum& stratum : strata_) {
+    const int64_t size = std::ssize(stratum.examples);
     std::vector<ExampleId> round;
-    for (int64_t i = epoch * language.quota; i < (epoch + 1) * language.quota; ++i) {
+    for (int64_t i = epoch * stratum.quota; i < (epoch + 1) * stratum.quota; ++i) {
       if (round.empty() || i % size == 0)
-        round = Shuffled(language.examples, RandomKey(seed_, RandomUse::kOrder, -1 - i / size));
+        round = Shuffled(stratum.examples, RandomKey(seed_, RandomUse::kOrder, -1 - i / size));
       drawn.push_back(round[i % size]);
     }
   }

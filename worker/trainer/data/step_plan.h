@@ -10,9 +10,10 @@
 namespace muster {
 
 // Names each step's examples from the data, the seed and the step number alone. An epoch is a new
-// shuffle of as many examples as the training set has, and its last step may be short. With no
-// temperature that is each of them once. With train.batch_tokens an epoch is cut into steps of
-// about equal tokens. The dataset must outlive it. For one thread.
+// shuffle of as many examples as the training set has, each counted by its weight, and its last
+// step may be short. With no temperature and no weights that is each of them once. With
+// train.batch_tokens an epoch is cut into steps of about equal tokens. The dataset must outlive it.
+// For one thread.
 class StepPlan {
  public:
   StepPlan() = default;
@@ -24,12 +25,13 @@ class StepPlan {
   double EpochsAfter(int64_t step) const;
 
  private:
-  struct Language {
+  // The examples of one language and one weight.
+  struct Stratum {
     std::vector<ExampleId> examples;
     int64_t quota = 0;  // In each epoch.
   };
 
-  void ShareByTemperature(double temperature);
+  void ShareByWeight(double temperature);
   std::vector<ExampleId> Draw(int64_t epoch) const;
   int64_t TokensPerEpoch() const;
   void Order(int64_t epoch) const;
@@ -40,7 +42,8 @@ class StepPlan {
   int64_t batch_size_ = 0;  // 0 if steps are measured in tokens.
   int64_t steps_per_epoch_ = 1;
   int64_t total_steps_ = 0;
-  std::vector<Language> languages_;  // Empty with no temperature.
+  int64_t epoch_examples_ = 0;
+  std::vector<Stratum> strata_;  // Empty with no temperature and no weights.
   // The epoch that was last asked for, which saves shuffling it again.
   mutable int64_t ordered_epoch_ = -1;
   mutable std::vector<ExampleId> order_;

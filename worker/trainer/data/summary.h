@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -35,7 +36,8 @@ struct DataSummary {
   std::map<std::string, int64_t> tasks;
   LengthCounts source_lengths;
   LengthCounts target_lengths;
-  std::map<int, int64_t> flagged;  // By ExampleRecord::Flag.
+  std::map<uint32_t, int64_t> flagged;  // By ExampleRecord::Flag.
+  bool trains_on_references = false;    // Some training example has more than one.
   int32_t largest_token = 0;
   int64_t longest_example = 0;  // Its source and target together, after any cut.
   int64_t longest_side = 0;
@@ -43,6 +45,12 @@ struct DataSummary {
 };
 
 // Over the examples that the job uses.
-DataSummary Summarize(const DataSettings& data, const Dataset& dataset, bool scores_nfc = false);
+// With the tokenizer, a warning names the characters that it doesn't know.
+DataSummary Summarize(const DataSettings& data, const Dataset& dataset, ScoredForm form = {},
+                      const Tokenizer* tokenizer = nullptr);
+
+// Those of the examples' inputs, or outputs, that the tokenizer makes unknown.
+std::set<std::string> UnknownCharactersIn(const ExampleStore& store, std::span<const ExampleId> ids,
+                                          const Tokenizer& tokenizer, TextRole role);
 
 }  // namespace muster

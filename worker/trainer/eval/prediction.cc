@@ -5,15 +5,14 @@
 #include <numeric>
 
 #include "common/base/error.h"
+#include "common/base/hash.h"
 #include "common/base/waiting.h"
 #include "worker/trainer/eval/likelihood.h"
-#include "worker/trainer/eval/test_report.h"
-#include "worker/trainer/kernels/hash.h"
 
 namespace muster {
 
-Predictor::Predictor(const PreparedJob& job, const Model& model)
-    : job_(job), model_(model), examples_(TestedExamples(job.settings.data, job.dataset)) {
+Predictor::Predictor(const PreparedJob& job, const Model& model, std::vector<ExampleId> examples)
+    : job_(job), model_(model), examples_(std::move(examples)) {
   if (!examples_.empty()) kind_ = TestKindOf(job.dataset.examples.Record(examples_[0]));
   // A round's batches then take about as long as each other, and the one that needs most memory is
   // first.
@@ -39,13 +38,37 @@ std::string Predictor::Describe(const v1::Predictions& found) const {
 void Predictor::Generate(const std::vector<int>& places, const Pulse& pulse,
                          v1::Predictions::Batch& batch) const {
   std::vector<SearchInput> inputs;
+  std::vector<v1::Predictions::Sequence*> owners;
   for (const int place : places) {
     const ExampleId id = examples_[place];
+    v1::Predictions::Sequence* sequence = batch.add_sequences();
+    if (job_.dataset.examples.Record(id).Is(ExampleRecord::kBlank) &&
+        !job_.settings.data.needs_targets)
+      continue;
+    owners.push_back(sequence);
     inputs.push_back({job_.ModelIds(job_.dataset.examples.Prompt(id)), job_.OpeningOf(id),
                       RandomKey(job_.settings.train.seed, RandomUse::kSampling, place)});
   }
-  for (const Tokens& tokens : Search(model_, inputs, job_.search, pulse))
-    batch.add_sequences()->mutable_tokens()->Assign(tokens.begin(), tokens.end());
+  const std::vector<Tokens> written = Search(model_, inputs, job_.search, pulse);
+  for (size_t i = 0; i < written.size(); ++i)
+    owners[i]->mutable_tokens()->Assign(written[i].begin(), written[i].end());
+}
+
+// A search's own scores won't do: penalties, forced tokens and temperatures change them.
+void Predictor::AddLogProbabilities(const MicroBatch& examples, const Pulse& pulse,
+                                    v1::Predictions::Batch& batch) const {
+  std::deque<Tokens> prompts;
+  std::vector<TokenizedExample> pairs;
+  std::vector<v1::Predictions::Sequence*> owners;
+  for (int i = 0; i < std::ssize(examples); ++i) {
+    if (batch.sequences(i).tokens().empty()) continue;
+    pairs.push_back({prompts.emplace_back(job_.ModelIds(job_.dataset.examples.Prompt(examples[i]))),
+                     batch.sequences(i).tokens(), 0, job_.OpeningOf(examples[i]).start});
+    owners.push_back(batch.mutable_sequences(i));
+  }
+  const std::vector<double> losses =
+      LossOfEach(model_, pairs, job_.settings.train.micro_batch_tokens, pulse);
+  for (size_t i = 0; i < losses.size(); ++i) owners[i]->add_losses(losses[i]);
 }
 
 void Predictor::Weigh(const MicroBatch& examples, const Pulse& pulse,
@@ -82,6 +105,7 @@ v1::Predictions::Batch Predictor::Predict(const std::vector<int>& places,
     Weigh(examples, pulse, batch);
   }
   batch.set_seconds(Seconds(Clock::now() - start).count());
+  if (kind_ == TestKind::kGeneration) AddLogProbabilities(examples, pulse, batch);
   if (kind_ == TestKind::kGeneration && job_.settings.data.needs_targets)
     batch.set_loss(model_.Loss(job_.Pack(model_, examples, /*step=*/0)).item<double>());
   job_.dataset.examples.ReleasePages();
@@ -112,16 +136,21 @@ v1::Predictions Predictor::RunRound(const RankPlace& place, const v1::Prediction
   return round;
 }
 
-void Predictor::Report(const v1::Predictions& found, const BlobStore& store,
-                       v1::Result& result) const {
-  if (examples_.empty()) return;
-  std::vector<TestedExample> tested(examples_.size());
+v1::Predictions Predictor::Run(const RankPlace& place, const Pulse& pulse) const {
+  v1::Predictions found;
+  while (!Done(found)) found.MergeFrom(RunRound(place, found, pulse));
+  return found;
+}
+
+TestReport Predictor::Report(const v1::Predictions& found,
+                             const std::function<void(std::string_view)>& write) const {
+  std::vector<const v1::Predictions::Sequence*> sequences(examples_.size());
   for (int i = 0; i < std::ssize(batches_); ++i) {
     const v1::Predictions::Batch& batch = found.batches(i);
     for (int j = 0; j < batch.sequences_size(); ++j)
-      tested[batches_[i][j]] = {examples_[batches_[i][j]], &batch.sequences(j)};
+      sequences[batches_[i][j]] = &batch.sequences(j);
   }
-  ReportTest(job_, found, tested, store, result);
+  return {job_, examples_, sequences, write};
 }
 
 }  // namespace muster

@@ -4,16 +4,17 @@
 #include <vector>
 
 #include "worker/trainer/eval/search.h"
+#include "worker/trainer/eval/test_report.h"
 #include "worker/trainer/setup/prepared_job.h"
 
 namespace muster {
 
-// Generates for the test set, or finds its likelihoods. The batches depend on the job alone, so no
-// number of ranks, and no failure, changes a prediction. `found` is those that are done.
+// Generates for some examples, or finds their likelihoods. The batches depend on the job alone, so
+// no number of ranks, and no failure, changes a prediction. `found` is those that are done.
 class Predictor {
  public:
-  // Both must outlive it.
-  Predictor(const PreparedJob& job, const Model& model);
+  // The job and the model must outlive it.
+  Predictor(const PreparedJob& job, const Model& model, std::vector<ExampleId> examples);
 
   bool Done(const v1::Predictions& found) const {
     return found.batches_size() == std::ssize(batches_);
@@ -23,13 +24,20 @@ class Predictor {
   // Each replica takes one of the next batches, and every rank gets them all.
   v1::Predictions RunRound(const RankPlace& place, const v1::Predictions& found,
                            const Pulse& pulse) const;
-  // Once done: fills in `test` and `outputs`, unless there is no test set.
-  void Report(const v1::Predictions& found, const BlobStore& store, v1::Result& result) const;
+  // All the rounds, for work that is short enough to be done again after a failure.
+  v1::Predictions Run(const RankPlace& place, const Pulse& pulse) const;
+
+  bool empty() const { return examples_.empty(); }
+  // Once done, unless it is empty. `write` is as TestReport takes it.
+  TestReport Report(const v1::Predictions& found,
+                    const std::function<void(std::string_view)>& write) const;
 
  private:
   v1::Predictions::Batch Predict(const std::vector<int>& places, const Pulse& pulse) const;
   void Generate(const std::vector<int>& places, const Pulse& pulse,
                 v1::Predictions::Batch& batch) const;
+  void AddLogProbabilities(const MicroBatch& examples, const Pulse& pulse,
+                           v1::Predictions::Batch& batch) const;
   void Weigh(const MicroBatch& examples, const Pulse& pulse, v1::Predictions::Batch& batch) const;
 
   const PreparedJob& job_;

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <set>
 
+#include "common/base/hash.h"
 #include "worker/trainer/kernels/dispatch.h"
-#include "worker/trainer/kernels/hash.h"
 
 namespace muster {
 namespace {

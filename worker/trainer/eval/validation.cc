@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "worker/trainer/eval/prediction.h"
 #include "worker/trainer/kernels/trace.h"
 
 namespace muster {
@@ -31,8 +32,21 @@ Validation Validate(const PreparedJob& job, RankPlace& place, const Model& model
   }
   if (!place.coordinate().Leads()) std::ranges::fill(own, 0);
   const RankTable table = place.world().AllGather(own);
-  return {Total(table, kLoss) / Total(table, kTokens), std::llround(Total(table, kExamples)),
-          BitsPerByte(Total(table, kLoss), Total(table, kBytes))};
+  Validation validation{Total(table, kLoss) / Total(table, kTokens),
+                        std::llround(Total(table, kExamples)),
+                        BitsPerByte(Total(table, kLoss), Total(table, kBytes))};
+  const ValidationSettings& settings = job.settings.validation;
+  if (settings.score.empty()) return validation;
+  validation.scored =
+      SampleOf(examples, std::max<int64_t>(settings.examples, 5000), job.settings.data);
+  const Predictor predictor(job, model, validation.scored);
+  validation.predictions = predictor.Run(place, pulse);
+  // Processors may round a logarithm differently, and ranks must agree on which step is the best.
+  const double score = predictor.Report(validation.predictions, [](std::string_view) {})
+                           .scorer()
+                           ->ValueOf(settings.score);
+  validation.score = place.world().AllGather({score})[0][0];
+  return validation;
 }
 
 }  // namespace muster

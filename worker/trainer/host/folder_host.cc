@@ -71,6 +71,7 @@ void FolderHost::Record(const v1::JournalEntry& entry) {
   const std::scoped_lock lock(mutex_);
   if (entry.has_save_failed()) line_.Print("warning: " + entry.save_failed());
   if (entry.has_warning()) line_.Print("warning: " + entry.warning());
+  if (entry.has_reading()) line_.Print(entry.reading());
   if (launcher_.rank != 0) return;
   if (entry.has_metrics()) {
     folder_.AddMetrics(entry.metrics());

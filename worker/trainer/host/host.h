@@ -28,6 +28,7 @@ struct LocalJob {
   std::string peer_host;     // Where peers reach this rank; empty leaves it to the backend.
   std::string model_commit;  // If the model is from the Hub.
   fs::path model_folder;     // If it is in one that will outlast the job.
+  std::optional<NamedPath> score_tokenizer;
 
   // Whether the weights are to come from model.from, and not from a checkpoint or a peer.
   bool StartsFromModel() const { return !settings.Trains() || (from_storage && !checkpoint); }

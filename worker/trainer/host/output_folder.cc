@@ -61,7 +61,15 @@ Json Identity(Json recorded) {
   job["model"].erase("from");
   job["model"].erase("revision");
   for (const Part part : kParts) {
-    if (!file.settings.data.parts[part].paths.empty()) job["data"].erase(NameOf(part));
+    if (!file.settings.data.parts[part].corpora.empty()) {
+      // What a corpus says beside its path decides the result too.
+      Json& keys = job["data"][NameOf(part)] = Json::array();
+      for (const Corpus& corpus : file.settings.data.parts[part].corpora) {
+        if (corpus.reading || corpus.reverse || corpus.both_ways || corpus.weight != 1)
+          keys.push_back({corpus.reading ? corpus.reading->identity : "", corpus.reverse,
+                          corpus.both_ways, corpus.weight});
+      }
+    }
   }
   return job;
 }
@@ -211,7 +219,10 @@ void OutputFolder::Finish(const v1::Result& result) const {
     }
     store.MoveOut(std::vector(model.files().begin(), model.files().end()), folder);
     WriteFileAtomically(folder / kModelCardFile,
-                        ModelCard(job, {model.step(), model.weights_sha256(), scores, config_,
+                        ModelCard(job, {{model.step()},
+                                        model.weights_sha256(),
+                                        scores,
+                                        config_,
                                         FindFile(model.files(), kAdapterConfigFile).has_value()}));
   };
   place(ModelOf(result, ""), ModelPath());

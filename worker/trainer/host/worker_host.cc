@@ -53,7 +53,7 @@ LocalJob WorkerHost::Job() const {
   const auto paths = [&](const auto& files) {
     std::vector<NamedPath> named;
     for (const v1::File& file : files)
-      named.push_back({file.name(), store.PathOf(file.blob()), file.aligned()});
+      named.push_back({file.name(), store.PathOf(file.blob()), file.aligned(), file.corpus()});
     return named;
   };
   const v1::Launch& launch = setup_.launch();
@@ -66,6 +66,8 @@ LocalJob WorkerHost::Job() const {
                .most_ranks = static_cast<int>(launch.spec().resources().ranks().max()),
                .peer_host = setup_.host(),
                .model_commit = launch.inputs().model_commit()};
+  if (launch.inputs().has_score_tokenizer())
+    job.score_tokenizer = paths(std::array{launch.inputs().score_tokenizer()})[0];
   if (launch.has_checkpoint()) job.checkpoint = {launch.checkpoint(), store};
   return job;
 }

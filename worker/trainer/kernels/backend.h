@@ -10,8 +10,8 @@
 #include <cfloat>
 #include <cstdint>
 
+#include "common/base/hash.h"
 #include "common/models/activation.h"
-#include "worker/trainer/kernels/hash.h"
 
 namespace muster {
 
@@ -225,6 +225,7 @@ struct LossArgs {
   const int64_t* labels_t;
   float* loss_t;
   float gradient_scale;
+  float smoothing = 0;  // Of the labels. It changes the gradient, and not the loss.
 };
 
 // table[ids[t]] += rows[t], in the order of t.

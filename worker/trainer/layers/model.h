@@ -22,6 +22,7 @@ struct Model {
     // head's come first, as those of the sublayer after the last. The embedding's are complete at
     // the end.
     std::function<void(int64_t)> on_gradients = [](int64_t) {};
+    double label_smoothing = 0;  // It changes the gradient, and not the loss that is returned.
   };
 
   // A batch between its two passes.

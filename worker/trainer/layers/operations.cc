@@ -53,16 +53,16 @@ class ChunkedHead final : public Head {
 
   at::Tensor Losses(const at::Tensor& hidden_td, const at::Tensor& labels_t) override {
     at::Tensor losses_t = hidden_td.new_empty({hidden_td.size(0)});
-    logits_.ForEachChunk(hidden_td, LossesInto(losses_t, labels_t, 0));
+    logits_.ForEachChunk(hidden_td, LossesInto(losses_t, labels_t, {}));
     return losses_t;
   }
 
-  Output LossAndGradients(const at::Tensor& hidden_td, const at::Tensor& labels_t, double scale,
-                          const std::function<void()>& on_gradients) override {
+  Output LossAndGradients(const at::Tensor& hidden_td, const at::Tensor& labels_t,
+                          Objective objective, const std::function<void()>& on_gradients) override {
     const TraceSpan span("head");
     const at::Tensor losses_t = hidden_td.new_empty({hidden_td.size(0)});
     const at::Tensor gradient_td =
-        logits_.WithBackward(hidden_td, LossesInto(losses_t, labels_t, scale), on_gradients);
+        logits_.WithBackward(hidden_td, LossesInto(losses_t, labels_t, objective), on_gradients);
     return {losses_t.sum(at::kDouble), gradient_td};
   }
 
@@ -70,9 +70,10 @@ class ChunkedHead final : public Head {
 
  private:
   static LogitMaker::Visit LossesInto(const at::Tensor& losses_t, const at::Tensor& labels_t,
-                                      double scale) {
+                                      Objective objective) {
     return [=](Extent tokens, const at::Tensor& logits_tv) {
-      tokens.In(losses_t).copy_(CrossEntropy(logits_tv, tokens.In(labels_t), scale));
+      tokens.In(losses_t).copy_(
+          CrossEntropy(logits_tv, tokens.In(labels_t), objective.scale, objective.smoothing));
     };
   }
 

@@ -62,12 +62,19 @@ class Head {
     at::Tensor hidden_gradient_td;
   };
 
+  // Which gradient is wanted: that of scale × the loss against smoothed labels.
+  struct Objective {
+    double scale = 0;
+    double smoothing = 0;
+  };
+
   virtual ~Head() = default;
   // Each token's.
   virtual at::Tensor Losses(const at::Tensor& hidden_td, const at::Tensor& labels_t) = 0;
-  // With the backward pass of scale × loss. Calls `on_gradients` once its own are complete.
+  // With the backward pass. Calls `on_gradients` once its own are complete.
   virtual Output LossAndGradients(const at::Tensor& hidden_td, const at::Tensor& labels_t,
-                                  double scale, const std::function<void()>& on_gradients) = 0;
+                                  Objective objective,
+                                  const std::function<void()>& on_gradients) = 0;
   // Whole, so only for a few tokens.
   virtual at::Tensor Logits(const at::Tensor& hidden_td) const = 0;
   virtual Choices Likeliest(const at::Tensor& hidden_td, int64_t count) const {

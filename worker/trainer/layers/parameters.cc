@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "worker/trainer/kernels/hash.h"
+#include "common/base/hash.h"
 #include "worker/trainer/kernels/memory.h"
 
 namespace muster {

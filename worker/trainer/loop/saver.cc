@@ -16,7 +16,8 @@ SaveVote Saver::Vote() const {
 }
 
 bool Saver::IsDue(const StepOutcome& outcome) const {
-  if (rank_.state().StepsAreDone()) return false;  // The export follows at once.
+  // The export follows at once, so only an extension has a use for this one.
+  if (rank_.state().StepsAreDone()) return rank_.job().settings.checkpoint.last;
   return interval_.unit == Interval::Unit::kSeconds
              ? IsDue(outcome.vote)
              : rank_.state().Passed(interval_, outcome.metrics);

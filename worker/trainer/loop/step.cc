@@ -86,7 +86,9 @@ StepOutcome ComputeGradients(const Rank& rank, Work& work, double loss_scale, Sa
                   train.sends_bf16 ? at::kBFloat16 : at::kFloat);
   work.used_rows = sum.used_rows();
   const auto loss = RunBatches(rank.model(), coordinate, work.batches,
-                               {loss_scale / target_tokens, train.activation_checkpointing},
+                               {.scale = loss_scale / target_tokens,
+                                .recompute = train.activation_checkpointing,
+                                .label_smoothing = train.label_smoothing},
                                [&](int64_t sublayer, bool last_batch) {
                                  pulse();
                                  sum.Advance(sublayer, last_batch);
@@ -149,7 +151,8 @@ StepOutcome ComputeFiniteGradients(Rank& rank, Work& work, LossScale& scale, Sav
 // Of the parameters that have no rate of their own, if there is no `group`.
 double LearningRate(const PreparedJob& job, int64_t step, std::optional<ParameterGroup> group) {
   const TrainSettings& train = job.settings.train;
-  const int64_t steps = job.plan.total_steps();
+  const auto earlier = std::ranges::lower_bound(train.earlier_steps, step);
+  const int64_t steps = earlier == train.earlier_steps.end() ? job.plan.total_steps() : *earlier;
   Schedule schedule{train.schedule, train.learning_rate, train.warmup_steps, steps};
   if (train.learning_rate > 0) schedule.floor = train.final_learning_rate / train.learning_rate;
   if (train.warmup_ratio)

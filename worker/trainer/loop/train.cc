@@ -20,8 +20,8 @@ namespace {
 // One rank's part in one generation. Its groups stay open until the next.
 class Generation {
  public:
-  Generation(Rank& rank, Saver& saver, Host& host, v1::Placement placement)
-      : rank_(rank), saver_(saver), host_(host), placement_(std::move(placement)) {}
+  Generation(Rank& rank, Saver& saver, Host& host, v1::Placement placement, bool first)
+      : rank_(rank), saver_(saver), host_(host), placement_(std::move(placement)), first_(first) {}
 
   void Run(const std::string& peer_host) {
     const MeshCoordinate coordinate{job_.settings.layout, placement_.rank(),
@@ -37,10 +37,7 @@ class Generation {
       Save(validation_loss);
       return;
     }
-    if (rank_.state().loop().step() == 0 &&
-        rank_.state().findings().predictions.batches().empty()) {
-      for (const std::string& text : job_.warnings) Warn(text);
-    }
+    Announce();
     TakeSteps();
     Finish();
   }
@@ -75,6 +72,19 @@ class Generation {
     if (!CatchUp(rank_, pulse_)) throw StateLost();
     spdlog::info("rank {} of {} in generation {}, after step {}", placement_.rank(),
                  placement_.world_size(), placement_.generation(), rank_.state().loop().step());
+  }
+
+  void Announce() {
+    if (placement_.rank() != 0) return;
+    if (rank_.state().loop().step() == 0 &&
+        rank_.state().findings().predictions.batches().empty()) {
+      v1::JournalEntry entry = NewEntry();
+      entry.set_reading(job_.dataset.reading);
+      host_.Record(entry);
+      for (const std::string& text : job_.warnings) Warn(text);
+    }
+    // Such a job is under way, so this can't wait for a first step.
+    if (first_ && !job_.reading_change.empty()) Warn(job_.reading_change);
   }
 
   void TakeSteps() {
@@ -123,7 +133,8 @@ class Generation {
     TrainingState& state = rank_.state();
     state.RequireFiniteWeights();
     const at::Tensor kept_weights = state.UploadKeptWeights();
-    const Predictor predictor(job_, rank_.model());
+    const Predictor predictor(job_, rank_.model(),
+                              TestedExamples(job_.settings.data, job_.dataset));
     const v1::Predictions& found = state.findings().predictions;
     while (!predictor.Done(found)) {
       Enter(v1::FINISHING, predictor.Describe(found));
@@ -143,7 +154,9 @@ class Generation {
     saver_.Flush();
     v1::JournalEntry entry = NewEntry();
     try {
-      *entry.mutable_result() = MakeResult(rank_, predictor, validation, host_.ResultStore());
+      auto [result, warning] = MakeResult(rank_, predictor, validation, host_.ResultStore());
+      if (!warning.empty()) Warn(warning);
+      *entry.mutable_result() = std::move(result);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kSystem) throw;
       // A full disk is no reason to let go of the weights.
@@ -171,6 +184,7 @@ class Generation {
   Saver& saver_;
   Host& host_;
   v1::Placement placement_;
+  bool first_;  // Of this process.
   Pulse pulse_ = [this] {
     if (host_.Superseded(placement_.generation())) throw Interrupted();
     host_.UpdateProgress(
@@ -188,9 +202,10 @@ void TrainInEachGeneration(const LocalJob& job, at::Device device, Host& host) {
     progress.set_total_steps(rank.job().plan.total_steps());
     progress.set_data_sha256(rank.job().data_sha256);
   });
+  bool first = true;
   for (auto placement = host.AwaitPlacement(0); placement;) {
     const int64_t number = placement->generation();
-    Generation generation(rank, saver, host, *placement);
+    Generation generation(rank, saver, host, *placement, std::exchange(first, false));
     std::optional<std::string> fault;
     try {
       generation.Run(job.peer_host);

@@ -31,6 +31,8 @@ void TrainingState::AdoptFromStorage(const LocalJob& local, const TensorMap& sto
   if (const auto& checkpoint = local.checkpoint) {
     SetLoop(checkpoint->manifest.loop());
     findings_ = LoadCheckpoint(checkpoint->manifest, checkpoint->store, Buffers());
+    // The job that this one extends may have begun to predict, with weights that are to change.
+    if (!StepsAreDone()) findings_.predictions.Clear();
     BuffersWereFilled();
     spdlog::info("loaded the checkpoint of step {}", loop_.step());
   } else if (job_.settings.Trains()) {
@@ -70,6 +72,7 @@ void TrainingState::CommitStep(v1::StepMetrics& row, LossScale::State scale,
   ApplyUpdate();
   finish();
   loop_.set_step(row.step());
+  loop_.clear_score();
   loop_.set_tokens(loop_.tokens() + row.tokens());
   loop_.set_train_seconds(loop_.train_seconds() + row.step_seconds());
   loop_.set_loss_scale_halvings(scale.halvings);
@@ -85,7 +88,15 @@ v1::StepMetrics TrainingState::CommitValidation(const Validation& validation) {
   loop.clear_unvalidated();
   if (std::isfinite(loss)) row.set_validation_loss(loss);
   if (validation.bits_per_byte) row.set_validation_bits_per_byte(*validation.bits_per_byte);
-  if (std::isfinite(loss) && (loop.best_step() == 0 || loss < loop.best_loss())) {
+  if (validation.score) {
+    row.set_validation_score(*validation.score);
+    loop.set_score(*validation.score);
+  }
+  // A score often stays at 0 for a while, and there the loss breaks the tie.
+  const double score = validation.score.value_or(0);
+  const bool better = std::pair(-score, loss) < std::pair(-loop.best_score(), loop.best_loss());
+  if (std::isfinite(loss) && (loop.best_step() == 0 || better)) {
+    loop.set_best_score(score);
     loop.set_best_step(loop.step());
     loop.set_best_loss(loss);
     loop.set_validations_since_best(0);

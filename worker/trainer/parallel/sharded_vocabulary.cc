@@ -1,5 +1,6 @@
 #include "worker/trainer/parallel/sharded_vocabulary.h"
 
+#include <ATen/ops/addcmul.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty_like.h>
@@ -85,18 +86,18 @@ class ShardedHead final : public Head {
 
   at::Tensor Losses(const at::Tensor& hidden_td, const at::Tensor& labels_t) override {
     const Pooled all = Pool(hidden_td);
-    return WithLosses(all, labels_t, 0, [&](const LogitMaker::Visit& visit) {
+    return WithLosses(all, labels_t, {}, [&](const LogitMaker::Visit& visit) {
       logits_.ForEachChunk(all.hidden_td, visit);
     });
   }
 
-  Output LossAndGradients(const at::Tensor& hidden_td, const at::Tensor& labels_t, double scale,
-                          const std::function<void()>& on_gradients) override {
+  Output LossAndGradients(const at::Tensor& hidden_td, const at::Tensor& labels_t,
+                          Objective objective, const std::function<void()>& on_gradients) override {
     const TraceSpan span("head");
     const Pooled all = Pool(hidden_td);
     at::Tensor partial_td;
     const at::Tensor losses_t =
-        WithLosses(all, labels_t, scale, [&](const LogitMaker::Visit& visit) {
+        WithLosses(all, labels_t, objective, [&](const LogitMaker::Visit& visit) {
           partial_td = logits_.WithBackward(all.hidden_td, visit, [] {});
         });
     on_gradients();
@@ -164,13 +165,13 @@ class ShardedHead final : public Head {
   }
 
   // `run` takes the chunks of logits to a visitor. Returns the losses of `labels_t`.
-  at::Tensor WithLosses(const Pooled& all, const at::Tensor& labels_t, double scale,
+  at::Tensor WithLosses(const Pooled& all, const at::Tensor& labels_t, Objective objective,
                         const std::function<void(const LogitMaker::Visit&)>& run) const {
     Group& group = mesh_.vocabulary();
     const at::Tensor all_labels_t = group.Join(OwnTokens(mesh_, labels_t), all.counts);
     const at::Tensor losses_t = all.hidden_td.new_empty({all_labels_t.size(0)});
     run([&](Extent tokens, const at::Tensor& logits_tv) {
-      tokens.In(losses_t).copy_(CrossEntropyOfPart(logits_tv, tokens.In(all_labels_t), scale));
+      tokens.In(losses_t).copy_(CrossEntropyOfPart(logits_tv, tokens.In(all_labels_t), objective));
     });
     const auto replica = all.counts.begin() + (group.rank() - mesh_.tensor().rank());
     return losses_t.narrow(0, std::accumulate(all.counts.begin(), replica, int64_t{0}),
@@ -179,7 +180,8 @@ class ShardedHead final : public Head {
 
   // As CrossEntropy. The softmax of this rank's logits is off by one factor a token.
   at::Tensor CrossEntropyOfPart(const at::Tensor& logits_tv, const at::Tensor& labels_t,
-                                double scale) const {
+                                Objective objective) const {
+    const auto [scale, smoothing] = objective;
     Group& group = mesh_.vocabulary();
     const int64_t tokens = logits_tv.size(0);
     const int64_t width = logits_tv.size(1);
@@ -197,8 +199,18 @@ class ShardedHead final : public Head {
                    Group::Counts(group.size(), 1));
     const at::Tensor log_sum_t = of_ranks.select(1, 0).logsumexp(0);
     if (scale != 0) {
-      logits_tv.mul_(own_log_sum_t.sub(log_sum_t).exp_().to(at::kFloat).unsqueeze(1));
-      const at::Tensor gradient_t = logit_t.sub(log_sum_t).exp_().sub_(is_label_t.to(at::kDouble));
+      const double spread = smoothing / static_cast<double>(logits_.matrix_vd().info().shape[0]);
+      const at::Tensor factor_t1 = own_log_sum_t.sub(log_sum_t).exp_().to(at::kFloat).unsqueeze(1);
+      if (at::Tensor gradient_tv = logits_tv; smoothing == 0) {
+        gradient_tv.mul_(factor_t1);
+      } else {
+        at::addcmul_out(gradient_tv, factor_t1.new_full({1, 1}, -spread * scale), logits_tv,
+                        factor_t1);
+      }
+      const at::Tensor gradient_t = logit_t.sub(log_sum_t)
+                                        .exp_()
+                                        .sub_(is_label_t.to(at::kDouble), 1 - smoothing)
+                                        .sub_(spread);
       logits_tv.view(-1).index_copy_(0, place_t, gradient_t.mul_(scale).to(at::kFloat));
     }
     return log_sum_t.sub(of_ranks.select(1, 1).sum(0));

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "worker/trainer/kernels/hash.h"
+#include "common/base/hash.h"
 #include "worker/trainer/kernels/reductions.h"
 
 namespace muster {

@@ -6,8 +6,8 @@
 namespace muster {
 namespace {
 
-std::string TheOnly(const std::set<std::string>& languages) {
-  return languages.size() == 1 ? *languages.begin() : "";
+std::string TheOnly(const std::set<std::string>& texts) {
+  return texts.size() == 1 ? *texts.begin() : "";
 }
 
 std::string GenerationConfigFile(const PreparedJob& job) {
@@ -51,13 +51,14 @@ void NameLanguages(const PreparedJob& job, nlohmann::json& config) {
 nlohmann::json TrainedWith(const PreparedJob& job) {
   const ReadReport& report = job.dataset.report;
   const ReadingSettings& data = job.settings.data.reading;
-  // A tag takes the place of the words that a schema puts in front.
-  const bool tagged = job.tokenizer->vocabulary().tags.place != TagStyle::Place::kNowhere &&
-                      !report.target_languages.empty();
+  // A corpus may have a prefix of its own, such as a mark on back-translations.
+  const std::string usual = report.prefixes.contains(kTranslationPrefix) ? kTranslationPrefix
+                            : report.prefixes.contains(data.prefix)      ? data.prefix
+                                                                         : TheOnly(report.prefixes);
   const ChatFormat format = job.prompting ? job.prompting->format() : ChatFormat::kAuto;
   nlohmann::json record = nlohmann::json::object();
   for (const auto& [key, text] : std::map<std::string, std::string>{
-           {"prefix", !data.prefix.empty() || tagged ? data.prefix : report.prefix},
+           {"prefix", usual},
            {"source_language", TheOnly(report.source_languages)},
            {"target_language", TheOnly(report.target_languages)},
            {"chat_format", format == ChatFormat::kAuto ? "" : NameIn(kChatFormatNames, format)}}) {

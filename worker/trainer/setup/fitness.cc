@@ -1,14 +1,15 @@
 #include "worker/trainer/setup/fitness.h"
 
+#include <algorithm>
+
 #include "common/base/error.h"
 
 namespace muster {
 namespace {
 
 // Returns the longest sequence that generation may reach.
-int64_t CheckTestSet(const PreparedJob& job) {
+int64_t CheckTestSet(const PreparedJob& job, const std::vector<ExampleId>& tested) {
   const Dataset& dataset = job.dataset;
-  const std::vector<ExampleId> tested = TestedExamples(job.settings.data, dataset);
   int64_t longest = 0;
   for (const ExampleId id : tested) {
     const ExampleRecord& record = dataset.examples.Record(id);
@@ -24,6 +25,21 @@ int64_t CheckTestSet(const PreparedJob& job) {
               job.search.max_tokens);
   }
   return longest;
+}
+
+int64_t CheckValidationMetric(const PreparedJob& job) {
+  const std::string& score = job.settings.validation.score;
+  const std::vector<ExampleId>& examples = job.dataset.parts.validation;
+  if (score.empty() || !job.settings.Trains() || examples.empty()) return 0;
+  const TestKind kind = TestKindOf(job.dataset.examples.Record(examples[0]));
+  const bool is_accuracy = std::ranges::count(kChoiceMetricNames, score) > 0;
+  if (kind != (is_accuracy ? TestKind::kChoices : TestKind::kGeneration)) {
+    FailInvalid("validation.metric is {}, but the validation set has {}", score,
+                kind == TestKind::kDocuments ? "documents; use loss"
+                : is_accuracy                ? "outputs to write; use a score such as chrf++"
+                                             : "questions with choices; use accuracy");
+  }
+  return CheckTestSet(job, examples);
 }
 
 void WarnOfSettings(const PreparedJob& job, std::vector<std::string>& warnings) {
@@ -101,8 +117,10 @@ void RequireRowsFor(const DataSummary& summary, const TransformerSpec& model) {
 std::vector<std::string> CheckFitness(const PreparedJob& job, DataSummary summary) {
   const TransformerSpec& model = job.pretrained.spec();
   // With no encoder both sides are one sequence, whose last token is only predicted.
-  const int64_t longest = std::max(
-      model.encoder ? summary.longest_side : summary.longest_example - 1, CheckTestSet(job));
+  const int64_t longest =
+      std::max({model.encoder ? summary.longest_side : summary.longest_example - 1,
+                CheckTestSet(job, TestedExamples(job.settings.data, job.dataset)),
+                CheckValidationMetric(job)});
   if (longest > model.trained_length) {
     summary.warnings.push_back(std::format(
         "sequences reach {} tokens, and the model was made for {}; lower data.max_source_tokens, "

@@ -5,11 +5,11 @@
 #include <set>
 
 #include "common/base/error.h"
+#include "common/base/hash.h"
 #include "common/base/text.h"
 #include "common/models/modules.h"
 #include "common/os/memory.h"
 #include "common/plan/planner.h"
-#include "worker/trainer/kernels/hash.h"
 #include "worker/trainer/kernels/trouble.h"
 #include "worker/trainer/layers/lora.h"
 #include "worker/trainer/parallel/device.h"

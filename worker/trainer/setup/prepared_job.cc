@@ -6,13 +6,13 @@
 #include <cmath>
 #include <deque>
 
+#include "common/base/hash.h"
 #include "common/base/text.h"
 #include "common/models/families.h"
 #include "common/models/model_files.h"
 #include "worker/trainer/adapt/extension.h"
 #include "worker/trainer/adapt/swap.h"
 #include "worker/trainer/adapt/trimming.h"
-#include "worker/trainer/kernels/hash.h"
 #include "worker/trainer/setup/exported_settings.h"
 #include "worker/trainer/setup/fitness.h"
 #include "worker/trainer/text/vocabulary_edits.h"
@@ -35,6 +35,12 @@ std::optional<v1::TokenizerSwap> SwapIfAsked(const LocalJob& job, Pretrained& pr
   return SwapTokenizer(inputs, pretrained);
 }
 
+std::unique_ptr<Tokenizer> TokenizerOf(const LocalJob& local, const Pretrained& pretrained) {
+  return std::make_unique<Tokenizer>(
+      LoadVocabulary(WithChanges(ReadTokenizerFiles(local.model), pretrained.changed_files()),
+                     local.settings.data.reading.rules));
+}
+
 }  // namespace
 
 std::unique_ptr<Tokenizer> PrepareTokenizer(const LocalJob& local, Pretrained& pretrained) {
@@ -43,9 +49,25 @@ std::unique_ptr<Tokenizer> PrepareTokenizer(const LocalJob& local, Pretrained& p
   ExtendVocabulary(
       {local.settings, local.data, DataCache(local.cache), at::get_num_threads(), needs_rows},
       pretrained);
-  return std::make_unique<Tokenizer>(
-      LoadVocabulary(WithChanges(ReadTokenizerFiles(local.model), pretrained.changed_files()),
-                     local.settings.data.reading.rules));
+  return TokenizerOf(local, pretrained);
+}
+
+Dataset LoadAndTrim(const LocalJob& local, int threads, Pretrained& pretrained,
+                    std::unique_ptr<Tokenizer>& tokenizer, std::vector<int64_t>& kept_ids) {
+  const DataSettings& data = local.settings.data;
+  const auto load = [&] {
+    return LoadDataset(data, local.data, DataCache(local.cache),
+                       {tokenizer.get(), threads, pretrained.spec().text});
+  };
+  Dataset dataset = load();
+  if (!local.settings.model.trim_vocabulary) return dataset;
+  RequireRowsFor(Summarize(data, dataset), pretrained.spec());
+  kept_ids = TrimVocabulary(dataset, *tokenizer, data.reading.rules, pretrained);
+  if (data.reading.FirstRules()) return dataset;
+  // Held-out text is then spelled with the pieces that are left, as the export will spell it.
+  kept_ids.clear();
+  tokenizer = TokenizerOf(local, pretrained);
+  return load();
 }
 
 std::vector<int32_t> EndTokensOf(const Tokenizer& tokenizer, const Prompting* prompting) {
@@ -79,20 +101,21 @@ Preparation PrepareJob(const LocalJob& local) {
     adapter->Continue(*settings.model.lora);
   job->swap = SwapIfAsked(local, pretrained);
   job->tokenizer = PrepareTokenizer(local, pretrained);
+  job->dataset =
+      LoadAndTrim(local, at::get_num_threads(), pretrained, job->tokenizer, job->kept_ids);
   const Tokenizer& tokenizer = *job->tokenizer;
   const TextSpec text = pretrained.spec().text;
-  job->dataset = LoadDataset(settings.data, local.data, DataCache(local.cache),
-                             {&tokenizer, at::get_num_threads(), text});
+  job->reading_change = CompareWithNewestRules(settings.data, local.data, DataCache(local.cache),
+                                               {nullptr, at::get_num_threads(), text});
+  if (local.score_tokenizer) job->score_pieces = LoadPieceSplitter(*local.score_tokenizer);
   job->data_sha256 = HashOf(job->dataset);
   if (text.Prompts()) job->prompting.emplace(tokenizer, settings.data.reading);
   if (!text.PredictsDocuments() && !tokenizer.Sentinels().empty())
     job->corruption.emplace(tokenizer);
   job->plan = StepPlan(job->dataset, settings.data, settings.train);
-  const DataSummary summary = Summarize(settings.data, job->dataset, settings.scores_nfc);
-  RequireRowsFor(summary, pretrained.spec());
-  if (settings.model.trim_vocabulary)
-    job->kept_ids =
-        TrimVocabulary(job->dataset, tokenizer, settings.data.reading.rules, pretrained);
+  const DataSummary summary =
+      Summarize(settings.data, job->dataset, settings.scores.form, &tokenizer);
+  if (job->kept_ids.empty()) RequireRowsFor(summary, pretrained.spec());
   job->search = SearchOptionsFor(
       settings, pretrained,
       job->ModelIds(EndTokensOf(tokenizer, job->prompting ? &*job->prompting : nullptr)),

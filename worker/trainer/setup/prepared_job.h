@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/job/search_options.h"
+#include "common/scores/pieces.h"
 #include "worker/trainer/data/step_plan.h"
 #include "worker/trainer/host/host.h"
 #include "worker/trainer/parallel/rank_place.h"
@@ -19,7 +20,8 @@ namespace muster {
 
 // All that follows from a job's files alone. It is the same on every rank, and nothing changes it.
 struct PreparedJob {
-  // The model's id for each of the tokenizer's, and back. They differ if the vocabulary is trimmed.
+  // The model's id for each of the tokenizer's, and back. They differ only if the vocabulary is
+  // trimmed under the first rules; later ones trim the tokenizer too.
   std::vector<int32_t> ModelIds(std::span<const int32_t> tokens) const;
   std::string Decode(std::span<const int32_t> model_ids) const;
   // In the model's ids.
@@ -41,10 +43,12 @@ struct PreparedJob {
   std::optional<Prompting> prompting;        // If the model is prompted.
   std::optional<SpanCorruption> corruption;  // If it can learn from hidden spans.
   StepPlan plan;
-  std::vector<int64_t> kept_ids;  // Empty unless the vocabulary is trimmed.
+  std::vector<int64_t> kept_ids;  // Empty unless those differ.
   SearchOptions search;           // In the model's ids.
   ModelOrigin origin;
+  PieceSplitter score_pieces;
   std::vector<std::string> warnings;  // What could spoil the run.
+  std::string reading_change;         // As CompareWithNewestRules gives it.
 };
 
 struct Preparation {
@@ -54,6 +58,11 @@ struct Preparation {
 
 // Gives `pretrained` any tokens that the job adds, and returns the tokenizer that it then has.
 std::unique_ptr<Tokenizer> PrepareTokenizer(const LocalJob& local, Pretrained& pretrained);
+
+// Reads the data, having trimmed the vocabulary if the job asks. That replaces `tokenizer`, or else
+// fills in `kept_ids`.
+Dataset LoadAndTrim(const LocalJob& local, int threads, Pretrained& pretrained,
+                    std::unique_ptr<Tokenizer>& tokenizer, std::vector<int64_t>& kept_ids);
 
 // How a model's outputs are searched for. `ends` are those of the tokenizer and its prompts, in the
 // model's ids. `own_defaults` lets the model's generation_config.json fill in what the job leaves.

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "common/base/error.h"
-#include "worker/trainer/kernels/hash.h"
+#include "common/base/hash.h"
 #include "worker/trainer/text/tokenizer.h"
 
 namespace muster {

@@ -139,6 +139,16 @@ std::string_view Tokenizer::TextOfAdded(int32_t id) const {
   return added == tables_->added_by_id.end() ? std::string_view() : added->second->first;
 }
 
+bool Tokenizer::IsFraming(int32_t id) const {
+  const auto added = tables_->added_by_id.find(id);
+  if (added == tables_->added_by_id.end() || id == unknown_id()) return false;
+  const auto& [text, token] = *added->second;
+  // Sentinels, masks and the tags of languages are meant to be written.
+  return id == end_id() || id == vocabulary().begin_id ||
+         (token.special && (text.starts_with("<|") || text.find("_of_turn>") != text.npos ||
+                            text.find("INST]") != text.npos));
+}
+
 int32_t Tokenizer::size() const { return tables_->size; }
 
 const PieceVocabulary& Tokenizer::vocabulary() const { return tables_->vocabulary; }

@@ -40,6 +40,8 @@ class Tokenizer {
   bool IsByteLevel() const;
   // Empty unless it is an added token.
   std::string_view TextOfAdded(int32_t id) const;
+  // Whether it is a special token of the sort that starts or ends a text or a turn.
+  bool IsFraming(int32_t id) const;
   // One more than the highest id.
   int32_t size() const;
   const PieceVocabulary& vocabulary() const;

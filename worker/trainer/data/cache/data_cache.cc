@@ -11,14 +11,25 @@
 #include <thread>
 
 #include "common/base/error.h"
+#include "common/base/sha256.h"
 #include "common/base/text.h"
-#include "common/os/contents.h"
 #include "worker/trainer/data/cache/documents.h"
 #include "worker/trainer/data/cache/encoder.h"
 #include "worker/trainer/source_hash.h"
 #include "worker/trainer/text/tokenizer.h"
 
 namespace muster {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileForm, description, is_table, header, warnings)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ReadReport, schema, meaning, form, skipped_rows, first_skipped,
+                                   prefixes, source_languages, target_languages, directions, unused,
+                                   turn_fields, left_out)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(JobReading, source_language, target_language,
+                                                  asks_language, languages, answers, headers,
+                                                  expects_no_header, trained_prefix)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(RowUse, needs_targets, documents, reverse,
+                                                  both_ways, surveys, reading)
+
 namespace {
 
 // Holds one cached file's records and no more, so memory doesn't grow with the data.
@@ -31,6 +42,9 @@ class CacheWriter {
     record.offset = written_ + buffer_.size();
     record.language = LabelOf(dialogue.language, languages_);
     record.task = LabelOf(dialogue.task, tasks_);
+    record.direction = LabelOf(dialogue.direction.Name(), directions_);
+    NoteLanguage(dialogue.direction.Name(), set_.report.directions);
+    set_.report.prefixes.insert(dialogue.prefix_template);
     NoteLanguage(dialogue.source_language, set_.report.source_languages);
     NoteLanguage(dialogue.target_language, set_.report.target_languages);
     buffer_ += example.body;
@@ -76,12 +90,12 @@ class CacheWriter {
   std::string buffer_;
   uint64_t written_ = 0;
   std::vector<ExampleRecord> records_;
-  std::map<std::string, uint16_t> languages_, tasks_;
+  std::map<std::string, uint16_t> languages_, tasks_, directions_;
 };
 
 // This thread reads and writes, in order, while others tokenise.
 CachedSource Tokenize(const BlobStore& store, const DataSource& source, const ReadingSettings& data,
-                      RowUse use, const TokenizerOptions& options) {
+                      const RowUse& use, const TokenizerOptions& options) {
   struct Row {
     Dialogue dialogue;
     std::vector<EncodedExample> examples;
@@ -109,7 +123,8 @@ CachedSource Tokenize(const BlobStore& store, const DataSource& source, const Re
   const auto write_until = [&](size_t left) {
     for (; running.size() > left; running.pop_front()) {
       for (const auto& [dialogue, examples, error] : running.front().get()) {
-        if (!error.empty()) NoteBadRow(data, dialogue.where, error, set.report);
+        if (!error.empty())
+          NoteBadRow(data, PlaceIn(source, set.report.form, dialogue.line), error, set.report);
         for (const EncodedExample& example : examples) writer.Add(dialogue, example);
       }
     }
@@ -123,7 +138,7 @@ CachedSource Tokenize(const BlobStore& store, const DataSource& source, const Re
     batch_bytes = 0;
     write_until(options.threads);
   };
-  const ReadReport report = ReadDialogues(source, data, use, [&](Dialogue dialogue) {
+  ReadDialogues(source, data, use, set.report, [&](Dialogue dialogue) {
     for (const Utterance& turn : dialogue.turns) batch_bytes += turn.text.size() + 64;
     batch.push_back({std::move(dialogue)});
     if (batch_bytes >= size_t{1} << 18) hand_over();
@@ -131,45 +146,24 @@ CachedSource Tokenize(const BlobStore& store, const DataSource& source, const Re
   hand_over();
   write_until(0);
   writer.EndFile();
-  set.report.schema = report.schema;
-  set.report.prefix = report.prefix;
-  set.report.skipped_rows += report.skipped_rows;
-  if (!report.first_skipped.empty()) set.report.first_skipped = report.first_skipped;
+  std::erase_if(set.report.turn_fields,
+                [&](const std::string& field) { return replies.TemplateReads(field); });
   return set;
 }
 
 // Only what shapes a cached file counts, so jobs that differ in their split or filters share it.
-std::string KeyOf(const DataSource& source, const ReadingSettings& data, RowUse use,
+std::string KeyOf(const DataSource& source, const ReadingSettings& data, const RowUse& use,
                   const TokenizerOptions& options) {
-  const Json key = {kCacheVersion,
-                    source.file.name,
-                    Sha256OfFile(source.file.path),
-                    source.targets ? Json{source.targets->name, Sha256OfFile(source.targets->path),
-                                          source.one_of_many}
-                                   : Json(),
-                    options.tokenizer == nullptr ? "" : options.tokenizer->identity(),
-                    options.text.framing,
-                    options.text.documents,
-                    use.needs_targets,
-                    use.documents,
-                    data.identity};
-  Sha256 hash;
-  hash.Update(key.dump());
-  return hash.Finish();
+  return KeyOfReading(source, data, use,
+                      {options.tokenizer == nullptr ? "" : options.tokenizer->identity(),
+                       options.text.framing, options.text.documents});
 }
 
 Json SetToJson(const CachedSource& set) {
   Json files = Json::array();
   for (const CachedSource::File& file : set.files)
     files.push_back({file.blob.sha256(), file.blob.size(), file.examples});
-  return {files,
-          set.labels,
-          set.report.schema,
-          set.report.skipped_rows,
-          set.report.first_skipped,
-          set.report.prefix,
-          set.report.source_languages,
-          set.report.target_languages};
+  return {files, set.labels, set.report};
 }
 
 bool IsSound(const BlobStore& store, const v1::Blob& blob) {
@@ -179,9 +173,7 @@ bool IsSound(const BlobStore& store, const v1::Blob& blob) {
 
 std::optional<CachedSource> LoadSet(const BlobStore& store, const std::string& text) {
   const Json json = Json::parse(text);
-  CachedSource set{
-      .labels = json.at(1),
-      .report = {json.at(2), json.at(3), json.at(4), json.at(5), json.at(6), json.at(7)}};
+  CachedSource set{.labels = json.at(1), .report = json.at(2)};
   for (const Json& entry : json.at(0)) {
     CachedSource::File& file = set.files.emplace_back();
     file.blob.set_sha256(entry.at(0).get<std::string>());
@@ -219,8 +211,17 @@ std::string FindOrMake(const BlobStore& store, const std::string& key,
 
 }  // namespace
 
-CachedSource DataCache::Get(const DataSource& source, const ReadingSettings& data, RowUse use,
-                            const TokenizerOptions& options) const {
+std::string KeyOfReading(const DataSource& source, const ReadingSettings& data, const RowUse& use,
+                         const Json& more) {
+  const Json key = {kCacheVersion, source.identity, source.from, source.to, source.one_of_many,
+                    use,           data.identity,   more};
+  Sha256 hash;
+  hash.Update(key.dump(-1, ' ', false, Json::error_handler_t::replace));
+  return hash.Finish();
+}
+
+CachedSource DataCache::Get(const DataSource& source, const ReadingSettings& data,
+                            const RowUse& use, const TokenizerOptions& options) const {
   CachedSource set;
   const auto accept = [&](const std::string& text) {
     const std::optional<CachedSource> loaded = LoadSet(store_, text);
@@ -229,7 +230,8 @@ CachedSource DataCache::Get(const DataSource& source, const ReadingSettings& dat
   };
   FindOrMake(store_, KeyOf(source, data, use, options), accept, [&] {
     if (options.tokenizer != nullptr)
-      spdlog::info("tokenising {}", source.targets.value_or(source.file).name);
+      spdlog::info("tokenising {}",
+                   (source.targets.empty() ? source.file : source.targets[0]).name);
     set = Tokenize(store_, source, data, use, options);
     return PrettyJson(SetToJson(set));
   });

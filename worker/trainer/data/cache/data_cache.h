@@ -16,7 +16,7 @@ class DataCache {
   explicit DataCache(const BlobStore& store) : store_(store) {}
 
   const BlobStore& store() const { return store_; }
-  CachedSource Get(const DataSource& source, const ReadingSettings& data, RowUse use,
+  CachedSource Get(const DataSource& source, const ReadingSettings& data, const RowUse& use,
                    const TokenizerOptions& options) const;
   // Keeps anything else that is slow to make from data. `key` is a hash of all that it depends on.
   std::string Remember(const std::string& key, const std::function<std::string()>& make) const;
@@ -24,6 +24,10 @@ class DataCache {
  private:
   BlobStore store_;
 };
+
+// A hash of all that reading the source depends on, and of `more`.
+std::string KeyOfReading(const DataSource& source, const ReadingSettings& data, const RowUse& use,
+                         const Json& more);
 
 // The store for trainers that no worker started: MUSTER_DATA_CACHE or ~/.cache/muster/data, cut
 // back to its 20 GB of most recent use. `fallback` is used if that can't be made.

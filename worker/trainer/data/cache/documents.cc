@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "worker/trainer/kernels/hash.h"
+#include "common/base/hash.h"
 #include "worker/trainer/text/tokenizer.h"
 
 namespace muster {
@@ -33,7 +33,8 @@ DocumentEncoder::DocumentEncoder(const ReadingSettings& data, const TokenizerOpt
     : options_(options),
       piece_tokens_(options.text.PredictsDocuments() ? data.max_target_tokens
                                                      : data.max_source_tokens - 1),
-      sign_(data.signs) {}
+      sign_(data.signs),
+      first_rules_(data.FirstRules()) {}
 
 const SpanCorruption& DocumentEncoder::Corruption() const {
   const std::scoped_lock lock(mutex_);
@@ -46,6 +47,10 @@ std::vector<EncodedExample> DocumentEncoder::Pieces(Passage& passage) const {
   const SpanCorruption* corruption = options_.text.PredictsDocuments() ? nullptr : &Corruption();
   if (corruption != nullptr)
     std::erase_if(tokens, [&](int32_t token) { return corruption->IsSentinel(token); });
+  // A text that brings its own first and last tokens doesn't get them twice.
+  if (!first_rules_ && !tokens.empty() && tokens.back() == tokenizer.end_id()) tokens.pop_back();
+  if (!first_rules_ && !tokens.empty() && tokens[0] == tokenizer.vocabulary().begin_id)
+    tokens.erase(tokens.begin());
   const size_t own = tokens.size();
   if (corruption == nullptr || tokens.empty()) tokens.push_back(tokenizer.end_id());
   const size_t count = (tokens.size() + piece_tokens_ - 1) / piece_tokens_;
@@ -85,6 +90,7 @@ std::vector<EncodedExample> DocumentEncoder::Encode(const Dialogue& document) co
     if (i > 0) record.flags |= ExampleRecord::kContinued;
     record.hash = HashWords({passage.hash, i});
     record.group = group;
+    record.line = document.line;
   }
   return pieces;
 }

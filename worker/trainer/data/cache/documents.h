@@ -26,6 +26,7 @@ class DocumentEncoder {
   TokenizerOptions options_;
   size_t piece_tokens_;
   bool sign_;
+  bool first_rules_;
   mutable std::mutex mutex_;
   mutable std::optional<SpanCorruption> corruption_;  // Guarded by `mutex_` until it is made.
 };

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "common/base/hash.h"
 #include "common/base/text.h"
-#include "worker/trainer/kernels/hash.h"
 #include "worker/trainer/text/tokenizer.h"
 
 namespace muster {
@@ -42,12 +42,29 @@ size_t LengthOf(std::span<const Passage> turns, const std::vector<size_t>& kept)
 size_t Less(size_t amount, size_t taken) { return amount - std::min(amount, taken); }
 
 // Unless the job says otherwise, rows that open alike belong together.
-uint64_t GroupOf(const Dialogue& dialogue) {
-  const auto opening = std::ranges::find_if(dialogue.turns, [](const Utterance& turn) {
+void NoteOrigin(const Dialogue& dialogue, ExampleRecord& record) {
+  const std::vector<Utterance>& turns = dialogue.turns;
+  const auto opening = std::ranges::find_if(turns, [](const Utterance& turn) {
     return turn.role == Utterance::Role::kPlain || turn.role == Utterance::Role::kUser;
   });
-  return HashOfText(!dialogue.group.empty() || opening == dialogue.turns.end() ? dialogue.group
-                                                                               : opening->text);
+  record.line = dialogue.line;
+  record.group = HashOfText(!dialogue.group.empty() || opening == turns.end() ? dialogue.group
+                                                                              : opening->text);
+  if (!dialogue.group.empty()) record.flags |= ExampleRecord::kGrouped;
+  if (opening == turns.end()) return;
+  record.source_hash = HashOfSentence(opening->text);
+  if (turns.end() - opening == 2 && dialogue.choices.empty())
+    record.target_hash = HashOfSentence(turns.back().text);
+  if (turns[0].role != Utterance::Role::kPlain) return;
+  record.prefix_bytes = dialogue.prefix.size();
+  if (Trim(turns[0].text).empty()) record.flags |= ExampleRecord::kBlank;
+}
+
+Json NotesOn(const Dialogue& dialogue) {
+  Json notes;
+  if (!dialogue.id.is_null()) notes["id"] = dialogue.id;
+  if (!dialogue.other_references.empty()) notes["references"] = dialogue.other_references;
+  return notes;
 }
 
 }  // namespace
@@ -57,7 +74,8 @@ ExampleEncoder::ExampleEncoder(const ReadingSettings& data, const TokenizerOptio
       max_source_(tokenizer_ == nullptr ? SIZE_MAX : data.max_source_tokens),
       max_target_(tokenizer_ == nullptr ? SIZE_MAX : data.max_target_tokens),
       keeps_line_breaks_(tokenizer_ == nullptr || tokenizer_->KeepsLineBreaks()),
-      sign_(data.signs) {
+      sign_(data.signs),
+      first_rules_(data.FirstRules()) {
   if (tokenizer_ == nullptr) return;
   framing_.emplace(tokenizer_->vocabulary(), data);
   if (options.text.Prompts()) prompting_.emplace(*tokenizer_, data);
@@ -73,6 +91,11 @@ ExampleEncoder::Input ExampleEncoder::Spell(const History& history,
     input.text += passage.text;
     input.tokens.insert(input.tokens.end(), passage.tokens.begin(), passage.tokens.end());
   }
+  // A prompt that is already in the model's chat format isn't put into it again.
+  input.verbatim = !first_rules_ && prompting_ && prompting_->chat_template() != nullptr &&
+                   dialogue.turns[0].role == Utterance::Role::kPlain && !input.tokens.empty() &&
+                   tokenizer_->IsFraming(input.tokens[0]);
+  if (input.verbatim) return input;
   if (prompting_) {
     input.conversation = {dialogue.prefix,          {},
                           dialogue.tools,           dialogue.template_variables,
@@ -110,7 +133,7 @@ Passage ExampleEncoder::MeasureReply(const Dialogue& dialogue, const Input& inpu
 }
 
 Question ExampleEncoder::QuestionOf(const Dialogue& dialogue, const Input& input,
-                                    uint16_t& flags) const {
+                                    uint32_t& flags) const {
   Question question{.texts = dialogue.choices, .answer = dialogue.answer};
   Frame frame;
   if (framing_ && !prompting_) frame.before = framing_->FrameOf(dialogue.target_language).before;
@@ -130,7 +153,8 @@ ExampleEncoder::Sides ExampleEncoder::SidesOf(const History& history, const Inpu
   sides.end_of_reply = prompting_->end_token();
   const Dialogue& dialogue = history.dialogue;
   const ChatTemplate* chat = prompting_->chat_template();
-  if (chat == nullptr || history.turns.size() == dialogue.turns.size() || !dialogue.choices.empty())
+  if (chat == nullptr || input.verbatim || history.turns.size() == dialogue.turns.size() ||
+      !dialogue.choices.empty())
     return sides;
   const auto [shared, tokens, end] =
       chat->ReplyTo(input.conversation, input.tokens, dialogue.turns[history.turns.size()]);
@@ -138,7 +162,32 @@ ExampleEncoder::Sides ExampleEncoder::SidesOf(const History& history, const Inpu
   return {{input.tokens.begin(), border}, {border, input.tokens.end()}, tokens, end};
 }
 
-uint16_t ExampleEncoder::Finish(const Dialogue& dialogue, Sides& sides) const {
+// A text that brings its own first and last tokens doesn't get them twice.
+void ExampleEncoder::DropOwnFrame(Sides& sides) const {
+  const std::optional<int32_t> begin = tokenizer_->vocabulary().begin_id;
+  const auto drop_end = [&](std::vector<int32_t>& tokens) {
+    if (!tokens.empty() && (tokens.back() == tokenizer_->end_id() ||
+                            (prompting_ && tokens.back() == sides.end_of_reply)))
+      tokens.pop_back();
+  };
+  drop_end(sides.target);
+  if (prompting_) {
+    if (sides.source.size() > 1 && sides.source[0] == begin && sides.source[1] == begin)
+      sides.source.erase(sides.source.begin());
+    return;
+  }
+  drop_end(sides.source);
+  for (std::vector<int32_t>* tokens : {&sides.source, &sides.target}) {
+    if (!tokens->empty() && tokens->front() == begin) tokens->erase(tokens->begin());
+  }
+}
+
+bool ExampleEncoder::TemplateReads(const std::string& field) const {
+  return prompting_ && prompting_->chat_template() != nullptr &&
+         tokenizer_->vocabulary().chat_template.find(field) != std::string::npos;
+}
+
+uint32_t ExampleEncoder::Finish(const Dialogue& dialogue, Sides& sides) const {
   bool cuts_source = sides.source.size() > max_source_;
   bool cuts_target = sides.target.size() >= max_target_;
   if (prompting_) {
@@ -149,14 +198,14 @@ uint16_t ExampleEncoder::Finish(const Dialogue& dialogue, Sides& sides) const {
     cuts_source = framing_->FrameOf(dialogue.source_language).Wrap(sides.source, max_source_);
     cuts_target = framing_->FrameOf(dialogue.target_language).Wrap(sides.target, max_target_);
   }
-  return (cuts_source ? ExampleRecord::kSourceCut : 0) |
-         (cuts_target ? ExampleRecord::kTargetCut : 0);
+  return (cuts_source ? uint32_t{ExampleRecord::kSourceCut} : 0) |
+         (cuts_target ? uint32_t{ExampleRecord::kTargetCut} : 0);
 }
 
-uint16_t ExampleEncoder::FlagsOf(const History& history, const Input& input,
+uint32_t ExampleEncoder::FlagsOf(const History& history, const Input& input,
                                  const std::string& target) const {
   const auto& [dialogue, prefix, turns] = history;
-  uint16_t flags = prefix.flags;
+  uint32_t flags = prefix.flags;
   for (const size_t turn : input.turns) flags |= turns[turn].flags;
   if (input.turns.size() < turns.size()) flags |= ExampleRecord::kLostTurns;
   if (Trim(dialogue.turns[turns.size() - 1].text).empty() ||
@@ -178,7 +227,7 @@ EncodedExample ExampleEncoder::EncodeReply(const History& history) const {
       turns.size() < dialogue.turns.size() ? dialogue.turns[turns.size()].text : "";
   const Input input = FitInput(history);
   const Passage target = MeasureReply(dialogue, input, target_text);
-  uint16_t flags = FlagsOf(history, input, target_text) | target.flags;
+  uint32_t flags = FlagsOf(history, input, target_text) | target.flags;
   const Question question = QuestionOf(dialogue, input, flags);
 
   uint64_t hash = HashWords({prefix.hash, target.hash});
@@ -189,6 +238,7 @@ EncodedExample ExampleEncoder::EncodeReply(const History& history) const {
   }
   for (const std::string& text : question.texts) hash = HashWords({hash, HashOfText(text)});
   Sides sides = SidesOf(history, input, target);
+  if (tokenizer_ != nullptr && !first_rules_) DropOwnFrame(sides);
   // A length counts the end token, and no other part of a frame, so that 1 is an empty text.
   const size_t target_length = tokenizer_ == nullptr ? target.length : sides.target.size() + 1;
   if (tokenizer_ != nullptr) {
@@ -200,7 +250,8 @@ EncodedExample ExampleEncoder::EncodeReply(const History& history) const {
   EncodedExample example = MakeExample({input.text, target_text, sides.source, sides.target,
                                         question.texts.empty() ? nullptr : &question,
                                         tokenizer_ == nullptr ? -1 : tokenizer_->unknown_id(),
-                                        sign_, sides.rest_of_prompt});
+                                        sign_, sides.rest_of_prompt, NotesOn(dialogue)});
+  if (!dialogue.other_references.empty()) flags |= ExampleRecord::kOtherReferences;
   example.record.flags |= flags;
   example.record.hash = hash;
   example.record.source_length = source_length;
@@ -217,11 +268,10 @@ std::vector<EncodedExample> ExampleEncoder::Encode(Dialogue& dialogue) const {
   turns.reserve(dialogue.replies.back());
   for (size_t i = 0; i < dialogue.replies.back(); ++i)
     turns.emplace_back((plain ? dialogue.prefix : "") + dialogue.turns[i].Labelled(), tokenizer_);
-  const uint64_t group = GroupOf(dialogue);
   std::vector<EncodedExample> examples;
   for (const size_t reply : dialogue.replies) {
     examples.push_back(EncodeReply({dialogue, prefix, std::span(turns).first(reply)}));
-    examples.back().record.group = group;
+    NoteOrigin(dialogue, examples.back().record);
   }
   return examples;
 }

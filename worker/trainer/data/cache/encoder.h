@@ -19,6 +19,8 @@ class ExampleEncoder {
   // Leaves the dialogue with its languages as the model is told them. Throws kInvalid if the model
   // can't be given it.
   std::vector<EncodedExample> Encode(Dialogue& dialogue) const;
+  // Whether prompts are made by a chat template that mentions this field of a turn.
+  bool TemplateReads(const std::string& field) const;
 
  private:
   // A dialogue up to a reply.
@@ -32,6 +34,7 @@ class ExampleEncoder {
     std::string text;
     std::vector<int32_t> tokens;  // Before any cut.
     Conversation conversation;    // If the model is prompted.
+    bool verbatim = false;
   };
   // An example's tokens, on their way to the job's limits.
   struct Sides {
@@ -42,11 +45,12 @@ class ExampleEncoder {
   Input Spell(const History& history, std::vector<size_t> kept) const;
   Input FitInput(const History& history) const;
   Passage MeasureReply(const Dialogue& dialogue, const Input& input, const std::string& text) const;
-  Question QuestionOf(const Dialogue& dialogue, const Input& input, uint16_t& flags) const;
+  Question QuestionOf(const Dialogue& dialogue, const Input& input, uint32_t& flags) const;
   Sides SidesOf(const History& history, const Input& input, const Passage& target) const;
+  void DropOwnFrame(Sides& sides) const;
   // Cuts the tokens to the job's limits and ends them. Returns the flags that this earns.
-  uint16_t Finish(const Dialogue& dialogue, Sides& sides) const;
-  uint16_t FlagsOf(const History& history, const Input& input, const std::string& target) const;
+  uint32_t Finish(const Dialogue& dialogue, Sides& sides) const;
+  uint32_t FlagsOf(const History& history, const Input& input, const std::string& target) const;
   EncodedExample EncodeReply(const History& history) const;
 
   const Tokenizer* tokenizer_;
@@ -56,6 +60,7 @@ class ExampleEncoder {
   size_t max_target_;
   bool keeps_line_breaks_;
   bool sign_;
+  bool first_rules_;
 };
 
 }  // namespace muster

@@ -1,14 +1,16 @@
 #include "worker/trainer/data/cache/example.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <cstring>
 
+#include "common/base/hash.h"
 #include "common/base/text.h"
 #include "common/base/unicode.h"
 #include "worker/trainer/data/cache/signature.h"
-#include "worker/trainer/kernels/hash.h"
 #include "worker/trainer/text/tokenizer.h"
 
 namespace muster {
@@ -32,10 +34,29 @@ void AppendBytes(std::span<const Value> values, std::string& body) {
   body.append(reinterpret_cast<const char*>(values.data()), values.size_bytes());
 }
 
+// Scores take any kind of space for a space, so those don't count.
+bool HasCompatibilityForms(const std::string& text) {
+  if (IsNormalized(text, UnicodeForm::kCompatible)) return false;
+  const std::string spaced = absl::StrReplaceAll(
+      text, {{"\u00a0", " "}, {"\u202f", " "}, {"\u2009", " "}, {"\u3000", " "}});
+  return Normalized(spaced, UnicodeForm::kCompatible) != Normalized(spaced, UnicodeForm::kComposed);
+}
+
 }  // namespace
 
 uint64_t HashOfText(std::string_view text) {
   return HashComposed(Normalized(text, UnicodeForm::kComposed));
+}
+
+uint64_t HashOfSentence(std::string_view text) {
+  text = Trim(text);
+  for (const auto& [open, close] :
+       {std::pair("<2", ">"), std::pair(">>", "<<"), std::pair("translate ", ":")}) {
+    const size_t end = text.substr(0, 80).find(close);
+    if (absl::StartsWithIgnoreCase(text, open) && end != text.npos)
+      text = Trim(text.substr(end + std::string_view(close).size()));
+  }
+  return text.empty() ? 0 : HashOfText(text);
 }
 
 Passage::Passage(std::string given, const Tokenizer* tokenizer, TextRole role)
@@ -55,9 +76,13 @@ Passage::Passage(std::string given, const Tokenizer* tokenizer, TextRole role)
   }
   tokens = tokenizer->Encode(text, role);
   length = tokens.size();
-  if (const std::string kept = ascii ? text : tokenizer->Normalize(text, role);
-      kept != text && CountMarks(kept) < CountMarks(text))
-    flags |= ExampleRecord::kLostMarks;
+  if (std::ranges::any_of(tokens, [&](int32_t token) { return tokenizer->IsFraming(token); }))
+    flags |= ExampleRecord::kOwnSpecials;
+  const std::string kept = ascii ? text : tokenizer->Normalize(text, role);
+  if (kept == text) return;
+  if (CountMarks(kept) < CountMarks(text)) flags |= ExampleRecord::kLostMarks;
+  if (role != TextRole::kInput && HasCompatibilityForms(text) && !HasCompatibilityForms(kept))
+    flags |= ExampleRecord::kUnreachable;
 }
 
 std::vector<int32_t> EncodedExample::TokensAt(size_t first, size_t count) const {
@@ -88,15 +113,22 @@ EncodedExample MakeExample(const ExampleParts& parts) {
   record.target_bytes = parts.target_text.size();
   body += parts.source_text;
   body += parts.target_text;
+  Json notes = parts.notes;
   if (const Question* choices = parts.choices) {
-    body += Json::array({choices->texts, choices->tokens, choices->answer}).dump() + '\0';
+    notes["choices"] = Json::array({choices->texts, choices->tokens, choices->answer});
     std::ranges::for_each(choices->tokens, note_largest);
     record.flags |= ExampleRecord::kChoices;
   } else if (const std::span<const int32_t> rest = parts.rest_of_prompt; !rest.empty()) {
-    body += Json(std::vector(rest.begin(), rest.end())).dump() + '\0';
+    notes["prompt"] = std::vector(rest.begin(), rest.end());
     note_largest(rest);
     record.flags |= ExampleRecord::kLongerPrompt;
   }
+  if (!notes.is_null()) {
+    body += notes.dump() + '\0';
+    record.flags |= ExampleRecord::kNotes;
+  }
+  if (std::ranges::count(parts.target, parts.unknown_id) > 0)
+    record.flags |= ExampleRecord::kUnknownOutput;
   body.resize((body.size() + 7) / 8 * 8);
   return example;
 }

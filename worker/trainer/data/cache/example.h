@@ -37,11 +37,13 @@ struct Passage {
   std::vector<int32_t> tokens;
   size_t length = 0;   // In tokens, or with no tokenizer in characters.
   uint64_t hash = 0;   // Whatever the spacing and Unicode form.
-  uint16_t flags = 0;  // ExampleRecord's.
+  uint32_t flags = 0;  // ExampleRecord's.
 };
 
 // As Passage::hash.
 uint64_t HashOfText(std::string_view text);
+// The same without any tag or words at its start that ask for a translation. 0 for a blank text.
+uint64_t HashOfSentence(std::string_view text);
 
 struct ExampleParts {
   std::string_view source_text;
@@ -52,6 +54,7 @@ struct ExampleParts {
   int32_t unknown_id = -1;
   bool sign = false;
   std::span<const int32_t> rest_of_prompt;
+  Json notes;  // Any that are known already.
 };
 
 // Writes the body, and those of the record's fields that describe it.

@@ -7,7 +7,7 @@
 
 namespace muster {
 
-void ExampleStore::Add(const BlobStore& store, const CachedSource& set) {
+void ExampleStore::Add(const BlobStore& store, const CachedSource& set, const Origin& origin) {
   const auto labels = std::make_shared<std::vector<std::string>>();
   for (const std::string& label : set.labels)
     labels->push_back(
@@ -18,7 +18,7 @@ void ExampleStore::Add(const BlobStore& store, const CachedSource& set) {
     auto file = std::make_unique<MappedFile>(store.PathOf(stored.blob));
     const auto* end =
         reinterpret_cast<const ExampleRecord*>(file->bytes().data() + file->bytes().size());
-    files_.push_back({size_, std::move(file), {end - stored.examples, end}, labels});
+    files_.push_back({size_, std::move(file), {end - stored.examples, end}, labels, origin});
     hashes_ += stored.blob.sha256();
     size_ += static_cast<ExampleId>(stored.examples);
   }
@@ -44,7 +44,7 @@ std::span<const int32_t> ExampleStore::Target(ExampleId id) const {
 std::vector<int32_t> ExampleStore::Prompt(ExampleId id) const {
   std::vector<int32_t> tokens(Source(id).begin(), Source(id).end());
   if (!Record(id).Is(ExampleRecord::kLongerPrompt)) return tokens;
-  for (const Json& token : Json::parse(TargetText(id).data() + TargetText(id).size()))
+  for (const Json notes = NotesOn(id); const Json& token : notes.at("prompt"))
     tokens.push_back(token);
   return tokens;
 }
@@ -66,7 +66,7 @@ std::string_view ExampleStore::TargetText(ExampleId id) const {
 
 Question ExampleStore::QuestionOf(ExampleId id) const {
   Check(Record(id).Is(ExampleRecord::kChoices));
-  const Json json = Json::parse(TargetText(id).data() + TargetText(id).size());
+  const Json json = NotesOn(id).at("choices");
   return {json.at(0), json.at(1), json.at(2)};
 }
 
@@ -75,6 +75,15 @@ const std::string& ExampleStore::Language(ExampleId id) const {
 }
 const std::string& ExampleStore::Task(ExampleId id) const {
   return FileOf(id).labels->at(Record(id).task);
+}
+
+const std::string& ExampleStore::DirectionOf(ExampleId id) const {
+  return FileOf(id).labels->at(Record(id).direction);
+}
+
+Json ExampleStore::NotesOn(ExampleId id) const {
+  if (!Record(id).Is(ExampleRecord::kNotes)) return Json::object();
+  return Json::parse(TargetText(id).data() + TargetText(id).size());
 }
 
 void ExampleStore::Scan(const std::function<void(ExampleId, const ExampleRecord&)>& visit) const {

@@ -19,7 +19,14 @@ using ExampleId = int32_t;
 // Examples in mapped cached files, numbered in the order added. Views last as long as the store.
 class ExampleStore {
  public:
-  void Add(const BlobStore& store, const CachedSource& set);
+  // Where a run of examples came from.
+  struct Origin {
+    std::string file;
+    std::string corpus;  // Its name as a test set; empty if it needs none.
+    double weight = 1;
+  };
+
+  void Add(const BlobStore& store, const CachedSource& set, const Origin& origin);
   ExampleId size() const { return size_; }
   // The cached files' hashes, one after another.
   const std::string& hashes() const { return hashes_; }
@@ -40,6 +47,11 @@ class ExampleStore {
   // Names that differ only in letter case or Unicode form are all spelled as the first was.
   const std::string& Language(ExampleId id) const;
   const std::string& Task(ExampleId id) const;
+  // As LanguagePair names it.
+  const std::string& DirectionOf(ExampleId id) const;
+  const Origin& OriginOf(ExampleId id) const { return FileOf(id).origin; }
+  // An object, which has any "id" of its row, and any other "references".
+  Json NotesOn(ExampleId id) const;
 
   // Visits every example in order, and lets go of each cached file's pages as it leaves it.
   void Scan(const std::function<void(ExampleId, const ExampleRecord&)>& visit) const;
@@ -54,6 +66,7 @@ class ExampleStore {
     std::unique_ptr<MappedFile> file;
     std::span<const ExampleRecord> records;
     std::shared_ptr<const std::vector<std::string>> labels;
+    Origin origin;
   };
 
   const CachedFile& FileOf(ExampleId id) const;

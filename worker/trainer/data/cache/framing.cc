@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "worker/trainer/data/schemas/finisher.h"
 
 namespace muster {
 
@@ -23,13 +24,16 @@ Framing::Framing(const PieceVocabulary& vocabulary, const ReadingSettings& data)
       // A job with a prefix of its own may have the tag there. T5 can learn any tag, but Marian's
       // tokenizer would make a new one unknown.
       tags_source_(
-          (!data.target_language.empty() || !usual_target_.empty() ||
-           (data.rules > 1 && data.prefix.empty() && !languages_.ids().empty())) &&
+          vocabulary.trained_with.value("prefix", "") != kTranslationPrefix &&
+          (data.tags_target || !usual_target_.empty() ||
+           (data.rules > 1 && !languages_.ids().empty() &&
+            data.prefix.find(languages_.style().open) == std::string::npos)) &&
           (languages_.IsClosed() || vocabulary.kind != PieceVocabulary::Kind::kSentencePiece)),
       spells_tags_(languages_.IsClosed() || vocabulary.byte_fallback ||
                    vocabulary.kind == PieceVocabulary::Kind::kBytes ||
                    std::ranges::count(vocabulary.pieces, "<", &PieceVocabulary::Piece::text) > 0),
-      has_begin_(vocabulary.begin_id && data.rules > 1) {}
+      has_begin_(vocabulary.begin_id && data.rules > 1),
+      one_target_(data.target_language.find('{') == std::string::npos) {}
 
 void Framing::NameLanguages(Dialogue& dialogue) const {
   const TagStyle& style = languages_.style();
@@ -47,7 +51,7 @@ void Framing::NameLanguages(Dialogue& dialogue) const {
     if (language->empty()) FailInvalid("this model must be told its languages; set {}", key);
     *language = languages_.Find(*language, key);
   }
-  if (dialogue.schema_names_target) dialogue.prefix.clear();
+  if (dialogue.asks_in_words) dialogue.prefix = dialogue.prefix_template = "";
 }
 
 void Framing::TagSource(Dialogue& dialogue) const {
@@ -57,15 +61,16 @@ void Framing::TagSource(Dialogue& dialogue) const {
     dialogue.target_language.clear();
   } else if (!spells_tags_ && !dialogue.target_language.empty() &&
              !languages_.Knows(dialogue.target_language)) {
-    if (dialogue.prefix.empty() && usual_target_.empty())
-      FailInvalid(
-          "this model has no language tags, and can't spell one; name the language in data.prefix, "
-          "or add its tag, as in model.add_languages: {{de: German}}");
-    if (dialogue.schema_names_target) dialogue.target_language.clear();
+    if (dialogue.prefix.empty() && usual_target_.empty()) {
+      AskForLanguage(std::string(dialogue.target_language), dialogue);
+      if (one_target_) dialogue.prefix_template = dialogue.prefix;
+    }
+    if (dialogue.asks_in_words) dialogue.target_language.clear();
   } else if (!dialogue.target_language.empty()) {
     dialogue.target_language = languages_.Find(dialogue.target_language, "data.target_language");
     dialogue.prefix = languages_.TagOf(dialogue.target_language) + " " +
-                      (dialogue.schema_names_target ? "" : dialogue.prefix);
+                      (dialogue.asks_in_words ? "" : dialogue.prefix);
+    if (dialogue.asks_in_words) dialogue.prefix_template.clear();
   } else if (open == ">>") {
     FailInvalid("this model writes several languages; set data.target_language");
   }

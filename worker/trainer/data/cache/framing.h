@@ -37,6 +37,7 @@ class Framing {
   bool tags_source_;
   bool spells_tags_;  // The original T5 has no piece for "<".
   bool has_begin_;
+  bool one_target_;
 };
 
 }  // namespace muster

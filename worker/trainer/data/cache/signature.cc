@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <vector>
 
+#include "common/base/hash.h"
 #include "common/base/text.h"
 #include "common/base/unicode.h"
-#include "worker/trainer/kernels/hash.h"
 #include "worker/trainer/kernels/vectorize.h"
 
 namespace muster {

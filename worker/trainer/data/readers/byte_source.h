@@ -1,20 +1,26 @@
 #pragma once
 
-#include <memory>
 #include <string_view>
+#include <vector>
 
 #include "common/os/files.h"
+#include "worker/trainer/data/readers/arrow_module.h"
 
 namespace muster {
 
-// A file's bytes, a chunk at a time. gzip and zstd are recognised by their first bytes and undone.
+// A file's bytes, a chunk at a time. Compression is recognised by its first bytes, and undone.
 class ByteSource {
  public:
-  static std::unique_ptr<ByteSource> Open(const NamedPath& file);
+  explicit ByteSource(const NamedPath& file);
 
-  virtual ~ByteSource() = default;
   // Valid until the next call, and empty only at the end. Throws kInvalid for a damaged archive.
-  virtual std::string_view Next() = 0;
+  std::string_view Next();
+
+ private:
+  std::string name_;
+  File file_;
+  ByteReader decompress_;  // Null for a plain file.
+  std::vector<char> buffer_ = std::vector<char>(size_t{1} << 16);
 };
 
 }  // namespace muster

@@ -1,98 +1,98 @@
 #include "worker/trainer/data/readers/rows.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
+#include <deque>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/job/data_files.h"
-#include "common/os/process.h"
 #include "worker/trainer/data/readers/arrow_module.h"
+#include "worker/trainer/data/readers/json_values.h"
 #include "worker/trainer/data/readers/text_reader.h"
 
 namespace muster {
 namespace {
 
-std::vector<std::string> WordsOfName(std::string name) {
-  std::ranges::replace(name, '/', '.');
-  return Split(name, ".");
-}
+constexpr const char* kArrowForm = "Parquet or Arrow";
 
-// "deu" for news.deu.txt beside news.eng.txt.
-std::string DistinctPart(const std::string& name, const std::string& other) {
-  std::vector<std::string> words = WordsOfName(name);
-  std::vector<std::string> others = WordsOfName(other);
-  while (!words.empty() && !others.empty() && words.back() == others.back()) {
-    words.pop_back();
-    others.pop_back();
-  }
-  return Join(std::span(std::ranges::mismatch(words, others).in1, words.end()), ".");
-}
-
-void ReadAlignedRows(const DataSource& source, const NamedPath& target_file,
-                     const RowOptions& options, const RowSink& sink) {
-  TextReader sources(source.file, options.encoding);
-  TextReader targets(target_file, options.encoding);
-  std::string left;
-  std::string right;
+void ReadAlignedRows(const DataSource& source, const RowOptions& options, const RowSink& sink) {
+  sink.form.description = "aligned files";
+  std::vector<NamedPath> files = source.targets;
+  files.insert(files.begin(), source.file);
+  std::deque<TextReader> readers;
+  for (const NamedPath& file : files) readers.emplace_back(file, options.data.encoding);
+  std::vector<std::string> texts(files.size());
   for (int64_t line = 1;; ++line) {
-    const bool has_left = sources.ReadLine(left);
-    const bool has_right = targets.ReadLine(right);
-    if (!has_left && !has_right) return;
-    if (Trim(left).empty() && Trim(right).empty()) continue;
-    if (has_left != has_right) {
+    std::vector<const NamedPath*> going;
+    std::vector<const NamedPath*> ended;
+    for (size_t i = 0; i < files.size(); ++i)
+      (readers[i].ReadLine(texts[i]) ? going : ended).push_back(&files[i]);
+    if (going.empty()) return;
+    const bool blank =
+        std::ranges::all_of(texts, [](const auto& text) { return Trim(text).empty(); });
+    if (blank && (!options.keeps_blank_lines || !ended.empty())) continue;
+    if (!ended.empty()) {
       FailInvalid(
           "{}:{}: {} has ended, so the files aren't aligned; give them the same number of lines",
-          (has_left ? source.file : target_file).name, line,
-          (has_left ? target_file : source.file).name);
+          going[0]->name, line, ended[0]->name);
     }
-    sink.Try(std::format("{}:{}", (IsUtf8(left) ? target_file : source.file).name, line), [&] {
-      RequireUtf8(left);
-      RequireUtf8(right);
+    sink.Try(line, [&] {
+      for (size_t i = 0; i < files.size(); ++i) {
+        if (!IsUtf8(texts[i])) FailNotUtf8(files[i].name);
+      }
+      const Json target =
+          texts.size() == 2 ? Json(texts[1]) : Json(std::vector(texts.begin() + 1, texts.end()));
       return Json{
-          {"source", left}, {"target", right}, {"language", source.language}, {"line", line}};
+          {"source", texts[0]}, {"target", target}, {"language", source.to}, {"line", line}};
     });
   }
 }
 
 void ReadPlainRows(const NamedPath& file, const RowOptions& options, const RowSink& sink) {
-  TextReader reader(file, options.encoding);
+  sink.form.description = "plain text, a line to a row";
+  TextReader reader(file, options.data.encoding);
   for (std::string line; reader.ReadLine(line);) {
-    if (Trim(line).empty()) continue;
-    sink.Try(std::format("{}:{}", file.name, reader.line_number() - 1), [&] {
-      RequireUtf8(line);
+    if (Trim(line).empty() && !options.keeps_blank_lines) continue;
+    sink.Try(reader.line_number() - 1, [&] {
+      if (!IsUtf8(line)) FailNotUtf8("the line");
       return Json{{"text", line}};
     });
   }
 }
 
-bool AllUtf8(const Json& value) {
-  return value.is_string() ? IsUtf8(value.get_ref<const std::string&>())
-                           : !value.is_structured() || std::ranges::all_of(value, AllUtf8);
+void ReadArrowRows(const NamedPath& file, const RowOptions& options, const RowSink& sink) {
+  sink.form.description = kArrowForm;
+  int64_t number = 0;
+  bool in_sink = false;
+  try {
+    Arrow().read_rows(file.path.c_str(), {kMaxRowBytes, kMaxJsonDepth, !options.data.FirstRules()},
+                      [&](Json row) {
+                        in_sink = true;
+                        sink.take(std::move(row), ++number);
+                        in_sink = false;
+                      });
+  } catch (const Error& error) {
+    if (in_sink) throw;
+    Fail(error.kind(), "{}: row {}: {}", file.name, number + 1, Printable(error.what()));
+  }
 }
 
-void ReadArrowRows(const NamedPath& file, const RowSink& sink) {
-  static const auto kRead = [] {
-    const fs::path path = SiblingProgram("muster-trainer").replace_filename("muster-arrow.so");
-    void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (module == nullptr)
-      FailInvalid("can't read Parquet without {} ({}); build or install it", path.string(),
-                  dlerror());
-    return reinterpret_cast<decltype(&MusterReadArrow)>(dlsym(module, "MusterReadArrow"));
-  }();
-  int64_t number = 0;
-  std::string error;
-  kRead(
-      file.path.c_str(), {kMaxRowBytes, kMaxJsonDepth},
-      [&](Json row) {
-        sink.Try(std::format("{}: row {}", file.name, ++number), [&] {
-          if (!AllUtf8(row)) FailInvalid("a column's text is not UTF-8");
-          return std::move(row);
-        });
-      },
-      error);
-  if (!error.empty()) FailInvalid("{}: row {}: {}", file.name, number + 1, Printable(error));
+void RefuseOtherFormats(const NamedPath& file, std::string_view start) {
+  using namespace std::string_view_literals;
+  for (const auto& [magic, advice] :
+       {std::pair{"PK\x03\x04"sv, "is a zip archive; unpack it"},
+        std::pair{"7z\xbc\xaf\x27\x1c"sv, "is a 7z archive; unpack it"},
+        std::pair{"Rar!\x1a\x07"sv, "is a RAR archive; unpack it"},
+        std::pair{"\xd0\xcf\x11\xe0"sv, "is in Office's old format; save it as .xlsx, or as CSV"},
+        std::pair{"%PDF-"sv, "is a PDF; extract its text"},
+        std::pair{"SQLite format 3\0"sv, "is an SQLite database; export a table as CSV"},
+        std::pair{"\x80\x04\x95"sv, "is a Python pickle; save it as Parquet or JSON Lines"},
+        std::pair{"\x80\x05\x95"sv, "is a Python pickle; save it as Parquet or JSON Lines"},
+        std::pair{"version https://git-lfs"sv, "is only a Git LFS pointer; run `git lfs pull`"}}) {
+    if (start.starts_with(magic)) FailInvalid("{} {}", file.name, advice);
+  }
+  if (start.size() > 262 && start.substr(257, 5) == "ustar" && start[99] == '\0')
+    FailInvalid("{} is a tar archive; unpack it", file.name);
 }
 
 bool LooksLikeJson(std::string_view start) {
@@ -103,59 +103,68 @@ bool LooksLikeJson(std::string_view start) {
          squeezed.starts_with("[[\"");
 }
 
-void RefuseOtherFormats(const NamedPath& file, std::string_view start) {
-  using namespace std::string_view_literals;
-  for (const auto& [magic, advice] :
-       {std::pair{"PK\x03\x04"sv,
-                  "is a zip archive or a spreadsheet; unpack it, or save it as CSV"},
-        std::pair{"\xd0\xcf\x11\xe0"sv, "is a spreadsheet; save it as CSV"},
-        std::pair{"BZh91AY"sv, "is compressed with bzip2; use gzip or zstd"},
-        std::pair{"\3757zXZ"sv, "is compressed with xz; use gzip or zstd"},
-        std::pair{"version https://git-lfs"sv, "is only a Git LFS pointer; run `git lfs pull`"}}) {
-    if (start.starts_with(magic)) FailInvalid("{} {}", file.name, advice);
+// kAuto is left for a table or plain text.
+DataFormat FormatOf(const NamedPath& file, const RowOptions& options) {
+  const ReadingSettings& data = options.data;
+  if (data.format != DataFormat::kAuto) return data.format;
+  const std::string extension = FormatExtension(file.name);
+  if (extension == ".json" || extension == ".jsonl" || extension == ".ndjson")
+    return DataFormat::kJson;
+  TextReader reader(file, data.encoding);
+  const std::string_view start = Trim(reader.Peek());
+  if (LooksLikeJson(start) && (data.FirstRules() || !StartsWithBrokenJson(start)))
+    return DataFormat::kJson;
+  if (data.FirstRules() || extension == ".txt") return DataFormat::kAuto;
+  if (extension == ".tmx" ||
+      (start.starts_with('<') && start.substr(0, 1000).find("<tmx") != start.npos))
+    return DataFormat::kTmx;
+  if (start.starts_with("<?xml") || extension == ".sgm" ||
+      Lower(start.substr(0, 14)) == "<!doctype html") {
+    FailInvalid(
+        "{} is XML or a web page, and of those only TMX is read; convert it, or set data.format: "
+        "text to take its lines as they are",
+        file.name);
   }
-  if (start.size() > 262 && start.substr(257, 5) == "ustar" && start[99] == '\0')
-    FailInvalid("{} is a tar archive; unpack it", file.name);
+  return DataFormat::kAuto;
 }
 
 }  // namespace
 
-void RowSink::Try(const std::string& where, const std::function<Json()>& make) const {
+void RowSink::Try(int64_t line, const std::function<Json()>& make) const {
   Json row;
   try {
     row = make();
   } catch (const Error& error) {
-    refuse(error.what(), where);
+    refuse(error.what(), line);
     return;
   }
-  take(row, where);
+  take(std::move(row), line);
 }
 
-std::vector<DataSource> SourcesOf(std::span<const NamedPath> files) {
-  std::vector<DataSource> sources;
-  for (size_t first = 0, end = 0; first < files.size(); first = end) {
-    for (end = first + 1; end < files.size() && files[end].aligned;) ++end;
-    if (end == first + 1) sources.push_back({files[first]});
-    for (size_t i = first + 1; i < end; ++i)
-      sources.push_back({files[first], files[i], DistinctPart(files[i].name, files[first].name),
-                         end > first + 2});
-  }
-  return sources;
+std::string PlaceIn(const DataSource& source, const FileForm& form, int64_t line) {
+  return std::format("{}:{}{}", source.file.name, form.description == kArrowForm ? " row " : "",
+                     line);
 }
 
 void ReadRows(const DataSource& source, const RowOptions& options, const RowSink& sink) {
   const NamedPath& file = source.file;
-  const std::string start(ByteSource::Open(file)->Next());
+  const std::string start(ByteSource(file).Next());
+  if (source.targets.empty() && start.starts_with("PK\x03\x04")) {
+    ReadWorkbookRows(file, options, sink);
+    return;
+  }
   RefuseOtherFormats(file, start);
-  const std::string extension = FormatExtension(file.name);
-  if (source.targets) {
-    ReadAlignedRows(source, *source.targets, options, sink);
-  } else if (IsArrowOrParquet(start) || extension == ".parquet") {
-    ReadArrowRows(file, sink);
-  } else if (extension == ".json" || extension == ".jsonl" || extension == ".ndjson" ||
-             LooksLikeJson(TextReader(file, options.encoding).Peek())) {
+  for (const NamedPath& target : source.targets)
+    RefuseOtherFormats(target, ByteSource(target).Next());
+  if (!source.targets.empty()) {
+    ReadAlignedRows(source, options, sink);
+  } else if (IsArrowOrParquet(start) || FormatExtension(file.name) == ".parquet") {
+    ReadArrowRows(file, options, sink);
+  } else if (const DataFormat format = FormatOf(file, options); format == DataFormat::kJson) {
     ReadJsonRows(file, options, sink);
-  } else if (!ReadTableRows(file, options, sink)) {
+  } else if (format == DataFormat::kTmx) {
+    ReadTmxRows(file, options, sink);
+  } else if (format == DataFormat::kText || !ReadTableRows(file, options, sink)) {
     ReadPlainRows(file, options, sink);
   }
 }

@@ -7,82 +7,101 @@
 namespace muster {
 namespace {
 
-void SkipSpaces(std::string_view& text) {
-  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+// Arrow would end a record at a stray CR, which TextReader has found to be text. No UTF-8 has this.
+constexpr char kHiddenCr = '\xff';
+
+// Where a cell that starts at `start` has spaces outside its quotes, and how many.
+std::pair<size_t, size_t> SpacesOutsideQuotes(std::string_view text, size_t start,
+                                              const CsvCell& cell) {
+  const auto spaces_at = [&](size_t at) { return text.find_first_not_of(' ', at) - at; };
+  if (!cell.quoted) return {start, text[start + spaces_at(start)] == '"' ? spaces_at(start) : 0};
+  size_t end = text.find('"', start + 1);
+  while (text[end + 1] == '"') end = text.find('"', end + 2);
+  return {end + 1, spaces_at(end + 1)};
+}
+
+// Two quotes that are only text would seem to enclose the rows between them.
+bool SwallowsRows(std::string_view record, const std::string& cell) {
+  record.remove_suffix(1);
+  return cell.find('\n') != cell.npos && cell.find('\t') != cell.npos &&
+         cell.find('"') == cell.npos &&
+         std::ranges::count(record.substr(0, record.find('\n')), '\t') ==
+             std::ranges::count(record.substr(record.rfind('\n')), '\t');
 }
 
 }  // namespace
 
-bool TableReader::NextLine(std::string& line) {
-  if (given_back_.empty()) return reader_.ReadLine(line);
-  line = std::move(given_back_.front());
-  given_back_.pop_front();
-  return true;
+bool TableRecord::IsBlank() const {
+  return problem.empty() && std::ranges::all_of(cells, &std::string::empty);
 }
 
-bool TableReader::ReadQuoted(std::string_view& rest, std::string& cell) {
-  while (cell.size() <= kMaxRowBytes) {
-    const size_t quote = rest.find('"');
-    cell += rest.substr(0, quote);
-    if (quote == rest.npos) {
-      std::string line;
-      if (!NextLine(line)) return false;
-      cell += '\n';
-      rest = lines_.emplace_back(std::move(line));
-      continue;
-    }
-    rest.remove_prefix(quote + 1);
-    if (!rest.starts_with('"')) return true;
-    cell += '"';
-    rest.remove_prefix(1);
-  }
-  return false;
-}
-
-void TableReader::Parse(TableRecord& record) {
-  size_t bytes = 0;
-  for (std::string_view rest = lines_.front();; rest.remove_prefix(1)) {
-    std::string& cell = record.cells.emplace_back();
-    SkipSpaces(rest);
-    if (dialect_.quoting && rest.starts_with('"')) {
-      rest.remove_prefix(1);
-      const size_t lines_before = lines_.size();
-      const bool closed = ReadQuoted(rest, cell);
-      SkipSpaces(rest);
-      if (!closed || (!rest.empty() && rest[0] != dialect_.delimiter)) {
-        record.problem = closed
-                             ? "text follows a closing quote; write a quote inside quotes as \"\""
-                             : "a quote isn't closed within 16 MiB; close it, or remove it";
-        record.stray_quote = true;
-        return;
+size_t TableReader::Parse(std::string text, TableRecord& record) {
+  const bool hides = text.find('\r') != text.npos;
+  std::ranges::replace(text, '\r', kHiddenCr);
+  for (size_t removed = 0;;) {
+    bytes_parsed_ += text.size();
+    if (bytes_parsed_ > 32 * kMaxRowBytes) reader_.FailTooLong(record.line);
+    const size_t size = Arrow().split_record(text, dialect_.delimiter, dialect_.quoting, cells_);
+    if (size == 0) return 0;
+    record = {.line = record.line};
+    size_t start = 0;
+    for (CsvCell& cell : cells_) {
+      if (dialect_.quoting) {
+        const auto [at, spaces] = SpacesOutsideQuotes(text, start, cell);
+        text.erase(at, spaces);
+        removed += spaces;
+        if (spaces > 0) break;
+        if (cell.quoted && text[at] != dialect_.delimiter && text[at] != '\n') {
+          record.problem = "text follows a closing quote; write a quote inside quotes as \"\"";
+          return size;
+        }
+        start = (cell.quoted ? at : start + cell.text.size()) + 1;
       }
-      // Two quotes that are only text would seem to enclose the rows between them.
-      record.stray_quote |=
-          lines_.size() > lines_before && cell.find('\t') != cell.npos &&
-          cell.find('"') == cell.npos &&
-          std::ranges::count(lines_.front(), '\t') == std::ranges::count(lines_.back(), '\t');
-    } else {
-      const size_t end = std::min(rest.find(dialect_.delimiter), rest.size());
-      cell = Trim(rest.substr(0, end));
-      record.stray_quote |= cell.find('"') != cell.npos;
-      rest.remove_prefix(end);
+      if (hides) std::ranges::replace(cell.text, kHiddenCr, '\r');
+      record.stray_quote |= cell.quoted ? SwallowsRows({text.data(), size}, cell.text)
+                                        : cell.text.find('"') != cell.text.npos;
+      record.cells.push_back(cell.quoted ? std::move(cell.text) : std::string(Trim(cell.text)));
+      record.quoted.push_back(cell.quoted);
     }
-    bytes += cell.size() + sizeof(std::string);
-    if (bytes > kMaxRowBytes) reader_.FailTooLong(record.line);
-    if (rest.empty()) return;
+    if (record.cells.size() == cells_.size()) return size + removed;
   }
 }
 
 bool TableReader::Next(TableRecord& record) {
   do {
-    record = {.line = reader_.line_number() - std::ssize(given_back_)};
-    lines_.resize(1);
-    if (!NextLine(lines_.front())) return false;
-    Parse(record);
-  } while (record.problem.empty() && std::ranges::all_of(record.cells, &std::string::empty));
-  // A quote that ran away must not take the next rows with it.
-  for (; !record.problem.empty() && lines_.size() > 1; lines_.pop_back())
-    given_back_.push_front(std::move(lines_.back()));
+    if (reader_.Peek(3).starts_with("\uFEFF")) reader_.Skip(3);  // Left by files that were joined.
+    if (reader_.Peek().empty()) return false;
+    record = {.line = reader_.line_number()};
+    const size_t parsed_before = bytes_parsed_;
+    size_t size = 0;
+    // A line at first, and twice as much each time that a quote is still open.
+    for (size_t least = 0; size == 0 && record.problem.empty();) {
+      std::string_view ahead = reader_.Peek(least + 1);
+      bool ended = false;
+      while (ahead.find('\n', least) == ahead.npos && !ended && ahead.size() <= 2 * kMaxRowBytes) {
+        const size_t had = ahead.size();
+        ahead = reader_.Peek(2 * had);
+        ended = ahead.size() == had;
+      }
+      if (std::min(ahead.find('\n'), ahead.size()) > kMaxRowBytes) reader_.FailTooLong(record.line);
+      const std::string_view text = ahead.substr(0, ahead.find('\n', least));
+      size = std::min(Parse(std::string(text) + '\n', record), ahead.size());
+      if (size == 0 && (ended || text.size() > kMaxRowBytes))
+        record.problem = "a quote isn't closed within 16 MiB; close it, or remove it";
+      least = 2 * text.size() + 1;
+    }
+    if (record.problem.empty()) {
+      if (size + record.cells.size() * sizeof(std::string) > kMaxRowBytes)
+        reader_.FailTooLong(record.line);
+      reader_.Skip(size);
+      bytes_parsed_ = parsed_before;
+    } else {
+      // A quote that ran away must not take the next rows with it.
+      std::string line;
+      reader_.ReadLine(line);
+      record.stray_quote = true;
+    }
+  } while (record.IsBlank());
   return true;
 }
 

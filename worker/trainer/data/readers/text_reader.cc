@@ -1,6 +1,7 @@
 #include "worker/trainer/data/readers/text_reader.h"
 
 #include <unicode/ucnv.h>
+#include <unicode/ucsdet.h>
 
 #include <algorithm>
 #include <array>
@@ -11,8 +12,11 @@
 namespace muster {
 namespace {
 
-// Takes a byte order mark off `first`. Returns null for UTF-8.
-const char* EncodingOf(std::string_view& first, const std::string& fallback) {
+constexpr const char* kRowTooLong =
+    "the row is larger than the limit of 16 MiB; split it, or remove it";
+
+// Takes a byte order mark off `first`. Returns nothing for UTF-8.
+std::string EncodingOf(std::string_view& first, const std::string& named) {
   UErrorCode status = U_ZERO_ERROR;
   int32_t mark = 0;
   const char* marked =
@@ -20,16 +24,16 @@ const char* EncodingOf(std::string_view& first, const std::string& fallback) {
   if (marked != nullptr && std::string_view(marked).starts_with("UTF-") &&
       std::string_view(marked) != "UTF-7") {
     first.remove_prefix(mark);
-    return std::string_view(marked) == "UTF-8" ? nullptr : marked;
+    return std::string_view(marked) == "UTF-8" ? "" : marked;
   }
-  if (!fallback.empty()) return fallback.c_str();
-  // UTF-16 with no mark has a zero byte beside every space, digit and line break.
-  std::array<size_t, 2> zeros{};
-  for (size_t i = 0; i < first.size(); ++i) zeros[i % 2] += first[i] == '\0' ? 1 : 0;
-  if (std::max(zeros[0], zeros[1]) * 50 <= first.size() ||
-      std::min(zeros[0], zeros[1]) * 4 > std::max(zeros[0], zeros[1]))
-    return nullptr;
-  return zeros[1] > zeros[0] ? "UTF-16LE" : "UTF-16BE";
+  if (!named.empty()) return named;
+  // Text in any other encoding has no zero bytes, and which of those it is in can't be known.
+  if (first.find('\0') == first.npos) return "";
+  const icu::LocalUCharsetDetectorPointer detector(ucsdet_open(&status));
+  ucsdet_setText(detector.getAlias(), first.data(), static_cast<int32_t>(first.size()), &status);
+  const UCharsetMatch* match = ucsdet_detect(detector.getAlias(), &status);
+  const std::string name = match == nullptr ? "" : ucsdet_getName(match, &status);
+  return name.starts_with("UTF-") && name != "UTF-8" ? name : "";
 }
 
 }  // namespace
@@ -70,9 +74,10 @@ class TextReader::Decoder {
 };
 
 TextReader::TextReader(const NamedPath& file, const std::string& encoding)
-    : name_(file.name), source_(ByteSource::Open(file)) {
-  std::string_view first = source_->Next();
-  if (const char* found = EncodingOf(first, encoding)) decoder_ = std::make_unique<Decoder>(found);
+    : name_(file.name), source_(file) {
+  std::string_view first = source_.Next();
+  if (const std::string found = EncodingOf(first, encoding); !found.empty())
+    decoder_ = std::make_unique<Decoder>(found.c_str());
   if (decoder_) first = decoder_->Decode(first);
   // Elsewhere a stray CR must not end a line, or aligned files would slip.
   cr_ends_lines_ = std::ranges::count(first, '\r') > 2 * std::ranges::count(first, '\n');
@@ -82,10 +87,9 @@ TextReader::TextReader(const NamedPath& file, const std::string& encoding)
 TextReader::~TextReader() = default;
 
 void TextReader::Take(std::string_view bytes) {
-  buffer_.clear();
-  position_ = 0;
+  buffer_.erase(0, std::exchange(position_, 0));
   if (!held_cr_ && bytes.find('\r') == bytes.npos) {
-    buffer_ = bytes;
+    buffer_ += bytes;
     return;
   }
   for (const char letter : bytes) {
@@ -97,14 +101,15 @@ void TextReader::Take(std::string_view bytes) {
   }
 }
 
-std::string_view TextReader::Peek() {
-  while (position_ == buffer_.size()) {
+std::string_view TextReader::Peek(size_t least) {
+  while (buffer_.size() - position_ < least) {
     if (decoder_ && decoder_->failed()) {
+      const int64_t ahead = std::ranges::count(std::string_view(buffer_).substr(position_), '\n');
       FailInvalid("{}:{}: not {} text; save the file as UTF-8, or set data.encoding", name_,
-                  line_number_, decoder_->encoding());
+                  line_number_ + ahead, decoder_->encoding());
     }
     if (ended_) break;
-    const std::string_view bytes = source_->Next();
+    const std::string_view bytes = source_.Next();
     ended_ = bytes.empty();
     Take(decoder_ ? decoder_->Decode(bytes) : bytes);
     if (ended_ && held_cr_) buffer_ += '\n';
@@ -134,15 +139,16 @@ bool TextReader::ReadLine(std::string& line) {
 }
 
 void TextReader::FailTooLong(int64_t line) const {
-  FailInvalid("{}:{}: the row is larger than the limit of 16 MiB; split it, or remove it", name_,
-              line);
+  FailInvalid("{}:{}: {}", name_, line, kRowTooLong);
 }
 
-void RequireUtf8(std::string_view text) {
-  if (IsUtf8(text)) return;
+void FailRowTooLong() { FailInvalid("{}", kRowTooLong); }
+
+void FailNotUtf8(std::string_view what) {
   FailInvalid(
-      "not UTF-8 text; save the file as UTF-8, or name its encoding, as in data.encoding: "
-      "windows-1252");
+      "{} is not UTF-8 text; save the file as UTF-8, or name its encoding, as in data.encoding: "
+      "windows-1252",
+      what);
 }
 
 }  // namespace muster

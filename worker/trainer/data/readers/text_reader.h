@@ -15,12 +15,12 @@ inline constexpr size_t kMaxRowBytes = size_t{16} << 20;
 // taken to be UTF-8 already is passed on unchecked, so that one bad row needn't spoil the rest.
 class TextReader {
  public:
-  // `encoding` is for a file that is not marked as UTF-8, -16 or -32; empty means UTF-8.
+  // `encoding` is for a file that has no byte order mark. Empty means one of Unicode's.
   explicit TextReader(const NamedPath& file, const std::string& encoding = "");
   ~TextReader();
 
-  // The text ahead: at first some tens of kilobytes, and empty only at the end.
-  std::string_view Peek();
+  // The text ahead: at first some tens of kilobytes, and less than `least` only at the end.
+  std::string_view Peek(size_t least = 1);
   // At most what Peek gave.
   void Skip(size_t bytes);
   // Without its line break. Throws kInvalid past kMaxRowBytes.
@@ -36,7 +36,7 @@ class TextReader {
   void Take(std::string_view bytes);
 
   std::string name_;
-  std::unique_ptr<ByteSource> source_;
+  ByteSource source_;
   std::unique_ptr<Decoder> decoder_;  // Null for UTF-8.
   std::string buffer_;
   size_t position_ = 0;
@@ -46,7 +46,8 @@ class TextReader {
   int64_t line_number_ = 1;
 };
 
-// Throws kInvalid, with no location, unless the text is UTF-8.
-void RequireUtf8(std::string_view text);
+// Both throw kInvalid, with no location.
+[[noreturn]] void FailRowTooLong();
+[[noreturn]] void FailNotUtf8(std::string_view what);
 
 }  // namespace muster

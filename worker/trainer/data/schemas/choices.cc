@@ -10,6 +10,9 @@
 namespace muster {
 namespace {
 
+constexpr std::array kAnswerWords = {"",           "as labels",         "as text",
+                                     "as letters", "as numbers from 0", "as numbers from 1"};
+
 struct Options {
   std::vector<std::string> texts;
   std::vector<std::string> labels;  // If the file names them.
@@ -34,13 +37,6 @@ std::string QuestionTemplate(const Json& row) {
     if (!column.empty()) parts.push_back(Braced(column));
   }
   return Join(parts, "\n");
-}
-
-bool HoldsAList(const Json& row, const std::string& column) {
-  const Json* value = FindColumn(row, column);
-  if (value == nullptr || !value->is_string()) return value != nullptr && value->is_structured();
-  const std::string_view text = Trim(value->get_ref<const std::string&>());
-  return text.starts_with('[') || text.starts_with('{');
 }
 
 std::vector<std::string> TextsOfList(const Json& list) {
@@ -79,24 +75,35 @@ Options ReadOptions(const Json& row, const std::vector<TextTemplate>& templates)
   return options;
 }
 
-size_t PlaceOfAnswer(const Json& row, const TextTemplate& answer, const Options& options) {
-  const std::string text(Trim(Render(answer, row)));
-  const bool is_number = answer.IsOneColumn() && FindColumn(row, answer.Columns()[0])->is_number();
-  const auto find = [&](const std::vector<std::string>& names) -> std::optional<int64_t> {
-    const auto found = std::ranges::find(names, text, Trim);
-    return found == names.end() ? std::nullopt : std::optional(found - names.begin());
+AnswerPlaces PlacesOfAnswer(const std::string& text, const Options& options) {
+  const auto within = [&](int64_t place) {
+    return place >= 0 && place < std::ssize(options.texts) ? std::optional<size_t>(place)
+                                                           : std::nullopt;
   };
-  std::optional<int64_t> place = find(options.labels);
-  if (!place && !is_number) place = find(options.texts);
-  if (const char letter = Lower(text)[0]; !place && text.size() == 1 && letter >= 'a')
-    place = letter - 'a';
-  if (!place) place = ParseCount(text);
-  if (!place || *place < 0 || *place >= std::ssize(options.texts)) {
-    FailInvalid(
-        "the answer {} is none of the {} choices; give its text, its letter, or its number from 0",
-        Quoted(text), options.texts.size());
+  const auto find = [&](const std::vector<std::string>& names) {
+    const auto found = std::ranges::find(names, text, Trim);
+    return within(found == names.end() ? -1 : found - names.begin());
+  };
+  const int64_t number = ParseCount(text).value_or(-1);
+  return {std::nullopt,        find(options.labels),
+          find(options.texts), within(text.size() == 1 ? Lower(text)[0] - 'a' : -1),
+          within(number),      within(std::max<int64_t>(number, 0) - 1)};
+}
+
+// With no kind that fits the whole file, each row is read in the first way that fits it.
+size_t PlaceOfAnswer(const AnswerPlaces& places, AnswerKind kind, bool is_number,
+                     const std::string& text, size_t choices) {
+  using enum AnswerKind;
+  for (const AnswerKind each :
+       kind == kAuto ? std::vector{kLabel, kText, kLetter, kFromZero} : std::vector{kind}) {
+    const std::optional<size_t> place = places.at(static_cast<size_t>(each));
+    if (place && !(kind == kAuto && each == kText && is_number)) return *place;
   }
-  return *place;
+  FailInvalid("the answer {} is none of the {} choices{}; correct it, or set data.answers",
+              Quoted(text), choices,
+              kind == kAuto
+                  ? ", by its text, its letter or its number from 0"
+                  : std::format(", since answers are read as {}", NameIn(kAnswerKindNames, kind)));
 }
 
 std::vector<TextTemplate> ChoiceTemplates(const Json& row, const ReadingSettings& data) {
@@ -104,7 +111,7 @@ std::vector<TextTemplate> ChoiceTemplates(const Json& row, const ReadingSettings
   if (lines.empty() && IsBelebele(row))
     lines = {"{mc_answer1}", "{mc_answer2}", "{mc_answer3}", "{mc_answer4}"};
   // A job that names its output wants it written, unless it also names the choices.
-  if (lines.empty() && data.target.empty() && HoldsAList(row, ListColumn(row)))
+  if (lines.empty() && data.target.empty() && HoldsStructure(row, ListColumn(row)))
     lines = {Braced(ListColumn(row))};
   return {lines.begin(), lines.end()};
 }
@@ -115,7 +122,8 @@ bool NamesChoices(const Json& row) {
   return IsBelebele(row) || (!ListColumn(row).empty() && !AnswerColumn(row).empty());
 }
 
-std::optional<Schema> ChoicesSchema(const Json& first_row, const ReadingSettings& data) {
+std::optional<Schema> ChoicesSchema(const Json& first_row, const ReadingSettings& data,
+                                    const RowUse& use) {
   const std::vector<TextTemplate> choices = ChoiceTemplates(first_row, data);
   if (choices.empty() || !HasColumnsOf(first_row, choices[0])) return std::nullopt;
   const std::string question = !data.source.empty() ? data.source : QuestionTemplate(first_row);
@@ -128,16 +136,30 @@ std::optional<Schema> ChoicesSchema(const Json& first_row, const ReadingSettings
         Join(ColumnNames(first_row)));
   }
   const TextTemplate answer(!data.target.empty() ? data.target : Braced(AnswerColumn(first_row)));
-  return Schema{"multiple choice",
-                [choices, answer, question = TextTemplate(question)](const Json& row) {
-                  const Options options = ReadOptions(row, choices);
-                  const size_t place = PlaceOfAnswer(row, answer, options);
-                  return std::vector<Dialogue>{
-                      {.turns = {{Utterance::Role::kPlain, Render(question, row)},
-                                 {Utterance::Role::kAssistant, options.texts[place]}},
-                       .choices = options.texts,
-                       .answer = place}};
-                }};
+  const AnswerKind kind = data.answers != AnswerKind::kAuto ? data.answers : use.reading.answers;
+  Schema schema{"multiple choice", nullptr, TextTemplate(question).Columns(), "multiple choice"};
+  if (kind != AnswerKind::kAuto)
+    schema.meaning += std::format(", with answers {}", kAnswerWords.at(static_cast<size_t>(kind)));
+  for (const TextTemplate& text : choices)
+    std::ranges::move(text.Columns(), std::back_inserter(schema.columns));
+  std::ranges::move(answer.Columns(), std::back_inserter(schema.columns));
+  schema.read = [choices, answer, kind, surveys = use.surveys,
+                 question = TextTemplate(question)](const Json& row) {
+    const Options options = ReadOptions(row, choices);
+    const std::string text(Trim(Render(answer, row)));
+    const AnswerPlaces places = PlacesOfAnswer(text, options);
+    const bool is_number =
+        answer.IsOneColumn() && FindColumn(row, answer.Columns()[0])->is_number();
+    const size_t place =
+        surveys ? 0 : PlaceOfAnswer(places, kind, is_number, text, options.texts.size());
+    return std::vector<Dialogue>{{.turns = {{Utterance::Role::kPlain, Render(question, row)},
+                                            {Utterance::Role::kAssistant, options.texts[place]}},
+                                  .choices = options.texts,
+                                  .answer = place,
+                                  .answer_places = places,
+                                  .answer_is_number = is_number}};
+  };
+  return schema;
 }
 
 }  // namespace muster

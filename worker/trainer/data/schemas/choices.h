@@ -10,7 +10,8 @@ namespace muster {
 inline constexpr size_t kMaxChoices = 256;
 
 // Nothing unless that row is a question with choices and an answer.
-std::optional<Schema> ChoicesSchema(const Json& first_row, const ReadingSettings& data);
+std::optional<Schema> ChoicesSchema(const Json& first_row, const ReadingSettings& data,
+                                    const RowUse& use);
 // Whether the columns' names, whatever they hold, are those of such a row.
 bool NamesChoices(const Json& row);
 

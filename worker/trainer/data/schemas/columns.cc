@@ -1,22 +1,16 @@
 #include "worker/trainer/data/schemas/columns.h"
 
 #include <algorithm>
+#include <set>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "worker/trainer/data/schemas/messages.h"
+#include "worker/trainer/data/schemas/python_literal.h"
 
 namespace muster {
 namespace {
-
-bool SameName(std::string_view a, std::string_view b) {
-  const auto fold = [](char letter) {
-    if (letter == ' ' || letter == '-') return '_';
-    return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  };
-  return std::ranges::equal(Trim(a), b, {}, fold, fold);
-}
 
 const Json* FindMember(const Json& value, std::string_view name) {
   if (value.is_array()) {
@@ -29,14 +23,49 @@ const Json* FindMember(const Json& value, std::string_view name) {
   const Json* alike = nullptr;
   for (const auto& [key, member] : value.get_ref<const Json::object_t&>()) {
     if (key == name) return &member;
-    if (alike == nullptr && SameName(key, name)) alike = &member;
+    if (alike == nullptr && IsSameName(key, name)) alike = &member;
   }
   return alike;
 }
 
 }  // namespace
 
+bool IsSameName(std::string_view key, std::string_view name) {
+  const auto fold = [](char letter) {
+    if (letter == ' ' || letter == '-') return '_';
+    return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  };
+  return std::ranges::equal(Trim(key), Trim(name), {}, fold, fold);
+}
+
+bool IsBookkeeping(std::string_view column) {
+  static const std::set<std::string> kLastWords = {
+      "id",       "ids",       "idx",     "index",   "uid",      "uuid",   "guid",
+      "url",      "link",      "hash",    "sha",     "sha1",     "sha256", "md5",
+      "checksum", "timestamp", "license", "licence", "split",    "subset", "attribution",
+      "metadata", "meta",      "dataset", "origin",  "filename", "domain", "category",
+      "version",  "lineno",    "row"};
+  static const std::set<std::string> kNames = {
+      "line",       "file",       "path", "key", "source", "data source", "date",
+      "created at", "updated at", "no",   "#",   "model",  "num",         "no of turns"};
+  std::string name = Lower(column.substr(0, 200));
+  std::ranges::replace_if(name, [](char letter) { return letter == '_' || letter == '-'; }, ' ');
+  const std::vector<std::string> words = Split(name, " ");
+  // The address of a picture that a prompt speaks of is part of that prompt.
+  if (words.size() > 1 &&
+      std::ranges::count(std::array{"image", "img", "audio", "video"}, words[0]) > 0)
+    return false;
+  // The last two are what pandas calls its index.
+  return words.empty() || kLastWords.contains(words.back()) || kNames.contains(Join(words, " ")) ||
+         name.starts_with("unnamed:") || column.starts_with("__index_level_");
+}
+
+bool IsIgnored(std::string_view name, const ReadingSettings& data) {
+  return std::ranges::any_of(data.ignore, [&](const auto& each) { return IsSameName(name, each); });
+}
+
 const Json* FindColumn(const Json& row, std::string_view name) {
+  if (name.empty()) return nullptr;
   if (const Json* whole = FindMember(row, name)) return whole;
   const size_t dot = name.find('.');
   const Json* outer = dot == name.npos ? nullptr : FindMember(row, name.substr(0, dot));
@@ -48,7 +77,7 @@ bool HasColumnsOf(const Json& row, const TextTemplate& text) {
                              [&](const std::string& name) { return Has(row, name); });
 }
 
-std::string FirstColumn(const Json& row, std::initializer_list<const char*> names) {
+std::string FirstColumn(const Json& row, std::span<const char* const> names) {
   for (const char* name : names) {
     if (FindColumn(row, name) != nullptr) return name;
   }
@@ -61,13 +90,11 @@ std::string ColumnText(const Json& row, const std::string& name) {
     FailInvalid("the row has no column {}; it has {}", Quoted(name),
                 row.empty() ? "none" : Join(ColumnNames(row)));
   if (value->is_null()) FailInvalid("column {} is null; fill it in", Quoted(name));
-  if (IsMessageList(*value)) return Transcript(ParseMessages(*value));
+  if (IsMessageList(*value)) return Transcript(ParseMessages(*value, kNewestRules).turns);
   if (value->is_structured()) {
-    FailInvalid("column {} holds an {}, not text; name a part of it in a template, as in {{{}.{}}}",
-                Quoted(name), value->type_name(), name,
-                value->is_object() && !value->empty()
-                    ? Printable(value->begin().key().substr(0, 60))
-                    : "0");
+    FailInvalid(
+        "column {} holds an {}, not text; a template can name a part of it after a dot. It is {}",
+        Quoted(name), value->type_name(), Quoted(value->dump()));
   }
   return value->is_string() ? value->get<std::string>() : value->dump();
 }
@@ -83,13 +110,23 @@ Json StructuredColumn(const Json& row, const std::string& name) {
   if (value == nullptr ||
       (value->is_string() && Trim(value->get_ref<const std::string&>()).empty()))
     return nullptr;
-  Json parsed = value->is_string()
-                    ? ParseJson(value->get_ref<const std::string&>(), "column " + Quoted(name))
-                    : *value;
+  Json parsed = *value;
+  if (value->is_string()) {
+    const auto& text = value->get_ref<const std::string&>();
+    parsed = ParseJson(Json::accept(text) ? text : PythonLiteralAsJson(text).value_or(text),
+                       "column " + Quoted(name));
+  }
   if (parsed.empty()) return nullptr;
   if (!parsed.is_structured())
     FailInvalid("column {} holds a {}, not a list or an object", Quoted(name), parsed.type_name());
   return parsed;
+}
+
+bool HoldsStructure(const Json& row, const std::string& name) {
+  const Json* value = FindColumn(row, name);
+  if (value == nullptr || !value->is_string()) return value != nullptr && value->is_structured();
+  const std::string_view text = Trim(value->get_ref<const std::string&>());
+  return text.starts_with('[') || text.starts_with('{');
 }
 
 std::string Braced(const std::string& column) { return column.empty() ? "" : "{" + column + "}"; }

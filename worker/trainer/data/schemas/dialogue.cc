@@ -3,98 +3,97 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/base/json_object.h"
 #include "common/base/text.h"
-#include "worker/trainer/data/schemas/columns.h"
+#include "worker/trainer/data/readers/text_reader.h"
+#include "worker/trainer/data/schemas/audit.h"
+#include "worker/trainer/data/schemas/finisher.h"
 #include "worker/trainer/data/schemas/schemas.h"
 
 namespace muster {
 namespace {
 
-std::optional<TextTemplate> TemplateIf(const std::string& text) {
-  return text.empty() ? std::nullopt : std::optional(TextTemplate(text));
+bool AllUtf8(const Json& value) {
+  if (value.is_string()) return IsUtf8(value.get_ref<const std::string&>());
+  if (!value.is_object()) return !value.is_array() || std::ranges::all_of(value, AllUtf8);
+  return std::ranges::all_of(value.get_ref<const Json::object_t&>(), [](const auto& member) {
+    return IsUtf8(member.first) && AllUtf8(member.second);
+  });
 }
 
-// Applies the settings that mean the same in every schema.
-class Finisher {
- public:
-  Finisher(const ReadingSettings& data, bool needs_targets)
-      : every_reply_(data.every_reply),
-        needs_targets_(needs_targets),
-        prefix_(TemplateIf(data.prefix)),
-        language_(TemplateIf(data.language)),
-        task_(TemplateIf(data.task)),
-        group_(TemplateIf(data.group)),
-        source_language_(TemplateIf(data.source_language)),
-        target_language_(TemplateIf(data.target_language)) {}
+// Makes null of each column that isn't UTF-8, and returns their names.
+std::vector<std::string> TakeOutBrokenText(Json& row) {
+  std::vector<std::string> names;
+  if (AllUtf8(row)) return names;
+  JsonMembers members;
+  for (const auto& [key, value] : row.items()) {
+    const bool sound = IsUtf8(key) && AllUtf8(value);
+    members.emplace_back(Printable(key), sound ? std::move(value) : Json());
+    if (!sound) names.push_back(Printable(key));
+  }
+  row = ObjectOf(std::move(members));
+  return names;
+}
 
-  void Finish(const Json& row, Dialogue& dialogue) const {
-    if (language_) {
-      dialogue.language = Render(*language_, row);
-    } else if (dialogue.language.empty()) {
-      dialogue.language =
-          OptionalText(row, FirstColumn(row, {"language", "lang", "language_code"}));
+// Turns one file's rows into dialogues, by the schema of the first.
+class RowInterpreter {
+ public:
+  RowInterpreter(const DataSource& source, const ReadingSettings& data, const RowUse& use)
+      : source_(source), data_(data), use_(use), finisher_(data, use) {}
+
+  bool has_schema() const { return schema_.has_value(); }
+
+  std::vector<Dialogue> Read(Json row, ReadReport& report) {
+    const std::vector<std::string> broken = TakeOutBrokenText(row);
+    const auto refuse = [](const std::string& column) { FailNotUtf8("column " + Quoted(column)); };
+    if (broken.empty() && std::ranges::all_of(row, &Json::is_null)) return {};
+    try {
+      if (!schema_) Begin(row);
+    } catch (const Error&) {
+      std::ranges::for_each(broken, refuse);
+      throw;
     }
-    ReadLanguages(row, dialogue);
-    dialogue.task = task_ ? Render(*task_, row) : OptionalText(row, "task");
-    if (group_) dialogue.group = Render(*group_, row);
-    if (prefix_) {
-      dialogue.prefix =
-          prefix_->Render([&](const std::string& name) { return Field(row, dialogue, name); });
-      dialogue.schema_names_target = false;
+    for (const std::string& column : broken) {
+      if (audit_->Uses(column) || data_.FirstRules()) refuse(column);
     }
-    if (!dialogue.is_document) ChooseReplies(dialogue);
+    std::vector<Dialogue> dialogues = schema_->read(row);
+    audit_->Check(row, dialogues, report);
+    finisher_.Finish(row, dialogues);
+    report.schema = schema_->name;
+    report.meaning = schema_->meaning;
+    return dialogues;
   }
 
  private:
-  // A column, unless it is one of the languages that the row has been found to have.
-  static std::string Field(const Json& row, const Dialogue& dialogue, const std::string& name) {
-    const std::string& known = name == "language"          ? dialogue.language
-                               : name == "source_language" ? dialogue.source_language
-                                                           : dialogue.target_language;
-    const bool is_language =
-        name == "language" || (name.ends_with("_language") && !Has(row, name) &&
-                               (name == "source_language" || name == "target_language"));
-    return is_language && !known.empty() ? known : ColumnText(row, name);
+  void Begin(const Json& row) {
+    Schema schema = ChooseSchema(row, source_, data_, use_);
+    std::vector<std::string> used = finisher_.Columns();
+    used.insert(used.end(), schema.columns.begin(), schema.columns.end());
+    audit_.emplace(std::move(used), data_, use_);
+    schema_ = std::move(schema);
   }
 
-  void ReadLanguages(const Json& row, Dialogue& dialogue) const {
-    const auto read = [&](const std::optional<TextTemplate>& key,
-                          std::initializer_list<const char*> columns, std::string& language) {
-      if (key) {
-        language = key->Render([&](const std::string& name) { return Field(row, dialogue, name); });
-      } else if (const std::string column = FirstColumn(row, columns); !column.empty()) {
-        language = OptionalText(row, column);
-      }
-    };
-    read(source_language_, {"source_language", "source_lang", "src_lang"},
-         dialogue.source_language);
-    read(target_language_, {"target_language", "target_lang", "tgt_lang"},
-         dialogue.target_language);
-    if (dialogue.language.empty() && target_language_) dialogue.language = dialogue.target_language;
-  }
-
-  void ChooseReplies(Dialogue& dialogue) const {
-    bool asked = false;
-    for (size_t i = 0; i < dialogue.turns.size(); ++i) {
-      const Utterance& turn = dialogue.turns[i];
-      if (turn.role != Utterance::Role::kAssistant) {
-        asked |= turn.role != Utterance::Role::kSystem;
-      } else if (asked && turn.trained) {
-        dialogue.replies.push_back(i);
-      }
-    }
-    if (!needs_targets_ && asked && dialogue.turns.back().role != Utterance::Role::kAssistant)
-      dialogue.replies.push_back(dialogue.turns.size());
-    if (dialogue.replies.empty()) FailInvalid("the conversation has no reply to a user's turn");
-    if (!every_reply_) dialogue.replies.erase(dialogue.replies.begin(), dialogue.replies.end() - 1);
-  }
-
-  bool every_reply_;
-  bool needs_targets_;
-  std::optional<TextTemplate> prefix_, language_, task_, group_, source_language_, target_language_;
+  const DataSource& source_;
+  const ReadingSettings& data_;
+  const RowUse& use_;
+  Finisher finisher_;
+  std::optional<Schema> schema_;
+  std::optional<RowAudit> audit_;  // Made with the schema.
 };
 
 }  // namespace
+
+std::string LanguagePair::Name() const {
+  if (from.empty() && to.empty()) return "";
+  return std::format("{}->{}", from.empty() ? "?" : from, to.empty() ? "?" : to);
+}
+
+LanguagePair LanguagePair::Named(std::string_view name) {
+  const size_t arrow = name.find("->");
+  if (arrow == name.npos) return {};
+  const auto known = [](std::string_view text) { return std::string(text == "?" ? "" : text); };
+  return {known(name.substr(0, arrow)), known(name.substr(arrow + 2))};
+}
 
 void NoteBadRow(const ReadingSettings& data, const std::string& where, const std::string& cause,
                 ReadReport& report) {
@@ -102,42 +101,42 @@ void NoteBadRow(const ReadingSettings& data, const std::string& where, const std
   if (report.skipped_rows++ == 0) report.first_skipped = where + ": " + cause;
 }
 
-ReadReport ReadDialogues(const DataSource& source, const ReadingSettings& data, RowUse use,
-                         const std::function<void(Dialogue)>& visit) {
-  const Finisher finisher(data, use.needs_targets);
-  ReadReport report;
-  std::optional<Schema> schema;
-  RowSink sink;
-  sink.refuse = [&](const std::string& cause, const std::string& where) {
-    const bool advises = schema && !data.skip_bad_rows;
-    NoteBadRow(data, where, cause + (advises ? " (data.bad_rows: skip passes over such rows)" : ""),
-               report);
-    if (!schema && report.skipped_rows >= 1000) FailInvalid("{}", report.first_skipped);
+void ReadDialogues(const DataSource& source, const ReadingSettings& data, const RowUse& use,
+                   ReadReport& report, const std::function<void(Dialogue)>& visit) {
+  RowInterpreter rows(source, data, use);
+  RowSink sink{.form = report.form};
+  sink.refuse = [&](const std::string& cause, int64_t line) {
+    const bool advises = rows.has_schema() && !data.skip_bad_rows;
+    NoteBadRow(data, PlaceIn(source, report.form, line),
+               cause + (advises ? " (data.bad_rows: skip passes over such rows)" : ""), report);
+    if (!rows.has_schema() && report.skipped_rows >= 1000) FailInvalid("{}", report.first_skipped);
   };
-  sink.take = [&](const Json& row, const std::string& where) {
-    if (std::ranges::all_of(row, [](const Json& value) { return value.is_null(); }))
-      return;  // Blank.
+  sink.take = [&](Json row, int64_t line) {
     std::vector<Dialogue> dialogues;
     try {
-      if (!schema) schema = ChooseSchema(row, source, data, use);
-      dialogues = schema->read(row);
-      for (Dialogue& dialogue : dialogues) finisher.Finish(row, dialogue);
+      dialogues = rows.Read(std::move(row), report);
     } catch (const Error& error) {
-      sink.refuse(error.what(), where);
-      return;
+      sink.refuse(error.what(), line);
     }
-    report.schema = schema->name;
-    report.prefix = schema->prefix;
     for (Dialogue& dialogue : dialogues) {
-      dialogue.where = where;
-      visit(std::move(dialogue));
+      dialogue.line = line;
+      if (dialogue.left_out.empty()) {
+        visit(std::move(dialogue));
+      } else {
+        ++report.left_out[dialogue.left_out];
+      }
     }
   };
-  const auto knows = [&](const std::vector<std::string>& names) {
-    return NamesASchema(names, data, use);
+  const auto knows = [&](const Header& names) {
+    return use.reading.headers.contains(names) || NamesASchema(names, data, use);
   };
-  ReadRows(source, {data.encoding, data.header, knows}, sink);
-  return report;
+  ReadRows(source,
+           {.data = data,
+            .knows_columns = knows,
+            .wants_documents = use.documents == RowUse::Documents::kFirst,
+            .keeps_blank_lines = !use.needs_targets && !data.FirstRules(),
+            .expects_no_header = use.reading.expects_no_header},
+           sink);
 }
 
 }  // namespace muster

@@ -7,6 +7,7 @@
 #include "common/base/json_object.h"
 #include "common/base/text.h"
 #include "worker/trainer/data/schemas/columns.h"
+#include "worker/trainer/data/schemas/marks.h"
 
 namespace muster {
 namespace {
@@ -93,16 +94,84 @@ Json CallsForTemplate(const Json& given) {
   return calls;
 }
 
+// Sorts a list of parts into the message's text, its reasoning and its calls.
+void SortParts(const Json& parts, Json& message, std::set<std::string>& unused) {
+  Json texts = Json::array();
+  for (const Json& given : parts) {
+    const Json part = WithoutNulls(given);
+    const std::string type = Lower(OptionalText(part, "type"));
+    const std::string key =
+        FirstColumn(part, {"text", "value", "content", "thinking", "reasoning"});
+    const Json inner = part.is_object() ? (key.empty() ? Json() : *FindColumn(part, key)) : part;
+    if (type == "tool_use" || type == "tool_call" || type == "function_call") {
+      const Json call = inner.is_string() && Json::accept(inner.get<std::string>())
+                            ? ParseJson(inner.get<std::string>(), "a call")
+                            : part;
+      if (!message["tool_calls"].is_array()) message["tool_calls"] = Json::array();
+      message["tool_calls"].push_back(type == "tool_use"
+                                          ? Json{{"name", OptionalText(part, "name")},
+                                                 {"arguments", part.value("input", Json::object())}}
+                                          : call);
+    } else if ((type == "thinking" || type == "reasoning") && inner.is_string()) {
+      message["reasoning_content"] =
+          OptionalText(message, "reasoning_content") + inner.get<std::string>();
+    } else if (type == "tool_result" && inner.is_array()) {
+      SortParts(inner, message, unused);
+      texts.insert(texts.end(), message["content"].begin(), message["content"].end());
+    } else if (inner.is_string() &&
+               (type.empty() || type.ends_with("text") || type.starts_with("tool"))) {
+      texts.push_back(part.contains("text") ? part : Json{{"type", "text"}, {"text", inner}});
+      texts.back()["type"] = "text";
+    } else if (!part.empty()) {
+      unused.insert(!type.empty() ? type : part.is_object() ? part.begin().key() : "content");
+    }
+    if (type == "tool_result") message[RoleKey(message)] = "tool";
+  }
+  message["content"] = std::move(texts);
+}
+
+// The message as OpenAI's API would have it, whoever wrote it.
+Json InUsualForm(const Json& given, std::set<std::string>& unused) {
+  const std::string key = FirstColumn(given, {"content", "value", "text", "message", "parts"});
+  const Json* content = FindColumn(given, key);
+  const bool has_parts = content != nullptr && (content->is_array() || content->contains("type") ||
+                                                content->contains("parts"));
+  const std::string role = RoleKey(given);
+  JsonMembers members;
+  for (const auto& [name, value] : given.items()) {
+    if (!has_parts || &value != content)
+      members.emplace_back(IsSameName(name, role) ? role : name, value);
+  }
+  Json message = ObjectOf(std::move(members));
+  if (has_parts) {
+    const Json& inner = content->contains("parts") ? content->at("parts") : *content;
+    SortParts(inner.is_array() ? inner : Json::array({inner}), message, unused);
+  }
+  for (const char* name : {"tool_calls", "function_call"}) {
+    if (!message.contains(name) || message[name].empty()) continue;
+    const Json calls = message[name].is_string() ? StructuredColumn(message, name) : message[name];
+    message.erase(name);
+    message["tool_calls"] = CallsForTemplate(WithoutNulls(calls));
+  }
+  return message;
+}
+
+bool IsTrained(const Json& message, int64_t rules) {
+  if (rules == 1) return message.value("weight", Json()) != 0;
+  return std::ranges::none_of(message.get_ref<const Json::object_t&>(), [](const auto& member) {
+    return MarkAllows(member.first, member.second, /*numbers_judge=*/true) == false;
+  });
+}
+
 // What a chat template may read of a message, beside its role and its text.
 void KeepForTemplate(const Json& message, Utterance& turn) {
   const Json* content = ContentOf(message);
   const bool has_parts = content != nullptr && content->is_array();
   if (message.size() == 2 && content != nullptr && !has_parts) return;
+  const std::string role = RoleKey(message);
   JsonMembers fields;
   for (const auto& [key, value] : message.items()) {
-    if (value.is_null() || &value == content || Lower(key) == RoleKey(message) || key == "weight" ||
-        key == "content")
-      continue;
+    if (value.is_null() || &value == content || Lower(key) == role || key == "content") continue;
     const bool calls = key == "tool_calls" || key == "function_call";
     if (!calls || !value.empty())
       fields.emplace_back(calls ? "tool_calls" : key,
@@ -137,26 +206,30 @@ bool IsMessageList(const Json& value) {
   return value.is_array() && !value.empty() && value[0].is_object() && !RoleKey(value[0]).empty();
 }
 
-std::vector<Utterance> ParseMessages(const Json& messages) {
-  if (messages.is_object()) return ParseMessages(Transposed(messages));
+Dialogue ParseMessages(const Json& messages, int64_t rules) {
+  if (messages.is_object()) return ParseMessages(Transposed(messages), rules);
   if (messages.size() > kMaxTurns)
     FailInvalid("the conversation has more than {} turns; split it", kMaxTurns);
-  std::vector<Utterance> turns;
-  for (const Json& message : messages) {
-    Utterance turn;
-    if (message.is_string()) {  // UltraChat's turns are bare, and alternate.
-      turn = {turns.size() % 2 == 0 ? Utterance::Role::kUser : Utterance::Role::kAssistant,
-              message};
-    } else if (const std::string key = RoleKey(message); !key.empty()) {
-      turn = {RoleNamed(OptionalText(message, key)), TextOf(message),
-              message.value("weight", Json()) != 0};
-      KeepForTemplate(message, turn);
-    } else {
-      FailInvalid("a turn has no role: {}", Quoted(message.dump()));
+  Dialogue dialogue;
+  std::vector<Utterance>& turns = dialogue.turns;
+  for (const Json& given : messages) {
+    if (given.is_string()) {  // UltraChat's turns are bare, and alternate.
+      turns.push_back(
+          {turns.size() % 2 == 0 ? Utterance::Role::kUser : Utterance::Role::kAssistant, given});
+      continue;
     }
-    if (!Trim(turn.text).empty() || message.is_string()) turns.push_back(std::move(turn));
+    if (RoleKey(given).empty()) FailInvalid("a turn has no role: {}", Quoted(given.dump()));
+    const Json message = rules == 1 ? given : InUsualForm(given, dialogue.unused);
+    Utterance turn{RoleNamed(OptionalText(message, RoleKey(message))), TextOf(message),
+                   IsTrained(message, rules)};
+    KeepForTemplate(message, turn);
+    if (!Trim(turn.text).empty()) {
+      turns.push_back(std::move(turn));
+    } else if (!OptionalText(message, "reasoning_content").empty()) {
+      dialogue.unused.insert("reasoning_content");
+    }
   }
-  return turns;
+  return dialogue;
 }
 
 Json WithoutNulls(Json value) {

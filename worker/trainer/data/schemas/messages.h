@@ -14,7 +14,8 @@ inline constexpr size_t kMaxTurns = 2000;
 
 bool IsMessageList(const Json& value);
 // Takes a list of messages, or an object of parallel lists. Turns with no text are left out.
-std::vector<Utterance> ParseMessages(const Json& messages);
+// It fills in only the turns, and what is unused.
+Dialogue ParseMessages(const Json& messages, int64_t rules);
 // A table gives every object the keys that any has, with null for those that it lacked.
 Json WithoutNulls(Json value);
 // A turn on each line; a lone turn needs no label.

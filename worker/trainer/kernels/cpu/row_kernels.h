@@ -164,11 +164,17 @@ inline void LossOfRow(const LossArgs args, int64_t row) {
   const double total = LogSumByPieces(x, args.width, most, args.gradient_scale == 0 ? nullptr : x);
   args.loss_t[row] = static_cast<float>(total - label);
   if (args.gradient_scale == 0) return;
-  for (int64_t i = 0; i < args.width; i += kPiece, ++most) {
-    Scale(x + i, std::min(kPiece, args.width - i),
-          static_cast<float>(std::exp(*most - total) * args.gradient_scale));
+  const float spread = args.smoothing / static_cast<float>(args.width) * args.gradient_scale;
+  for (int64_t first = 0; first < args.width; first += kPiece, ++most) {
+    const auto factor = static_cast<float>(std::exp(*most - total) * args.gradient_scale);
+    float* piece = x + first;
+    ForVectors(std::min(kPiece, args.width - first), [&](int64_t i, int64_t count) {
+      Store(piece + i, Load(piece + i, count) * factor - spread, count);
+    });
   }
-  x[args.labels_t[row]] = static_cast<float>(std::expm1(label - total) * args.gradient_scale);
+  x[args.labels_t[row]] =
+      static_cast<float>((std::expm1(label - total) + args.smoothing) * args.gradient_scale) -
+      spread;
 }
 
 inline void BestOfRow(const BestArgs args, int64_t row) {

@@ -167,9 +167,12 @@ struct LossOfRow {
     const float log_sum = logf(WarpSum(thread, OfEachWarp(thread, sum, 0)));
     if (thread.index == 0) args.loss_t[thread.block] = log_sum - (label_logit - most);
     if (args.gradient_scale == 0) return;
+    const float spread = args.smoothing / static_cast<float>(args.width);
     for (int64_t i = thread.index; i < args.width; i += kBlockThreads) {
       const float log_probability = x[i] - most - log_sum;
-      x[i] = (i == label ? expm1f(log_probability) : expf(log_probability)) * args.gradient_scale;
+      const float excess =
+          i == label ? expm1f(log_probability) + args.smoothing : expf(log_probability);
+      x[i] = (excess - spread) * args.gradient_scale;
     }
   }
 };

@@ -1,5 +1,4 @@
-#include "worker/trainer/data/readers/arrow_module.h"
-
+// Parquet and Arrow files, as rows.
 #include <arrow/array.h>
 #include <arrow/buffer.h>
 #include <arrow/extension_type.h>
@@ -12,21 +11,19 @@
 #include <parquet/exception.h>
 #include <parquet/properties.h>
 
+#include "common/base/error.h"
 #include "common/base/json_object.h"
+#include "worker/trainer/data/readers/arrow_module.h"
 
 namespace muster {
 namespace {
 
 using Value = nlohmann::ordered_json;
 
-struct Refusal {
-  std::string cause;
-};
-
 void Require(const arrow::Status& status) {
   if (!status.ok())
-    throw Refusal{"not a sound Parquet or Arrow file (" + status.message().substr(0, 200) +
-                  "); download it again"};
+    FailInvalid("not a sound Parquet or Arrow file ({}); download it again",
+                status.message().substr(0, 200));
 }
 
 template <typename T>
@@ -40,7 +37,7 @@ class RowConverter {
   explicit RowConverter(ArrowLimits limits) : limits_(limits) {}
 
   Value Convert(const arrow::Array& array, int64_t i, int depth) {
-    if (depth > limits_.depth) throw Refusal{"nested more than 64 levels deep; flatten it"};
+    if (depth > limits_.depth) FailTooDeep();
     Spend(1);
     if (array.IsNull(i)) return nullptr;
     switch (array.type_id()) {
@@ -65,9 +62,11 @@ class RowConverter {
       case arrow::Type::STRUCT:
         return Struct(static_cast<const arrow::StructArray&>(array), i, depth);
       case arrow::Type::EXTENSION:
-        return Convert(*static_cast<const arrow::ExtensionArray&>(array).storage(), i, depth);
+        return Extension(static_cast<const arrow::ExtensionArray&>(array), i, depth);
       case arrow::Type::DICTIONARY: {
         const auto& coded = static_cast<const arrow::DictionaryArray&>(array);
+        if (coded.GetValueIndex(i) < 0 || coded.GetValueIndex(i) >= coded.dictionary()->length())
+          Require(arrow::Status::Invalid("a value is not in its dictionary"));
         return Convert(*coded.dictionary(), coded.GetValueIndex(i), depth);
       }
       default:
@@ -76,10 +75,29 @@ class RowConverter {
   }
 
  private:
+  [[noreturn]] static void FailTooDeep() {
+    FailInvalid("nested more than 64 levels deep; flatten it");
+  }
+
+  // Text that isn't the JSON that its type promises stays text.
+  Value Extension(const arrow::ExtensionArray& array, int64_t i, int depth) {
+    Value stored = Convert(*array.storage(), i, depth);
+    if (!limits_.parses_json || !stored.is_string() ||
+        array.extension_type()->extension_name() != "arrow.json")
+      return stored;
+    const auto within_limit = [&](int inner, Value::parse_event_t, const Value&) {
+      if (depth + inner > limits_.depth) FailTooDeep();
+      return true;
+    };
+    const Value parsed = Value::parse(stored.get_ref<const std::string&>(), within_limit,
+                                      /*allow_exceptions=*/false);
+    return parsed.is_discarded() ? stored : parsed;
+  }
+
   void Spend(size_t bytes) {
     bytes_ += bytes;
     if (bytes_ > limits_.row_bytes)
-      throw Refusal{"the row is larger than the limit of 16 MiB; split it, or remove it"};
+      FailInvalid("the row is larger than the limit of 16 MiB; split it, or remove it");
   }
 
   template <typename Array>
@@ -151,6 +169,7 @@ void VisitParquet(const std::shared_ptr<arrow::io::RandomAccessFile>& file,
   parquet::ArrowReaderProperties batches;
   batches.set_batch_size(256);
   batches.set_pre_buffer(false);
+  batches.set_arrow_extensions_enabled(true);
   parquet::arrow::FileReaderBuilder builder;
   Require(builder.Open(file, stream));
   const auto reader =
@@ -162,14 +181,19 @@ void VisitBatches(const char* path, const BatchVisitor& visit) {
   const auto file = Unwrap(arrow::io::ReadableFile::Open(path));
   const std::string magic = Unwrap(file->ReadAt(0, 4))->ToString();
   Require(file->Seek(0));
+  // Parquet's reader builds sound arrays, but these files bring their own.
+  const BatchVisitor checked = [&](const arrow::RecordBatch& batch) {
+    Require(batch.ValidateFull());
+    visit(batch);
+  };
   if (magic == "ARRO") {
     const auto reader = Unwrap(arrow::ipc::RecordBatchFileReader::Open(file));
     for (int i = 0; i < reader->num_record_batches(); ++i)
-      visit(*Unwrap(reader->ReadRecordBatch(i)));
+      checked(*Unwrap(reader->ReadRecordBatch(i)));
   } else if (magic == "\xff\xff\xff\xff") {
-    VisitAll(*Unwrap(arrow::ipc::RecordBatchStreamReader::Open(file)), visit);
+    VisitAll(*Unwrap(arrow::ipc::RecordBatchStreamReader::Open(file)), checked);
   } else if (magic.starts_with("\x1f\x8b") || magic == "\x28\xb5\x2f\xfd") {
-    throw Refusal{"a Parquet or Arrow file can't be read through gzip or zstd; decompress it"};
+    FailInvalid("a Parquet or Arrow file can't be read through gzip or zstd; decompress it");
   } else {
     VisitParquet(file, visit);
   }
@@ -177,18 +201,15 @@ void VisitBatches(const char* path, const BatchVisitor& visit) {
 
 }  // namespace
 
-void MusterReadArrow(const char* path, ArrowLimits limits, const std::function<void(Value)>& take,
-                     std::string& error) {
+void MusterReadArrow(const char* path, ArrowLimits limits, const std::function<void(Value)>& take) {
   try {
     VisitBatches(path, [&](const arrow::RecordBatch& batch) {
-      Require(batch.ValidateFull());
+      Require(batch.Validate());
       const auto rows = Unwrap(batch.ToStructArray());
       for (int64_t i = 0; i < rows->length(); ++i) take(RowConverter(limits).Convert(*rows, i, 1));
     });
-  } catch (const Refusal& refusal) {
-    error = refusal.cause;
   } catch (const parquet::ParquetException& exception) {
-    error = std::string("not a sound Parquet file (") + exception.what() + "); download it again";
+    FailInvalid("not a sound Parquet file ({}); download it again", exception.what());
   }
 }
 

@@ -1,4 +1,4 @@
-#include "worker/trainer/scores/metrics.h"
+#include "common/scores/metrics.h"
 
 #include <absl/container/flat_hash_map.h>
 
@@ -6,8 +6,8 @@
 #include <cmath>
 #include <vector>
 
-#include "worker/trainer/scores/stemmer.h"
-#include "worker/trainer/scores/words.h"
+#include "common/scores/stemmer.h"
+#include "common/scores/words.h"
 
 namespace muster {
 namespace {
@@ -18,7 +18,7 @@ using Overlap = Tally::Overlap;
 class Spelled {
  public:
   Spelled(std::string_view hypothesis_text, std::span<const std::string> reference_texts,
-          Words (*split)(std::string_view)) {
+          const std::function<Words(std::string_view)>& split) {
     absl::flat_hash_map<std::string, char32_t> symbols;
     const auto spell = [&](std::string_view text) {
       std::u32string spelled;
@@ -100,15 +100,20 @@ double Chrf(const Tally::ChrfCounts& orders) {
   return precision == 0 ? 0 : 100 * 5 * precision * recall / (4 * precision + recall) / present;
 }
 
-// Against the reference that suits the hypothesis best.
-Tally::ChrfCounts CountChrf(const Spelled& texts) {
-  std::vector<Tally::ChrfCounts> each;
-  for (const std::u32string& reference : texts.references) {
-    Tally::ChrfCounts& counts = each.emplace_back();
-    for (size_t i = 0; i < counts.size() && i < reference.size(); ++i)
-      counts[i] = OverlapOf(texts.hypothesis, {&reference, 1}, i + 1);
+// Each is against the reference that suits the hypothesis best.
+std::array<Tally::ChrfCounts, 2> CountChrf(const Spelled& characters, const Spelled& words) {
+  std::vector<Tally::ChrfCounts> plain;
+  std::vector<Tally::ChrfCounts> with_words;
+  for (size_t which = 0; which < characters.references.size(); ++which) {
+    const auto count = [&](const Spelled& texts, std::span<Overlap> orders) {
+      const std::u32string& reference = texts.references[which];
+      for (size_t i = 0; i < orders.size() && i < reference.size(); ++i)
+        orders[i] = OverlapOf(texts.hypothesis, {&reference, 1}, i + 1);
+    };
+    count(characters, std::span(plain.emplace_back()).first(6));
+    count(words, std::span(with_words.emplace_back(plain.back())).last(2));
   }
-  return std::ranges::max(each, {}, Chrf);
+  return {std::ranges::max(plain, {}, Chrf), std::ranges::max(with_words, {}, Chrf)};
 }
 
 Overlap LongestCommonSubsequence(std::u32string_view hypothesis, std::u32string_view reference) {
@@ -160,11 +165,16 @@ void AddTo(std::array<Value, kSize>& sums, const std::array<Value, kSize>& more)
 
 }  // namespace
 
-Tally::Tally(std::string_view hypothesis, std::span<const std::string> references)
+Tally::Tally(std::string_view hypothesis, std::span<const std::string> references,
+             const PieceSplitter& pieces)
     : examples_(1),
       bleu_{CountBleu({hypothesis, references, MtevalWords}),
-            CountBleu({hypothesis, references, IcuTokens})},
-      chrf_(CountChrf({hypothesis, references, CharactersOf})),
+            CountBleu({hypothesis, references, IcuTokens}),
+            CountBleu({hypothesis, references, ChineseWords}),
+            CountBleu({hypothesis, references, InternationalWords}),
+            CountBleu({hypothesis, references, CharactersOf}),
+            pieces.split ? CountBleu({hypothesis, references, pieces.split}) : BleuCounts()},
+      chrf_(CountChrf({hypothesis, references, CharactersOf}, {hypothesis, references, ChrfWords})),
       rouge_{Rouge({hypothesis, references, IcuWords}), Rouge({hypothesis, references, AsciiWords}),
              Rouge({hypothesis, references, AsciiStems})} {}
 
@@ -183,8 +193,10 @@ MetricValues Tally::Values() const {
   const auto rouge = [&](int kind, int which) {
     return rouge_[kind][which] / std::max(examples_, 1.0);
   };
-  return {bleu(0, 4), bleu(0, 1),  Chrf(chrf_), rouge(0, 0), rouge(0, 1), rouge(0, 2), bleu(1, 4),
-          bleu(1, 1), rouge(1, 0), rouge(1, 1), rouge(1, 2), rouge(2, 0), rouge(2, 1), rouge(2, 2)};
+  return {bleu(0, 4),  bleu(0, 1),  Chrf(chrf_[0]), rouge(0, 0), rouge(0, 1),
+          rouge(0, 2), bleu(1, 4),  bleu(1, 1),     rouge(1, 0), rouge(1, 1),
+          rouge(1, 2), rouge(2, 0), rouge(2, 1),    rouge(2, 2), Chrf(chrf_[1]),
+          bleu(2, 4),  bleu(3, 4),  bleu(4, 4),     bleu(5, 4)};
 }
 
 }  // namespace muster

@@ -1,4 +1,4 @@
-#include "worker/trainer/scores/stemmer.h"
+#include "common/scores/stemmer.h"
 
 #include <map>
 #include <string_view>
