@@ -41,51 +41,30 @@ class JsonBuilder final : public nlohmann::json_sax<Json> {
  public:
   explicit JsonBuilder(std::string_view where) : where_(where) {}
 
-  bool null() override { return Add(nullptr); }
-  bool boolean(bool value) override { return Add(value); }
-  bool number_integer(int64_t value) override { return Add(value); }
-  bool number_unsigned(uint64_t value) override { return Add(value); }
-  bool number_float(double value, const std::string& /*text*/) override { return Add(value); }
-  bool string(std::string& value) override { return Add(value); }
-  bool binary(Json::binary_t& /*value*/) override { return false; }  // JSON text has none.
-  bool start_array(size_t /*size*/) override { return Open(); }
-  bool start_object(size_t /*size*/) override { return Open(); }
-  bool key(std::string& name) override {
-    open_.back().members.emplace_back(name, nullptr);
-    return true;
+  bool null() override { return value_.Add(nullptr); }
+  bool boolean(bool value) override { return value_.Add(value); }
+  bool number_integer(int64_t value) override { return value_.Add(value); }
+  bool number_unsigned(uint64_t value) override { return value_.Add(value); }
+  bool number_float(double value, const std::string& /*text*/) override {
+    return value_.Add(value);
   }
-  bool end_array() override { return Add(Close().items); }
-  bool end_object() override { return Add(ObjectOf(Close().members)); }
+  bool string(std::string& value) override { return value_.Add(value); }
+  bool binary(Json::binary_t& /*value*/) override { return false; }  // JSON text has none.
+  bool start_array(size_t /*size*/) override { return value_.Open(); }
+  bool start_object(size_t /*size*/) override { return value_.Open(); }
+  bool key(std::string& name) override { return value_.Key(name); }
+  bool end_array() override { return value_.CloseArray(); }
+  bool end_object() override { return value_.CloseObject(); }
   bool parse_error(size_t /*position*/, const std::string& /*token*/,
                    const Json::exception& error) override {
     FailNotJson(where_, error);
   }
 
-  Json Finish() { return std::move(Close().items.at(0)); }
+  Json Finish() { return value_.Finish(); }
 
  private:
-  struct Container {
-    Json::array_t items;
-    JsonMembers members;  // An object's key comes before its value, so only an array has none.
-  };
-
-  bool Open() {
-    open_.emplace_back();
-    return true;
-  }
-  Container Close() {
-    Container closed = std::move(open_.back());
-    open_.pop_back();
-    return closed;
-  }
-  bool Add(Json value) {
-    auto& [items, members] = open_.back();
-    (members.empty() ? items.emplace_back() : members.back().second) = std::move(value);
-    return true;
-  }
-
   std::string_view where_;
-  std::vector<Container> open_ = {Container()};  // The outermost holds the result.
+  JsonAssembly value_;
 };
 
 }  // namespace

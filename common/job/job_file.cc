@@ -121,7 +121,7 @@ std::string CorpusText(const YAML::Node& item) {
   if (!keys.contains("source") || !keys.contains("target"))
     FailInvalid(
         "has an item with no path; write {{path: FILE}}, or {{source: FILE, target: FILE}}");
-  const std::string path =
+  std::string path =
       std::format("{}{}{}", keys.value("source", ""), kPairArrow, keys.value("target", ""));
   keys.erase("source");
   keys.erase("target");

@@ -242,6 +242,7 @@ Table RunTable::ToNumbers() const {
   }
   for (const Run& run : runs_) {
     std::vector<std::string> ids;
+    ids.reserve(run.jobs.size());
     for (const int64_t id : run.jobs) ids.push_back(std::to_string(id));
     table.push_back({run.name, Join(ids, " "), std::to_string(ids.size()), metric_});
     for (const Cell& cell : run.cells) {

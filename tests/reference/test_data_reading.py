@@ -60,7 +60,8 @@ def wrapped(rows):
 def write_tmx(path):
     units = "".join(
         f'<tu><tuv xml:lang="de"><seg>{b}</seg></tuv>\n<tuv xml:lang="en"><note>no</note>'
-        f"<seg><bpt i='1'>&lt;b></bpt>{a[:4]}<ept i='1'>&lt;/b></ept><hi>{a[4:]}</hi></seg></tuv></tu>"
+        f"<seg><bpt i='1'>&lt;b></bpt>{a[:4]}<ept i='1'>&lt;/b></ept>"
+        f"<hi>{a[4:]}</hi></seg></tuv></tu>"
         for a, b in PAIRS
     )
     head = '<?xml version="1.0" encoding="UTF-16"?><!DOCTYPE tmx SYSTEM "tmx14.dtd">'

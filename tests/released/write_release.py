@@ -72,7 +72,7 @@ def write_paused(cluster, job, out):
 
 
 def write_translation(out):
-    """A paused job that trims, trains both directions, and has a header that was taken for a row."""
+    """A paused job that trims, trains both directions, and took a header for a row."""
     with tempfile.TemporaryDirectory() as name, Cluster(Path(name) / "cluster") as cluster:
         job = TinyJob(Path(name) / "job")
         (job.model / "config.json").write_text(json.dumps(SMALLEST))

@@ -52,6 +52,7 @@ LocalJob WorkerHost::Job() const {
   const BlobStore store(setup_.blob_folder());
   const auto paths = [&](const auto& files) {
     std::vector<NamedPath> named;
+    named.reserve(files.size());
     for (const v1::File& file : files)
       named.push_back({file.name(), store.PathOf(file.blob()), file.aligned(), file.corpus()});
     return named;

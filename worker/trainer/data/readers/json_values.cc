@@ -16,32 +16,32 @@ namespace {
 constexpr unsigned kJsonFlags = rapidjson::kParseNanAndInfFlag | rapidjson::kParseIterativeFlag |
                                 rapidjson::kParseFullPrecisionFlag;
 
-class ValueBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, ValueBuilder> {
+// One of RapidJSON's handlers.
+class ValueBuilder {
  public:
-  bool Null() { return Add(nullptr); }
-  bool Bool(bool value) { return Add(value); }
-  bool Int(int value) { return Add(value); }
-  bool Uint(unsigned value) { return Add(value); }
-  bool Int64(int64_t value) { return Add(value); }
-  bool Uint64(uint64_t value) { return Add(value); }
-  bool Double(double value) { return Add(std::isfinite(value) ? Json(value) : Json()); }
+  bool Null() { return value_.Add(nullptr); }
+  bool Bool(bool value) { return value_.Add(value); }
+  bool Int(int value) { return value_.Add(value); }
+  bool Uint(unsigned value) { return value_.Add(value); }
+  bool Int64(int64_t value) { return value_.Add(value); }
+  bool Uint64(uint64_t value) { return value_.Add(value); }
+  bool Double(double value) { return value_.Add(std::isfinite(value) ? Json(value) : Json()); }
   bool String(const char* text, unsigned size, bool /*copy*/) {
     if (size > kMaxRowBytes) FailRowTooLong();
-    return Add(std::string_view(text, size));
+    return value_.Add(std::string_view(text, size));
   }
-  bool Key(const char* text, unsigned size, bool /*copy*/) {
-    open_.back().members.emplace_back(std::string_view(text, size), nullptr);
-    return true;
-  }
+  bool Key(const char* text, unsigned size, bool /*copy*/) { return value_.Key({text, size}); }
+  // The parser names this, and calls it only if it is told to leave numbers as text.
+  static bool RawNumber(const char* /*text*/, unsigned /*size*/, bool /*copy*/) { return false; }
   bool StartObject() { return Open(); }
   bool StartArray() { return Open(); }
-  bool EndObject(unsigned /*count*/) { return Add(ObjectOf(Close().members)); }
-  bool EndArray(unsigned /*count*/) { return Add(Close().items); }
+  bool EndObject(unsigned /*count*/) { return value_.CloseObject(); }
+  bool EndArray(unsigned /*count*/) { return value_.CloseArray(); }
 
   template <unsigned kFlags, typename Stream>
   Json Parse(Stream& stream) {
     const rapidjson::ParseResult result = rapidjson::Reader().Parse<kFlags>(stream, *this);
-    if (!result.IsError()) return std::move(Close().items.at(0));
+    if (!result.IsError()) return value_.Finish();
     std::string_view cause = rapidjson::GetParseError_En(result.Code());
     if (cause.ends_with('.')) cause.remove_suffix(1);
     FailInvalid("not valid JSON ({}, after {})", cause,
@@ -49,29 +49,13 @@ class ValueBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Valu
   }
 
  private:
-  struct Level {
-    Json::array_t items;
-    JsonMembers members;  // An object's key comes before its value, so only an array has none.
-  };
-
   bool Open() {
-    if (std::ssize(open_) > kMaxJsonDepth)
+    if (std::cmp_greater_equal(value_.depth(), kMaxJsonDepth))
       FailInvalid("nested more than {} levels deep; flatten it", kMaxJsonDepth);
-    open_.emplace_back();
-    return true;
-  }
-  Level Close() {
-    Level closed = std::move(open_.back());
-    open_.pop_back();
-    return closed;
-  }
-  bool Add(Json value) {
-    auto& [items, members] = open_.back();
-    (members.empty() ? items.emplace_back() : members.back().second) = std::move(value);
-    return true;
+    return value_.Open();
   }
 
-  std::vector<Level> open_ = {Level()};  // The outermost holds the result.
+  JsonAssembly value_;
 };
 
 // A TextReader as one of RapidJSON's streams.

@@ -97,7 +97,7 @@ size_t PlaceOfAnswer(const AnswerPlaces& places, AnswerKind kind, bool is_number
   for (const AnswerKind each :
        kind == kAuto ? std::vector{kLabel, kText, kLetter, kFromZero} : std::vector{kind}) {
     const std::optional<size_t> place = places.at(static_cast<size_t>(each));
-    if (place && !(kind == kAuto && each == kText && is_number)) return *place;
+    if (place && (kind != kAuto || each != kText || !is_number)) return *place;
   }
   FailInvalid("the answer {} is none of the {} choices{}; correct it, or set data.answers",
               Quoted(text), choices,

@@ -1,6 +1,7 @@
 #include "worker/trainer/data/schemas/dialogue.h"
 
 #include <algorithm>
+#include <memory>
 
 #include "common/base/error.h"
 #include "common/base/json_object.h"
@@ -41,14 +42,14 @@ class RowInterpreter {
   RowInterpreter(const DataSource& source, const ReadingSettings& data, const RowUse& use)
       : source_(source), data_(data), use_(use), finisher_(data, use) {}
 
-  bool has_schema() const { return schema_.has_value(); }
+  bool has_schema() const { return audit_ != nullptr; }
 
   std::vector<Dialogue> Read(Json row, ReadReport& report) {
     const std::vector<std::string> broken = TakeOutBrokenText(row);
     const auto refuse = [](const std::string& column) { FailNotUtf8("column " + Quoted(column)); };
     if (broken.empty() && std::ranges::all_of(row, &Json::is_null)) return {};
     try {
-      if (!schema_) Begin(row);
+      if (!has_schema()) Begin(row);
     } catch (const Error&) {
       std::ranges::for_each(broken, refuse);
       throw;
@@ -56,11 +57,11 @@ class RowInterpreter {
     for (const std::string& column : broken) {
       if (audit_->Uses(column) || data_.FirstRules()) refuse(column);
     }
-    std::vector<Dialogue> dialogues = schema_->read(row);
+    std::vector<Dialogue> dialogues = schema_.read(row);
     audit_->Check(row, dialogues, report);
     finisher_.Finish(row, dialogues);
-    report.schema = schema_->name;
-    report.meaning = schema_->meaning;
+    report.schema = schema_.name;
+    report.meaning = schema_.meaning;
     return dialogues;
   }
 
@@ -69,7 +70,7 @@ class RowInterpreter {
     Schema schema = ChooseSchema(row, source_, data_, use_);
     std::vector<std::string> used = finisher_.Columns();
     used.insert(used.end(), schema.columns.begin(), schema.columns.end());
-    audit_.emplace(std::move(used), data_, use_);
+    audit_ = std::make_unique<RowAudit>(std::move(used), data_, use_);
     schema_ = std::move(schema);
   }
 
@@ -77,8 +78,8 @@ class RowInterpreter {
   const ReadingSettings& data_;
   const RowUse& use_;
   Finisher finisher_;
-  std::optional<Schema> schema_;
-  std::optional<RowAudit> audit_;  // Made with the schema.
+  Schema schema_;
+  std::unique_ptr<RowAudit> audit_;  // Made with the schema.
 };
 
 }  // namespace

@@ -159,7 +159,7 @@ Json InUsualForm(const Json& given, std::set<std::string>& unused) {
 bool IsTrained(const Json& message, int64_t rules) {
   if (rules == 1) return message.value("weight", Json()) != 0;
   return std::ranges::none_of(message.get_ref<const Json::object_t&>(), [](const auto& member) {
-    return MarkAllows(member.first, member.second, /*numbers_judge=*/true) == false;
+    return !MarkAllows(member.first, member.second, /*numbers_judge=*/true).value_or(true);
   });
 }
 
