@@ -60,7 +60,8 @@ def test_the_page_shows_a_job_through_a_failure_and_keeps_text_as_text(cluster, 
     ]
     assert re.findall(r'class="working"[^>]*title="(\w)"', page) == ["a", "a", "b", "c"]
     assert page.count("<polyline") == page.count('<path class="failure"') == 2
-    assert page.count(f"<bdi>{ESCAPED}</bdi>") == 3
+    assert page.count(f"<bdi>{ESCAPED}</bdi>") == 4
+    assert "BLEU over ICU" in page
 
     line = """echo "$0"; echo '{"step": 1, "<img>": -2}' >>$MUSTER_METRICS"""
     command = int(
