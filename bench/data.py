@@ -13,7 +13,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 from harness import BIN
-from transformers import AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 
 
 def write_rows(path: Path, lines: list[str], count: int) -> None:
@@ -71,7 +71,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         model = Path(name)
         AutoTokenizer.from_pretrained(arguments.model).save_pretrained(model)
-        (model / "config.json").write_text("{}")
+        AutoConfig.from_pretrained(arguments.model).save_pretrained(model)
         print("| rows | first time | peak memory | cached | Transformers' tokenizer alone |")
         for count in (arguments.rows, 10 * arguments.rows):
             write_rows(path := model / f"{count}.parquet", lines, count)
