@@ -50,20 +50,12 @@ bool IsWrapperKey(std::string_view key) {
   return std::ranges::count(std::array{"data", "rows", "examples", "records", "items"}, key) > 0;
 }
 
-Header NamesOf(const Json& object) {
-  Header names;
-  for (const auto& member : object.items()) {
-    if (names.size() < 1000) names.push_back(member.key());
-  }
-  return names;
-}
-
 bool HoldsObjects(const Json& value) {
   return value.is_array() && !value.empty() && value[0].is_object();
 }
 
 bool HoldsTurns(const Json& value) {
-  return HoldsObjects(value) && std::ranges::any_of(NamesOf(value[0]), [](const std::string& name) {
+  return HoldsObjects(value) && std::ranges::any_of(KeysOf(value[0]), [](const std::string& name) {
            return Lower(name) == "role" || Lower(name) == "from" || Lower(name) == "speaker";
          });
 }
@@ -115,7 +107,7 @@ std::optional<std::vector<Json>> RowsOfTable(Json& table, const RowOptions& opti
   }
   if (IsByColumn(table, /*keyed=*/true)) return Transpose(std::move(table));
   const bool is_known =
-      std::ranges::any_of(table, HoldsTurns) || options.knows_columns(NamesOf(table));
+      std::ranges::any_of(table, HoldsTurns) || options.knows_columns(KeysOf(table));
   if (!is_known && std::ranges::count_if(table, HoldsRows) == 1)
     return std::move(std::ranges::find_if(table, HoldsRows)->get_ref<Json::array_t&>());
   // {"train": [...], "test": [...]} has no columns, whatever its lists' lengths.
@@ -230,7 +222,7 @@ bool WrapsRows(std::string_view line, const RowOptions& options) {
     const Json value = ParseRowJson(line.substr(0, size));
     if (value.is_object())
       return !value.empty() && IsWrapperKey(value.begin().key()) && HoldsRows(value.front()) &&
-             std::ranges::none_of(value, HoldsTurns) && !options.knows_columns(NamesOf(value));
+             std::ranges::none_of(value, HoldsTurns) && !options.knows_columns(KeysOf(value));
     return HoldsRows(value);
   } catch (const Error&) {
     return false;

@@ -127,4 +127,12 @@ bool StartsWithBrokenJson(std::string_view text) {
   return second == text.npos || SizeOfFirstValue(text.substr(second)) == 0;
 }
 
+std::vector<std::string> KeysOf(const Json& object) {
+  std::vector<std::string> keys;
+  for (const auto& member : object.items()) {
+    if (keys.size() < 1000) keys.push_back(member.key());
+  }
+  return keys;
+}
+
 }  // namespace muster

@@ -2,7 +2,9 @@
 // with no location. Text that isn't UTF-8 is passed on.
 #pragma once
 
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "common/base/json.h"
 #include "worker/trainer/data/readers/text_reader.h"
@@ -17,5 +19,8 @@ Json ReadJsonValue(TextReader& reader, size_t most_bytes);
 size_t SizeOfFirstValue(std::string_view text);
 // Whether its first value goes wrong before the text's end, and no later line has one to itself.
 bool StartsWithBrokenJson(std::string_view text);
+
+// The first 1,000, which are more than any schema needs.
+std::vector<std::string> KeysOf(const Json& object);
 
 }  // namespace muster

@@ -8,6 +8,7 @@
 #include "common/base/json_object.h"
 #include "common/base/language_codes.h"
 #include "common/base/text.h"
+#include "worker/trainer/data/readers/json_values.h"
 #include "worker/trainer/data/schemas/columns.h"
 #include "worker/trainer/data/schemas/finisher.h"
 
@@ -87,9 +88,10 @@ std::vector<Dialogue> PairsOf(const Json& texts, const LanguagePair& direction) 
   const std::string& hub = fans_out ? direction.from : direction.to;
   const Json* given = FindColumn(texts, hub);
   std::vector<Dialogue> dialogues;
-  const std::string text = given == nullptr || given->is_null() ? "" : ColumnText(texts, hub);
+  const bool has_hub = given != nullptr && !given->is_null();
+  const std::string text = has_hub ? ColumnText(texts, hub) : "";
   for (const auto& [language, other] : texts.items()) {
-    if (given == nullptr || given->is_null() || &other == given || other.is_null() ||
+    if (!has_hub || &other == given || other.is_null() ||
         (fans_out && !direction.to.empty() && !IsSameName(language, direction.to)))
       continue;
     if (text.size() * (dialogues.size() + 1) > kMaxRepeatedSourceBytes) {
@@ -109,14 +111,6 @@ std::vector<Dialogue> PairsOf(const Json& texts, const LanguagePair& direction) 
   return dialogues;
 }
 
-Header KeysOf(const Json& texts) {
-  Header codes;
-  for (const auto& member : texts.items()) {
-    if (codes.size() < kMostLanguagesCompared) codes.push_back(member.key());
-  }
-  return codes;
-}
-
 bool IsNamedByJob(const std::string& text, const ReadingSettings& data) {
   return !text.empty() &&
          (IsSameName(text, data.source_language) || IsSameName(text, data.target_language));
@@ -133,20 +127,25 @@ class LanguageKeys {
         texts.size() > kMostLanguagesCompared)
       return texts;
     JsonMembers languages;
-    JsonMembers wanted;
     std::set<std::string> others;
     for (const auto& [key, text] : texts.items()) {
       if (IsIgnored(key, data_)) continue;
-      wanted.emplace_back(key, text);
       if ((text.is_string() || text.is_null()) && MayBeLanguage(key)) {
         languages.emplace_back(key, text);
       } else if (others.size() < 100 && !IsBookkeeping(key)) {
         others.insert(key);
       }
     }
-    if (languages.size() < 2) return ObjectOf(std::move(wanted));
-    unused = std::move(others);
-    return ObjectOf(std::move(languages));
+    if (languages.size() >= 2) {
+      unused = std::move(others);
+      return ObjectOf(std::move(languages));
+    }
+    // With so few that are known, any member may be a language.
+    JsonMembers wanted;
+    for (const auto& [key, text] : texts.items()) {
+      if (!IsIgnored(key, data_)) wanted.emplace_back(key, text);
+    }
+    return ObjectOf(std::move(wanted));
   }
 
  private:
