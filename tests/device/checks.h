@@ -15,7 +15,7 @@
 
 namespace muster {
 
-// Prints a line, and throws unless it holds.
+// Prints a line. A failure sets the exit status and stops nothing, since a card's time is scarce.
 void Expect(const std::string& what, bool holds);
 // By the largest difference, over the largest expected value.
 void ExpectClose(const std::string& what, const at::Tensor& actual, const at::Tensor& expected,

@@ -14,10 +14,15 @@
 #include "worker/trainer/parallel/device.h"
 
 namespace muster {
+namespace {
+
+int failures = 0;
+
+}  // namespace
 
 void Expect(const std::string& what, bool holds) {
-  if (!holds) throw std::runtime_error(what);
-  std::cout << "ok  " << what << '\n' << std::flush;
+  failures += holds ? 0 : 1;
+  std::cout << (holds ? "ok  " : "FAILED  ") << what << '\n' << std::flush;
 }
 
 void ExpectClose(const std::string& what, const at::Tensor& actual, const at::Tensor& expected,
@@ -74,13 +79,12 @@ void RunChecks(const std::vector<std::string>& words) {
 }  // namespace muster
 
 int main(int argc, char** argv) {
-  int status = 0;
   try {
     muster::RunChecks({argv + 1, argv + argc});
   } catch (const std::exception& error) {
-    std::cout << "FAILED  " << error.what() << '\n';
-    status = 1;
+    muster::Expect(error.what(), false);
   }
   std::cout.flush();
-  std::_Exit(status);  // An abandoned group's threads may still be running.
+  // An abandoned group's threads may still be running.
+  std::_Exit(muster::failures == 0 ? 0 : 1);
 }

@@ -13,6 +13,7 @@ import pytest
 
 from support.cluster import is_gone
 from support.gpus import SimulatedGpu
+from support.gpus import real_gpu
 from support.needs import root_tool, tool
 from support.programs import BIN, ROOT, run, wait_until
 
@@ -136,9 +137,7 @@ def test_the_archive_passes_every_phase_with_no_checkout_no_toolchain_and_no_net
 
 
 def test_on_a_gpu():
-    if not json.loads(
-        run("muster-trainer", "devices", env={"CUDA_VISIBLE_DEVICES": "0"}).stdout
-    ).get("gpus"):
+    if not real_gpu():
         pytest.skip("needs an NVIDIA GPU, and a build for CUDA")
     with_gpus = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
     subprocess.run([BIN / "muster-device-check", "0", "kernels"], env=with_gpus, check=True)

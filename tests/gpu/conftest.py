@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from support.gpus import SimulatedGpu, strict_programs
+from support.gpus import Device, SimulatedGpu, real_gpu
 from support.programs import ROOT, run
 
 
@@ -17,6 +17,7 @@ def gpu(tmp_path_factory):
     return SimulatedGpu(tmp_path_factory.mktemp("simulated"), build)
 
 
-@pytest.fixture(scope="session")
-def strict(tmp_path_factory):
-    return strict_programs(tmp_path_factory.mktemp("strict"))
+# With no card, test_gpu_check.py has the one skip that says so.
+@pytest.fixture(scope="session", params=["strict", "cuda"] if real_gpu() else ["strict"])
+def device(request, tmp_path_factory):
+    return Device(request.param, tmp_path_factory.mktemp(request.param))

@@ -1,4 +1,4 @@
-"""On the strict device, the whole trainer gives the numbers that it gives on the CPU."""
+"""On the strict device, and on a real GPU if there is one, the trainer gives the CPU's numbers."""
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -6,6 +6,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from support.cluster import Cluster
 from support.demo import assert_learned_dates, run_demo
 from support.families import FAMILIES
+from support.gpus import Device
 from support.layouts import SETTINGS, Jobs, assert_same_training
 from support.programs import ROOT, run, train_on_ranks
 
@@ -43,8 +44,8 @@ STORIES = {
 
 
 @pytest.fixture(scope="module")
-def jobs(strict, tmp_path_factory):
-    return Jobs(tmp_path_factory.mktemp, strict)
+def jobs(device, tmp_path_factory):
+    return Jobs(tmp_path_factory.mktemp, device.programs)
 
 
 def log_of(trained):
@@ -52,9 +53,9 @@ def log_of(trained):
 
 
 @pytest.mark.parametrize("story", STORIES)
-def test_training_and_generation(story, jobs):
+def test_training_and_generation(story, jobs, device):
     on_device, on_cpu = jobs.compare(*STORIES[story])
-    assert "parameters on strict:0" in log_of(on_device)
+    assert f"parameters on {device.kind}:0" in log_of(on_device)
     if on_cpu.result.get("test"):
         assert on_device.predictions == on_cpu.predictions
     assert (on_cpu.result["step"] < 20) == ("best" in story)
@@ -92,19 +93,19 @@ def test_each_layout_in_each_precision(layout, precision, tolerance, jobs):
     )
 
 
-def test_a_checkpoint_goes_from_the_device_to_the_cpu_and_back(jobs, strict):
+def test_a_checkpoint_goes_from_the_device_to_the_cpu_and_back(jobs, device):
     settings = ("checkpoint.every=8 steps", "checkpoint.keep=1", *BEST)
     first = jobs.divided("mt5", "{shard: none}", 1, *settings)
-    for programs in ({}, {"programs": strict}):
+    for programs in ({}, {"programs": device.programs}):
         (first.folder / "result.json").unlink()
         resumed = train_on_ranks(jobs.file("mt5"), first.folder, *settings, ranks=1, **programs)
         assert "loaded the checkpoint of step 16" in log_of(resumed)
         assert_same_training(resumed, jobs.alone("mt5", *settings))
 
 
-def test_a_newcomer_catches_up_to_the_same_weights(strict, tiny, tmp_path):
+def test_a_newcomer_catches_up_to_the_same_weights(device, tiny, tmp_path):
     settings = ("resources.ranks=2", "train.steps=100", "checkpoint.every=10 steps", *BEST)
-    with Cluster(tmp_path / "cluster", programs=strict) as cluster:
+    with Cluster(tmp_path / "cluster", programs=device.programs) as cluster:
         cluster.add_workers("a", "b")
         clean = cluster.finish(cluster.submit(tiny.file, *settings))
         job = cluster.submit(tiny.file, *settings)
@@ -114,10 +115,12 @@ def test_a_newcomer_catches_up_to_the_same_weights(strict, tiny, tmp_path):
         status = cluster.finish(job)
         assert (status["result"], status["restarts"]) == (clean["result"], 1)
         assert "took the state of step" in cluster.jobctl("logs", job).stdout
-        assert [each["hardware"] for each in status["platforms"]] == ["Strict device"]
+        assert [each["hardware"] for each in status["platforms"]] == [device.name]
 
 
-def test_a_lack_of_memory_is_reported_as_that_with_the_nodes_name(strict, tiny, tmp_path):
+def test_a_lack_of_memory_is_reported_as_that_with_the_nodes_name(tiny, tmp_path):
+    strict = Device("strict", tmp_path).programs
+
     def launcher(name):
         return ["/usr/bin/env", "STRICT_DEVICE_MEMORY=1500000"] if name == "small" else []
 
@@ -130,20 +133,20 @@ def test_a_lack_of_memory_is_reported_as_that_with_the_nodes_name(strict, tiny, 
         assert status["restarts"] == 0
 
 
-def test_generate_writes_what_it_writes_on_the_cpu(jobs, strict):
+def test_generate_writes_what_it_writes_on_the_cpu(jobs, device):
     flags = ["generate", "--model", jobs.alone("mt5", *SETTINGS).model]
     flags += ["--set", "generation.max_tokens=8"]
     ours, theirs = (
         run(program, *flags, input="abc\nde\n").stdout
-        for program in (strict / "muster-trainer", "muster-trainer")
+        for program in (device.programs / "muster-trainer", "muster-trainer")
     )
     assert (ours, ours.count("\n")) == (theirs, 2)
 
 
 @pytest.mark.slow
-def test_the_demo_learns_what_it_learns_on_the_cpu(strict, tmp_path):
-    run_demo(tmp_path, {"MUSTER_BIN": str(strict)})
-    assert "Strict device" in (tmp_path / "model/README.md").read_text()
+def test_the_demo_learns_what_it_learns_on_the_cpu(device, tmp_path):
+    run_demo(tmp_path, {"MUSTER_BIN": str(device.programs)})
+    assert device.name in (tmp_path / "model/README.md").read_text()
     assert_learned_dates(tmp_path / "model")
     ours = [
         each.value for each in EventAccumulator(str(tmp_path / "model")).Reload().Scalars("loss")

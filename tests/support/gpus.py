@@ -1,5 +1,6 @@
-"""The four programs on a machine with no GPU, as if it had one. tests/gpu has the two rigs."""
+"""The four programs on a GPU: a real one, or one of the two rigs that tests/gpu has."""
 
+import json
 import shlex
 import shutil
 import struct
@@ -11,19 +12,38 @@ from support.programs import BIN, run, train_on_ranks
 COUNTS = ("launches", "waits", "collectives", "bytes_sent", "bytes_downloaded", "peak_bytes")
 
 
-def programs_with_trainer(folder, built, *trainer):
+def programs_with_trainer(folder, built, *trainer, first=""):
     """Copies, since a worker starts the trainer that is beside it."""
     for name in ("jobctl", "muster-coordinator", "muster-worker"):
         shutil.copy(built / name, folder)
     (folder / "muster-trainer").write_text(
-        f'#!/bin/sh\nexec {shlex.join(map(str, trainer))} "$@"\n'
+        f'#!/bin/sh\n{first}\nexec {shlex.join(map(str, trainer))} "$@"\n'
     )
     (folder / "muster-trainer").chmod(0o755)
     return folder
 
 
-def strict_programs(folder):
-    return programs_with_trainer(folder, BIN, BIN.parent / "tests/gpu/strict-trainer")
+def real_gpu():
+    """Its name, or None unless the machine has one and the build is for CUDA."""
+    found = json.loads(run("muster-trainer", "devices", env={"CUDA_VISIBLE_DEVICES": "0"}).stdout)
+    return found["platform"]["hardware"] if found.get("gpus") else None
+
+
+class Device:
+    """Programs that compute real numbers on it. `kind` is PyTorch's name for it."""
+
+    def __init__(self, kind, folder):
+        self.kind = kind
+        if kind == "strict":
+            self.name = "Strict device"
+            self.programs = programs_with_trainer(
+                folder, BIN, BIN.parent / "tests/gpu/strict-trainer"
+            )
+            return
+        self.name = real_gpu()
+        # NCCL lets ranks share a card only if it takes them for different machines.
+        first = "export CUDA_VISIBLE_DEVICES=0 NCCL_HOSTID=$$ NCCL_SOCKET_IFNAME=lo"
+        self.programs = programs_with_trainer(folder, BIN, BIN / "muster-trainer", first=first)
 
 
 class SimulatedGpu:
