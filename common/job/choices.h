@@ -64,8 +64,8 @@ inline constexpr std::array kOptimizerNames = {"adamw", "adafactor"};
 enum class ScheduleKind : uint8_t { kLinear, kCosine, kConstant, kInverseSqrt };
 inline constexpr std::array kScheduleNames = {"linear", "cosine", "constant", "inverse_sqrt"};
 
-enum class TrainingPrecision : uint8_t { kFp32, kBf16, kBf16Mixed, kFp16Mixed };
-inline constexpr std::array kPrecisionNames = {"fp32", "bf16", "bf16-mixed", "fp16-mixed"};
+enum class TrainingPrecision : uint8_t { kFp32, kBf16, kBf16Mixed, kFp16Mixed, kTf32 };
+inline constexpr std::array kPrecisionNames = {"fp32", "bf16", "bf16-mixed", "fp16-mixed", "tf32"};
 
 enum class UpdateRounding : uint8_t { kCompensated, kStochastic, kNearest };
 inline constexpr std::array kRoundingNames = {"compensated", "stochastic", "nearest"};

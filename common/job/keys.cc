@@ -497,7 +497,8 @@ std::vector<JobKey> Declare() {
       {.key = "train.precision",
        .default_value = "fp32",
        .help = "The `-mixed` precisions run matrix products in 16 bits and keep fp32 weights. Pure "
-               "`bf16` also keeps the weights, gradients and optimiser state in 16 bits.",
+               "`bf16` also keeps the weights, gradients and optimiser state in 16 bits. `tf32` is "
+               "`fp32` with faster and coarser products on Ampere and newer cards.",
        .choices = Words(kPrecisionNames)},
       {.key = "train.rounding",
        .default_value = "compensated",

@@ -144,6 +144,9 @@ struct TrainSettings {
   bool activation_checkpointing = false;
   int64_t seed = 0;
 
+  bool Multiplies16Bits() const {
+    return precision != TrainingPrecision::kFp32 && precision != TrainingPrecision::kTf32;
+  }
   bool StoresBf16() const { return precision == TrainingPrecision::kBf16; }
 };
 

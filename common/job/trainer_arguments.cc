@@ -45,6 +45,7 @@ constexpr auto kTrainerAdvice = std::to_array<TrainerAdvice>({
     {"adam_epsilon", "use `train.epsilon`"},
     {"max_grad_norm", "use `train.clip_norm`"},
     {"fp16", "use `train.precision: fp16-mixed`"},
+    {"tf32", "use `train.precision: tf32`"},
     {"bf16", "use `train.precision: bf16-mixed`"},
     {"gradient_checkpointing*", "use `train.activation_checkpointing`"},
     {"data_seed", "use `data.split_seed` for the split; `train.seed` orders the examples"},
@@ -92,7 +93,7 @@ constexpr auto kTrainerAdvice = std::to_array<TrainerAdvice>({
      "leave it out; examples are tokenised once, and packed with no padding"},
     {"full_determinism average_tokens_across_devices",
      "leave it out; Muster always works that way"},
-    {"neftune_noise_alpha optim_* tf32 torch_* "
+    {"neftune_noise_alpha optim_* torch_* "
      "use_liger_kernel liger_kernel_config use_cache bf16_full_eval fp16_full_eval eval_* "
      "batch_eval_metrics include_for_metrics prediction_loss_only label_names save_only_model "
      "save_on_each_node restore_callback_states_from_checkpoint accelerator_config project "

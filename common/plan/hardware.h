@@ -25,6 +25,10 @@ struct Hardware {
   double network = kAssumedNetwork;  // Bytes a second, each way.
   double speed = kAssumedGpuSpeed;
   std::vector<std::string> far_nodes;  // Two on different machines, if the ranks span several.
+
+  // Whether mixed precision keeps a 16-bit copy of so many weights. It saves a few percent of a
+  // step, which isn't worth much of a small card.
+  bool HasRoomToRound(double weights) const { return gpu && 2 * weights <= memory / 16; }
 };
 
 // Of the roomiest slots that suit the job, taken or not. Nothing if there is none.

@@ -204,9 +204,12 @@ double StageCost::Scratch(const StepLoad& step) const {
     operands = std::max(operands, vocabulary_rows_ * (width_ + chunk));
   }
   // A product in 16 bits rounds its operands into copies, which a CPU then widens again.
-  if (job_.settings.train.precision != TrainingPrecision::kFp32)
-    bytes += operands * (hardware_.gpu ? kHalf : kHalf + kFloat);
-  return bytes;
+  if (!job_.settings.train.Multiplies16Bits()) return bytes;
+  if (!hardware_.gpu) return bytes + operands * (kHalf + kFloat);
+  const double multiplied = layers_.all() * ShareFrom(Sharding::kAll) + head_ +
+                            (job_.model.vocabulary.tied ? embedding_ : 0);
+  const bool keeps_copy = element_ == kFloat && hardware_.HasRoomToRound(multiplied);
+  return bytes + kHalf * std::max(operands, keeps_copy ? multiplied : 0);
 }
 
 // The hidden states, and from the encoder's end on, its output.

@@ -24,6 +24,9 @@ void ExpectClose(const std::string& what, const at::Tensor& actual, const at::Te
 // Each kernel against a slow twin, in fp64 with autograd.
 void CheckKernels(at::Device device);
 
+// Those that take 16 bits on a GPU, against themselves in fp32. On the host they must be emulated.
+void CheckHalfKernels(at::Device device, Precision precision);
+
 // What a model is trained as.
 struct Setup {
   Precision precision = Precision::kFp32;

@@ -11,6 +11,7 @@
 #include "worker/trainer/kernels/dispatch.h"
 #include "worker/trainer/kernels/norm.h"
 #include "worker/trainer/kernels/reductions.h"
+#include "worker/trainer/kernels/rotation.h"
 #include "worker/trainer/kernels/tokens.h"
 #include "worker/trainer/optim/optimizer.h"
 
@@ -132,6 +133,20 @@ class KernelChecks {
     const at::Tensor gate_gradient = fast.Backward(gradient);
     ExpectClose("  its input's gradient", gradient, x.grad());
     if (gated) ExpectClose("  its gate's gradient", gate_gradient, gate.grad());
+  }
+
+  void Rotations(int64_t half) const {
+    const at::Tensor x = Random({9, 3 * 2 * half});
+    const at::Tensor rotation = Random({2, 9, 1, half});
+    const at::Tensor in = Leaf(x);
+    const auto pairs = in.view({9, 3, 2, half}).unbind(2);
+    const at::Tensor out = at::view_as_real(at::complex(pairs[0], pairs[1]) *
+                                            at::complex(Leaf(rotation)[0], Leaf(rotation)[1]) * 0.3)
+                               .mT()
+                               .flatten(1);
+    ExpectClose("a rotation", Rotate(x, rotation, 0.3), out);
+    const at::Tensor gradient = BackFrom(out);
+    ExpectClose("  its gradient", Rotate(gradient, rotation, 0.3, /*backwards=*/true), in.grad());
   }
 
   void Attention(const AttentionCase& of) const {
@@ -366,6 +381,7 @@ void CheckKernels(at::Device device) {
        {Activation::kRelu, Activation::kGelu, Activation::kGeluTanh, Activation::kSilu}) {
     for (const bool gated : {false, true}) checks.Activations(kind, gated);
   }
+  for (const int64_t half : {3, 64}) checks.Rotations(half);
   for (const AttentionCase& each : kAttentionCases) checks.Attention(each);
   checks.ListedAttention();
   for (const int64_t vocabulary : {7, 5003}) checks.Tokens(vocabulary);
@@ -375,6 +391,7 @@ void CheckKernels(at::Device device) {
        {Rounding::kNearest, Rounding::kStochastic, Rounding::kCompensated})
     checks.SmallUpdates(rounding);
   checks.Updates({600, 37});
+  checks.Updates({5, 1100});
   checks.Updates({37});
   checks.Checksums();
 }

@@ -7,6 +7,8 @@
 
 #include <cstdlib>
 #include <iostream>
+#include <map>
+#include <thread>
 
 #include "tests/device/checks.h"
 #include "worker/trainer/kernels/cpu/cpu_backend.h"
@@ -42,6 +44,9 @@ void CheckHost() {
     std::cout << c10::demangle(typeid(*backend).name()) << '\n';
     ChooseHostKernels(backend);
     CheckKernels(device);
+    for (const Precision precision : {Precision::kBf16, Precision::kFp16}) {
+      if (backend == backends.back()) CheckHalfKernels(device, precision);
+    }
     CheckTraining(device, backend,
                   {{}, {.llama = true}, {.varied = true}, {.llama = true, .varied = true}});
   }
@@ -49,28 +54,38 @@ void CheckHost() {
 
 void RunChecks(const std::vector<std::string>& words) {
   if (words.at(0) == "host") return CheckHost();
-  const at::Device device = PrepareDevice(words[0] == "cpu" ? -1 : std::stoi(words[0]), 2);
-  if (words.at(1) == "group")
+  // Drawing a large model's weights takes longer than timing it.
+  const unsigned threads = words.at(1) == "steps" ? std::thread::hardware_concurrency() : 2;
+  const at::Device device =
+      PrepareDevice(words[0] == "cpu" ? -1 : std::stoi(words[0]), static_cast<int>(threads));
+  if (words[1] == "group")
     return CheckGroup(device, std::stoi(words.at(2)), std::stoi(words.at(3)),
                       std::stoi(words.at(4)));
   if (words[1] == "steps") {
-    const Precision half = words.at(3) == "fp16-mixed" ? Precision::kFp16 : Precision::kBf16;
+    const std::map<std::string, Precision> precisions = {{"fp32", Precision::kFp32},
+                                                         {"tf32", Precision::kTf32},
+                                                         {"fp16-mixed", Precision::kFp16},
+                                                         {"bf16-mixed", Precision::kBf16},
+                                                         {"bf16", Precision::kBf16}};
     std::array<int64_t, 7> sizes{};
     for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = std::stoll(words.at(5 + i));
-    return TimeSteps(
-        device, words[2],
-        {words[3] == "fp32" ? Precision::kFp32 : half, words[3] == "bf16", words[4] == "llama"},
-        sizes);
+    return TimeSteps(device, words[2],
+                     {precisions.at(words.at(3)), words[3] == "bf16", words[4] == "llama"}, sizes);
   }
   std::cout << HardwareName(device) << '\n';
   CheckKernels(device);
+  if (!device.is_cpu()) CheckHalfKernels(device, Precision::kFp16);
+  if (!device.is_cpu() && SupportsBf16(device)) CheckHalfKernels(device, Precision::kBf16);
   for (const bool llama : {false, true}) {
     std::vector<Setup> setups = {{Precision::kFp32, false, llama},
                                  {Precision::kFp16, false, llama},
+                                 {Precision::kTf32, false, llama},
                                  {.llama = llama, .varied = true}};
     if (SupportsBf16(device))
       setups.insert(setups.end(),
-                    {{Precision::kBf16, false, llama}, {Precision::kBf16, true, llama}});
+                    {{Precision::kBf16, false, llama},
+                     {Precision::kBf16, true, llama},
+                     {.precision = Precision::kBf16, .llama = llama, .varied = true}});
     CheckTraining(device, nullptr, setups);
   }
 }

@@ -225,10 +225,11 @@ void CheckTraining(at::Device device, const KernelBackend* host_kernels,
     ChooseHostKernels(host_kernels);
     const Outcome actual = TrainAndGenerate({.device = device}, setup);
     const auto kind = static_cast<size_t>(setup.precision);
-    const double tolerance = std::array{1e-4, 5e-2, 1e-2}[kind];
-    ExpectClose(c10::str(NameOf(setup), "'s losses and gradient norms in ",
-                         setup.pure ? "pure " : "", std::array{"fp32", "bf16", "fp16"}[kind]),
-                actual.metrics, expected.metrics, tolerance);
+    const double tolerance = std::array{1e-4, 5e-2, 1e-2, 1e-2}[kind];
+    ExpectClose(
+        c10::str(NameOf(setup), "'s losses and gradient norms in ", setup.pure ? "pure " : "",
+                 std::array{"fp32", "bf16", "fp16", "tf32"}[kind]),
+        actual.metrics, expected.metrics, tolerance);
     ExpectClose("  logits in generation", actual.logits, expected.logits, tolerance);
     Expect("  a second run gives the same bits",
            TrainAndGenerate({.device = device}, setup).weights.equal(actual.weights));

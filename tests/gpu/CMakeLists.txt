@@ -1,6 +1,6 @@
 # The trainer, with the strict device for its GPU.
-add_executable(strict-trainer strict/accelerator.cc strict/device.cc strict/kernels.cc
-                              $<TARGET_OBJECTS:muster_trainer_main>)
+add_executable(strict-trainer strict/accelerator.cc strict/cuda_only.cc strict/device.cc
+                              strict/kernels.cc $<TARGET_OBJECTS:muster_trainer_main>)
 target_link_libraries(strict-trainer PRIVATE muster_trainer_main)
 muster_use_pch(strict-trainer torch)
 

@@ -1,3 +1,5 @@
+#include <ATen/ops/from_blob.h>
+
 #include "tests/gpu/strict/strict_device.h"
 #include "worker/trainer/kernels/cpu/cpu_backend.h"
 #include "worker/trainer/kernels/dispatch.h"
@@ -9,6 +11,29 @@ template <typename T>
 T* Host(T* pointer) {
   return static_cast<T*>(Reach(pointer));
 }
+
+// The CPU's kernels take only fp32, so they get a copy of an array in 16 bits, for as long as this
+// lives. It is then rounded back.
+class Widened {
+ public:
+  Widened(Numbers numbers, int64_t size) {
+    if (!numbers) return;
+    const std::array types = {at::kFloat, at::kBFloat16, at::kHalf};
+    stored_ =
+        at::from_blob(Reach(numbers.data), {size}, types.at(static_cast<size_t>(numbers.type)));
+    wide_ = stored_.to(at::kFloat);
+  }
+  Widened(const Widened&) = delete;
+  Widened& operator=(const Widened&) = delete;
+  ~Widened() {
+    if (!wide_.is_same(stored_)) stored_.copy_(wide_);
+  }
+
+  Numbers operator*() const { return NumbersOf(wide_); }
+
+ private:
+  at::Tensor stored_, wide_;
+};
 
 // Each of the overloads below names every pointer of its arguments. One that is left out faults.
 template <typename Args, typename... Members>
@@ -30,10 +55,6 @@ NormArgs Host(const NormArgs& args) {
               &NormArgs::bias_d);
 }
 
-GateArgs Host(const GateArgs& args) {
-  return With(args, &GateArgs::x_tf, &GateArgs::gate_tf, &GateArgs::dropout);
-}
-
 AttentionArgs Host(const AttentionArgs& args) {
   using A = AttentionArgs;
   return With(args, &A::query_offsets, &A::key_offsets, &A::query_te, &A::key_te, &A::value_te,
@@ -44,22 +65,36 @@ AttentionArgs Host(const AttentionArgs& args) {
 class StrictKernels final : public KernelBackend {
  public:
   void Drop(const DropArgs& args) const override {
-    using A = DropArgs;
-    CpuKernels().Drop(With(args, &A::x, &A::residual, &A::out, &A::dropout));
+    const int64_t size = args.rows * args.width;
+    const Widened out(args.out, size);  // It may be x, so it is written back last.
+    CpuKernels().Drop({args.rows, args.width, *Widened(args.x, size), *Widened(args.residual, size),
+                       *out, Host(args.dropout)});
   }
-  void Norm(const NormArgs& args, float epsilon, float* out_td) const override {
-    CpuKernels().Norm(Host(args), epsilon, Host(out_td));
+  void Norm(const NormArgs& args, float epsilon, Numbers out_td) const override {
+    CpuKernels().Norm(Host(args), epsilon, *Widened(out_td, args.rows * args.width));
   }
   void NormBackward(const NormArgs& args, const NormGradients& gradient) const override {
     using G = NormGradients;
     CpuKernels().NormBackward(Host(args), With(gradient, &G::out_td, &G::x_td, &G::weight_partial));
   }
-  void Gate(const GateArgs& args, float* out_tf) const override {
-    CpuKernels().Gate(Host(args), Host(out_tf));
+  void Gate(const GateArgs& args, Numbers out_tf) const override {
+    const int64_t size = args.rows * args.width;
+    CpuKernels().Gate({args.rows, args.width, args.activation, *Widened(args.x_tf, size),
+                       *Widened(args.gate_tf, size), Host(args.dropout)},
+                      *Widened(out_tf, size));
   }
-  void GateBackward(const GateArgs& args, float* gradient_tf,
-                    float* gate_gradient_tf) const override {
-    CpuKernels().GateBackward(Host(args), Host(gradient_tf), Host(gate_gradient_tf));
+  void GateBackward(const GateArgs& args, Numbers gradient_tf,
+                    Numbers gate_gradient_tf) const override {
+    const int64_t size = args.rows * args.width;
+    CpuKernels().GateBackward({args.rows, args.width, args.activation, *Widened(args.x_tf, size),
+                               *Widened(args.gate_tf, size), Host(args.dropout)},
+                              *Widened(gradient_tf, size), *Widened(gate_gradient_tf, size));
+  }
+  void Rotate(const RotationArgs& args) const override {
+    const Widened x_te(args.x_te, args.rows * args.width);
+    RotationArgs own = With(args, &RotationArgs::cosines, &RotationArgs::sines);
+    own.x_te = *x_te;
+    CpuKernels().Rotate(own);
   }
   void Attend(const AttentionArgs& args) const override { CpuKernels().Attend(Host(args)); }
   int64_t AttentionParts(int64_t most_keys) const override {
@@ -77,7 +112,10 @@ class StrictKernels final : public KernelBackend {
                              &A::scores_rhn, &A::out_re));
   }
   void Loss(const LossArgs& args) const override {
-    CpuKernels().Loss(With(args, &LossArgs::logits_tv, &LossArgs::labels_t, &LossArgs::loss_t));
+    const Widened logits_tv(args.logits_tv, args.rows * args.stride);
+    LossArgs own = With(args, &LossArgs::labels_t, &LossArgs::loss_t);
+    own.logits_tv = *logits_tv;
+    CpuKernels().Loss(own);
   }
   void AddRows(const AddRowsArgs& args) const override {
     using A = AddRowsArgs;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "worker/trainer/kernels/dispatch.h"
+#include "worker/trainer/kernels/flash_attention.h"
 #include "worker/trainer/kernels/trace.h"
 
 namespace muster {
@@ -30,7 +31,7 @@ AttentionArgs ArgsOf(const PackedAttention& attention, const PackedAttention::Ou
           .window = std::min(attention.window, attention.keys.longest),
           .dropout = attention.dropout.Args(),
           .out_te = Data(out.mixed_te),
-          .softmax_th = reinterpret_cast<Softmax*>(Data(out.softmax_th2))};
+          .softmax_th = reinterpret_cast<Softmax*>(Data(out.softmax))};
 }
 
 at::Tensor SumOver(int64_t dimension, const at::Tensor& x) {
@@ -39,8 +40,17 @@ at::Tensor SumOver(int64_t dimension, const at::Tensor& x) {
 
 }  // namespace
 
+// FlashAttention has no bias or cap, and its dropout would depend on the packing. It lacks some
+// widths on some cards, and lays its results out in another way for single queries.
+at::ScalarType PackedAttention::TypeFor(at::ScalarType operands, int64_t head_width) const {
+  const bool plain = !bias_ho.defined() && score_cap == 0 && dropout.rate == 0;
+  const bool fits = head_width % 8 == 0 && (head_width <= 128 || head_width == 256);
+  return operands == at::kBFloat16 && plain && fits && queries.longest > 1 ? operands : at::kFloat;
+}
+
 PackedAttention::Output PackedAttention::Forward() const {
   const TraceSpan span("attention");
+  if (in.query_te.scalar_type() == at::kBFloat16) return FlashForward(*this);
   Output out{at::empty_like(in.query_te), in.query_te.new_empty({queries.tokens(), heads, 2})};
   KernelsFor(out.mixed_te).Attend(ArgsOf(*this, out));
   return out;
@@ -49,6 +59,8 @@ PackedAttention::Output PackedAttention::Forward() const {
 QueryKeyValue PackedAttention::Backward(const Output& out, const at::Tensor& mixed_gradient_te,
                                         const at::Tensor& bias_gradient_sho) const {
   const TraceSpan span("attention");
+  if (in.query_te.scalar_type() == at::kBFloat16)
+    return FlashBackward(*this, out, mixed_gradient_te);
   const AttentionArgs args = ArgsOf(*this, out);
   const at::Tensor& like = in.query_te;
   const int64_t parts = KernelsFor(like).AttentionParts(keys.longest);

@@ -23,7 +23,7 @@ struct PackedAttention {
   // Backward needs no more than this, so memory grows only in proportion to a sequence's length.
   struct Output {
     at::Tensor mixed_te;
-    at::Tensor softmax_th2;
+    at::Tensor softmax;  // One or two numbers for each head of each query.
   };
 
   const Packing& queries;
@@ -36,6 +36,8 @@ struct PackedAttention {
   at::Tensor bias_ho;    // May be undefined.
   double score_cap = 0;  // Above 0, a score becomes cap × tanh(score / cap). Only with no bias.
 
+  // The type in which `in` is best given, where products take `operands`. It doesn't read `in`.
+  at::ScalarType TypeFor(at::ScalarType operands, int64_t head_width) const;
   Output Forward() const;
   // Adds each sequence's part to `bias_gradient_sho`, if that is defined.
   QueryKeyValue Backward(const Output& out, const at::Tensor& mixed_gradient_te,

@@ -21,6 +21,20 @@ inline constexpr float kGeluCubic = kGeluLinear * 0.044715F;
 inline constexpr float kRootHalf = 0.70710678119F;
 inline constexpr float kNormalPeak = 0.3989422804F;  // The normal density at 0.
 
+// An array that a GPU may hold in 16 bits. The CPU's kernels take only fp32.
+struct Numbers {
+  enum class Type : uint8_t { kFp32, kBf16, kFp16 };
+
+  void* data = nullptr;
+  Type type = Type::kFp32;
+
+  constexpr explicit operator bool() const { return data != nullptr; }
+  template <typename T>
+  constexpr T* As() const {
+    return static_cast<T*>(data);
+  }
+};
+
 // Which elements of one example dropout keeps.
 struct Mask {
   uint64_t key = 0;
@@ -61,9 +75,7 @@ struct DropoutArgs {
 // out = residual + dropout(x). `residual` may be null, and `out` may be `x`.
 struct DropArgs {
   int64_t rows, width;
-  const float* x;
-  const float* residual;
-  float* out;
+  Numbers x, residual, out;
   DropoutArgs dropout;
 };
 
@@ -91,9 +103,23 @@ struct NormGradients {
 struct GateArgs {
   int64_t rows, width;
   Activation activation;
-  const float* x_tf;
-  const float* gate_tf;
+  Numbers x_tf, gate_tf;
   DropoutArgs dropout;
+};
+
+// Element i of each head turns with element i + half, in place.
+struct RotationArgs {
+  int64_t rows, width, half;
+  Numbers x_te;
+  const float* cosines;  // These two have `half` for each row.
+  const float* sines;
+  float cosine_scale, sine_scale;
+
+  constexpr void Turn(float cosine, float sine, float& first, float& second) const {
+    const float turned = first * (cosine * cosine_scale) - second * (sine * sine_scale);
+    second = second * (cosine * cosine_scale) + first * (sine * sine_scale);
+    first = turned;
+  }
 };
 
 // The queries or keys of a sequence from `begin` up to `end`.
@@ -220,8 +246,8 @@ struct LookupArgs {
 };
 
 struct LossArgs {
-  int64_t rows, width;
-  float* logits_tv;  // Unless the scale is 0, they become the gradient of scale × loss.
+  int64_t rows, width, stride;
+  Numbers logits_tv;  // Unless the scale is 0, they become the gradient of scale × loss.
   const int64_t* labels_t;
   float* loss_t;
   float gradient_scale;
@@ -316,12 +342,13 @@ class KernelBackend {
  public:
   virtual ~KernelBackend() = default;
   virtual void Drop(const DropArgs& args) const = 0;
-  virtual void Norm(const NormArgs& args, float epsilon, float* out_td) const = 0;
+  virtual void Norm(const NormArgs& args, float epsilon, Numbers out_td) const = 0;
   virtual void NormBackward(const NormArgs& args, const NormGradients& gradient) const = 0;
-  virtual void Gate(const GateArgs& args, float* out_tf) const = 0;
+  virtual void Gate(const GateArgs& args, Numbers out_tf) const = 0;
   // `gradient_tf` goes in as that of the output, and comes out as that of x.
-  virtual void GateBackward(const GateArgs& args, float* gradient_tf,
-                            float* gate_gradient_tf) const = 0;
+  virtual void GateBackward(const GateArgs& args, Numbers gradient_tf,
+                            Numbers gate_gradient_tf) const = 0;
+  virtual void Rotate(const RotationArgs& args) const = 0;
   virtual void Attend(const AttentionArgs& args) const = 0;
   // For AttendBackward, so that a few long sequences keep the whole processor busy.
   virtual int64_t AttentionParts(int64_t most_keys) const = 0;

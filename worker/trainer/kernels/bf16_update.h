@@ -31,15 +31,19 @@ MUSTER_ELEMENT uint16_t ToBf16(float x, bool stochastic = false, uint32_t noise 
 struct UpdateCounts {
   int32_t made = 0;
   int32_t lost = 0;  // Those that left no trace, not even in expectation.
+
+  constexpr void Add(UpdateCounts other) {
+    made += other.made;
+    lost += other.lost;
+  }
 };
 
 // Of a row that isn't live, only the weight and the carry are touched.
 template <Rounding kRounding, bool kLive>
-MUSTER_ELEMENT UpdateCounts UpdateBf16(const Bf16AdamWArgs& args, uint64_t row_key, int64_t first,
+MUSTER_ELEMENT UpdateCounts UpdateBf16(const Bf16AdamWArgs& args, uint64_t row_key, int64_t at,
                                        int64_t column) {
   constexpr bool kRandom = kRounding != Rounding::kNearest;
   const AdamWFactors& factors = args.factors;
-  const int64_t at = first + column;
   const uint32_t noise = kRandom ? HashIndex(row_key, static_cast<uint32_t>(column)) : 0;
   const uint16_t stored = args.weight[at];
   const float weight = FromBf16(stored);
@@ -72,36 +76,26 @@ MUSTER_ELEMENT UpdateCounts UpdateBf16(const Bf16AdamWArgs& args, uint64_t row_k
   return {made, lost ? made : 0};
 }
 
-// Every `stride`-th element of a row, from `column` on.
-template <Rounding kRounding, bool kLive>
-MUSTER_ELEMENT UpdateCounts UpdateBf16Run(const Bf16AdamWArgs args, int64_t row, int64_t column,
-                                          int64_t stride) {
-  const uint64_t row_key = HashWords({args.key, static_cast<uint64_t>(row)});
-  UpdateCounts sum;
-  for (; column < args.width; column += stride) {
-    const UpdateCounts own = UpdateBf16<kRounding, kLive>(args, row_key, row * args.width, column);
-    sum.made += own.made;
-    sum.lost += own.lost;
-  }
-  return sum;
+MUSTER_ELEMENT uint64_t RowKey(const Bf16AdamWArgs& args, int64_t row) {
+  return HashWords({args.key, static_cast<uint64_t>(row)});
 }
 
-template <bool kLive>
+template <bool kLive, typename Elements>
 MUSTER_ELEMENT UpdateCounts UpdateBf16Rounded(const Bf16AdamWArgs& args, int64_t row,
-                                              int64_t column, int64_t stride) {
+                                              const Elements& elements) {
   if (args.rounding == Rounding::kNearest)
-    return UpdateBf16Run<Rounding::kNearest, kLive>(args, row, column, stride);
+    return elements.template Update<Rounding::kNearest, kLive>(args, row);
   if (args.rounding == Rounding::kStochastic)
-    return UpdateBf16Run<Rounding::kStochastic, kLive>(args, row, column, stride);
-  return UpdateBf16Run<Rounding::kCompensated, kLive>(args, row, column, stride);
+    return elements.template Update<Rounding::kStochastic, kLive>(args, row);
+  return elements.template Update<Rounding::kCompensated, kLive>(args, row);
 }
 
-MUSTER_ELEMENT UpdateCounts UpdateBf16Row(const Bf16AdamWArgs& args, int64_t row, int64_t column,
-                                          int64_t stride) {
-  if (args.live == nullptr || args.live[row])
-    return UpdateBf16Rounded<true>(args, row, column, stride);
-  return args.factors.decay == 1 ? UpdateCounts{}
-                                 : UpdateBf16Rounded<false>(args, row, column, stride);
+// `elements` has an Update that calls UpdateBf16 for those of the row that are this thread's.
+template <typename Elements>
+MUSTER_ELEMENT UpdateCounts UpdateBf16Row(const Bf16AdamWArgs& args, int64_t row,
+                                          const Elements& elements) {
+  if (args.live == nullptr || args.live[row]) return UpdateBf16Rounded<true>(args, row, elements);
+  return args.factors.decay == 1 ? UpdateCounts{} : UpdateBf16Rounded<false>(args, row, elements);
 }
 
 }  // namespace muster

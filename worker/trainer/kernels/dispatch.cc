@@ -30,6 +30,15 @@ void ChooseHostKernels(const KernelBackend* backend) { chosen = backend; }
 
 void ChooseDeviceKernels(const KernelBackend& backend) { chosen_for_devices = &backend; }
 
+Numbers NumbersOfRows(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  TORCH_INTERNAL_ASSERT(tensor.stride(-1) == 1 || tensor.size(-1) == 1);
+  if (tensor.scalar_type() == at::kFloat) return {tensor.data_ptr()};
+  TORCH_INTERNAL_ASSERT(&KernelsFor(tensor) != &CpuKernels());
+  if (tensor.scalar_type() == at::kHalf) return {tensor.data_ptr(), Numbers::Type::kFp16};
+  return {tensor.data_ptr<at::BFloat16>(), Numbers::Type::kBf16};
+}
+
 at::Tensor Upload(const at::Tensor& on_host, at::Device device) {
   if (device.is_cpu()) return on_host;
   return on_host.pin_memory().to(device, on_host.scalar_type(), /*non_blocking=*/true);

@@ -25,6 +25,13 @@ T* Data(const at::Tensor& tensor) {
   return tensor.data_ptr<T>();
 }
 
+// Of a tensor whose rows are contiguous; null for an undefined one.
+Numbers NumbersOfRows(const at::Tensor& tensor);
+inline Numbers NumbersOf(const at::Tensor& tensor) {
+  TORCH_INTERNAL_ASSERT(!tensor.defined() || tensor.is_contiguous());
+  return NumbersOfRows(tensor);
+}
+
 // To a GPU it goes through pinned memory, so the host doesn't wait for the work that is queued.
 at::Tensor Upload(const at::Tensor& on_host, at::Device device);
 at::Tensor Upload(const std::vector<int64_t>& values, at::Device device);

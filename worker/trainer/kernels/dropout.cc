@@ -6,16 +6,17 @@
 
 namespace muster {
 
-at::Tensor Dropout::Of(const at::Tensor& x) const {
-  if (rate == 0) return x;
-  at::Tensor out = at::empty_like(x);
-  KernelsFor(x).Drop({x.size(0), x.size(1), Data(x), nullptr, Data(out), Args()});
+at::Tensor Dropout::Of(const at::Tensor& x, at::ScalarType type) const {
+  if (rate == 0 && type == x.scalar_type()) return x;
+  at::Tensor out = at::empty_like(x, type);
+  KernelsFor(x).Drop({x.size(0), x.size(1), NumbersOf(x), {}, NumbersOf(out), Args()});
   return out;
 }
 
 at::Tensor Dropout::InPlace(const at::Tensor& x, const at::Tensor& residual) const {
   if (rate != 0 || residual.defined())
-    KernelsFor(x).Drop({x.size(0), x.size(1), Data(x), Data(residual), Data(x), Args()});
+    KernelsFor(x).Drop(
+        {x.size(0), x.size(1), NumbersOf(x), NumbersOf(residual), NumbersOf(x), Args()});
   return x;
 }
 

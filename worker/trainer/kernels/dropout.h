@@ -21,8 +21,9 @@ struct Dropout {
   int64_t first = 0;  // These two are as in DropoutArgs.
   int64_t whole = 0;
 
-  // May return x itself.
-  at::Tensor Of(const at::Tensor& x) const;
+  // These two may return x itself.
+  at::Tensor Of(const at::Tensor& x) const { return Of(x, x.scalar_type()); }
+  at::Tensor Of(const at::Tensor& x, at::ScalarType type) const;
   // Makes x into residual + dropout(x), and returns it. `residual` may be undefined.
   at::Tensor InPlace(const at::Tensor& x, const at::Tensor& residual = {}) const;
 

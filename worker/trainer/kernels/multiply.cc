@@ -1,5 +1,7 @@
 #include "worker/trainer/kernels/multiply.h"
 
+#include <ATen/Context.h>
+#include <ATen/ops/addmm.h>
 #include <ATen/ops/mm.h>
 
 #include "worker/trainer/kernels/cpu/cpu_backend.h"
@@ -9,44 +11,59 @@
 namespace muster {
 namespace {
 
+at::ScalarType RoundedType(Precision precision) {
+  if (precision == Precision::kBf16) return at::kBFloat16;
+  return precision == Precision::kFp16 ? at::kHalf : at::kFloat;
+}
+
 Matrix MatrixOf(const at::Tensor& x) {
   if (x.is_contiguous()) return {Data(x), x.size(1)};
   return {Data(x.t()), x.size(0), /*transposed=*/true};
 }
 
-void ProductInFp32(at::Tensor& out, const at::Tensor& a, const at::Tensor& b, bool accumulate) {
-  TORCH_INTERNAL_ASSERT(a.size(1) == b.size(0) && out.size(0) == a.size(0) &&
-                        out.size(1) == b.size(1));
-  if (out.is_cpu()) {
-    CpuKernels().Multiply({a.size(0), b.size(1), a.size(1), MatrixOf(a), MatrixOf(b), Data(out),
-                           out.size(1), accumulate});
-  } else if (accumulate) {
-    out.addmm_(a, b);
-  } else {
-    at::mm_out(out, a, b);
+void ProductOnCpu(at::Tensor& out, const at::Tensor& a, const at::Tensor& b, at::ScalarType type,
+                  bool accumulate) {
+  if (type == at::kFloat) {
+    return CpuKernels().Multiply({a.size(0), b.size(1), a.size(1), MatrixOf(a), MatrixOf(b),
+                                  Data(out), out.size(1), accumulate});
   }
+  const at::Tensor product =
+      Multiply(a.to(type).to(at::kFloat), b.to(type).to(at::kFloat), Precision::kFp32).to(type);
+  accumulate ? out.add_(product) : out.copy_(product);
 }
 
-at::Tensor ProductIn(at::ScalarType type, const at::Tensor& a, const at::Tensor& b) {
-  if (!a.is_cpu()) return a.to(type).mm(b.to(type));
-  at::Tensor out = a.new_empty({a.size(0), b.size(1)});
-  ProductInFp32(out, a.to(type).to(at::kFloat), b.to(type).to(at::kFloat), /*accumulate=*/false);
-  return out.to(type);
+// cuBLAS writes a product in its operands' type, or in fp32.
+void ProductOnGpu(at::Tensor& out, const at::Tensor& a, const at::Tensor& b, bool accumulate) {
+  if (out.scalar_type() == a.scalar_type()) {
+    accumulate ? out.addmm_(a, b) : at::mm_out(out, a, b);
+  } else if (out.scalar_type() == at::kFloat) {
+    accumulate ? at::addmm_out(out, out, a, b, at::kFloat) : at::mm_out(out, a, b, at::kFloat);
+  } else {
+    accumulate ? out.add_(a.mm(b)) : out.copy_(a.mm(b));
+  }
 }
 
 void ProductInto(at::Tensor& out, const at::Tensor& a, const at::Tensor& b, Precision precision,
                  bool accumulate) {
   const TraceSpan span("product");
-  if (precision == Precision::kFp32) return ProductInFp32(out, a, b, accumulate);
-  const at::Tensor product =
-      ProductIn(precision == Precision::kBf16 ? at::kBFloat16 : at::kHalf, a, b);
-  accumulate ? out.add_(product) : out.copy_(product);
+  TORCH_INTERNAL_ASSERT(a.size(1) == b.size(0) && out.size(0) == a.size(0) &&
+                        out.size(1) == b.size(1));
+  const at::ScalarType type = RoundedType(precision);
+  if (out.is_cpu()) return ProductOnCpu(out, a, b, type, accumulate);
+  // The switch is the whole process's, and merging an adapter must stay exact.
+  if (type == at::kFloat) at::globalContext().setAllowTF32CuBLAS(precision == Precision::kTf32);
+  ProductOnGpu(out, a.to(type), b.to(type), accumulate);
 }
 
 }  // namespace
 
-at::Tensor Multiply(const at::Tensor& a, const at::Tensor& b, Precision precision) {
-  at::Tensor out = a.new_empty({a.size(0), b.size(1)});
+at::ScalarType OperandType(Precision precision, at::Device device) {
+  return device.is_cpu() ? at::kFloat : RoundedType(precision);
+}
+
+at::Tensor Multiply(const at::Tensor& a, const at::Tensor& b, Precision precision,
+                    at::ScalarType type) {
+  at::Tensor out = a.new_empty({a.size(0), b.size(1)}, type);
   ProductInto(out, a, b, precision, /*accumulate=*/false);
   return out;
 }
@@ -55,9 +72,10 @@ void MultiplyInto(at::Tensor out, const at::Tensor& a, const at::Tensor& b, Prec
   ProductInto(out, a, b, precision, /*accumulate=*/false);
 }
 
-void AddProduct(at::Tensor& sum, const at::Tensor& a, const at::Tensor& b, Precision precision) {
+void AddProduct(at::Tensor& sum, const at::Tensor& a, const at::Tensor& b, Precision precision,
+                at::ScalarType type) {
   if (sum.defined()) return ProductInto(sum, a, b, precision, /*accumulate=*/true);
-  sum = Multiply(a, b, precision);
+  sum = Multiply(a, b, precision, type);
 }
 
 }  // namespace muster

@@ -1,5 +1,6 @@
-// Products of fp32 matrices. An operand is contiguous, or the transpose of one that is. With kBf16,
-// `b` and `sum` may also be stored as bfloat16.
+// Products of matrices. An operand is contiguous, or the transpose of one that is. On a CPU all are
+// fp32, though with kBf16, `b` and `sum` may be stored as bfloat16. On a GPU any may be in 16 bits,
+// and have gaps between its rows.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -8,13 +9,19 @@
 
 namespace muster {
 
-// In 16 bits, the operands and the product are rounded and the sums are in fp32, as under PyTorch's
-// autocast. A CPU does the same rounding, and gains nothing by it.
-enum class Precision : uint8_t { kFp32, kBf16, kFp16 };
+// In 16 bits the operands are rounded and the sums are in fp32, as under PyTorch's autocast. A CPU
+// rounds the operands and the product, and gains nothing by it. kTf32 is kFp32 on a CPU, and on a
+// card that has no TF32.
+enum class Precision : uint8_t { kFp32, kBf16, kFp16, kTf32 };
 
-at::Tensor Multiply(const at::Tensor& a, const at::Tensor& b, Precision precision);
+// The type in which an operand needs no conversion.
+at::ScalarType OperandType(Precision precision, at::Device device);
+
+at::Tensor Multiply(const at::Tensor& a, const at::Tensor& b, Precision precision,
+                    at::ScalarType type = at::kFloat);
 void MultiplyInto(at::Tensor out, const at::Tensor& a, const at::Tensor& b, Precision precision);
-// An undefined `sum` counts as zero.
-void AddProduct(at::Tensor& sum, const at::Tensor& a, const at::Tensor& b, Precision precision);
+// An undefined `sum` counts as zero, and becomes of that `type`.
+void AddProduct(at::Tensor& sum, const at::Tensor& a, const at::Tensor& b, Precision precision,
+                at::ScalarType type = at::kFloat);
 
 }  // namespace muster

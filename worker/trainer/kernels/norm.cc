@@ -14,11 +14,11 @@ NormArgs ArgsOf(const Normalization& in) {
 
 }  // namespace
 
-at::Tensor Normalization::Forward(double epsilon) {
+at::Tensor Normalization::Forward(double epsilon, at::ScalarType type) {
   scale_t = x_td.new_empty({x_td.size(0)});
   if (bias_d.defined()) mean_t = at::empty_like(scale_t);
-  at::Tensor out_td = at::empty_like(x_td);
-  KernelsFor(x_td).Norm(ArgsOf(*this), static_cast<float>(epsilon), Data(out_td));
+  at::Tensor out_td = at::empty_like(x_td, type);
+  KernelsFor(x_td).Norm(ArgsOf(*this), static_cast<float>(epsilon), NumbersOf(out_td));
   return out_td;
 }
 

@@ -13,7 +13,7 @@ struct Normalization {
   at::Tensor scale_t;  // Forward sets these two, for Backward.
   at::Tensor mean_t;
 
-  at::Tensor Forward(double epsilon);
+  at::Tensor Forward(double epsilon, at::ScalarType type = at::kFloat);
   // Adds to the last two. The weight's may be undefined.
   void Backward(const at::Tensor& out_gradient_td, const at::Tensor& x_gradient_td,
                 const at::Tensor& weight_gradient_d) const;

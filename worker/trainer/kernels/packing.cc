@@ -14,6 +14,7 @@ Packing::Packing(std::vector<int64_t> offsets, at::Device device) : offsets(std:
     owners.insert(owners.end(), Length(i), i);
   }
   device_offsets = Upload(this->offsets, device);
+  int32_offsets = device_offsets.to(at::kInt);
   sequence_t = Upload(owners, device);
 }
 

@@ -20,6 +20,7 @@ struct Packing {
   std::vector<int64_t> offsets;
   int64_t longest = 0;
   at::Tensor device_offsets;
+  at::Tensor int32_offsets;  // The same, as FlashAttention takes them.
   at::Tensor sequence_t;
 };
 

@@ -1,6 +1,8 @@
 #include "worker/trainer/kernels/reductions.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/ops/_foreach_norm.h>
+#include <ATen/ops/stack.h>
 
 #include <algorithm>
 #include <array>
@@ -46,16 +48,16 @@ double SquaresOverBlocks(const at::Tensor& x) {
 }  // namespace
 
 double SumOfSquares(const std::vector<at::Tensor>& parts) {
-  const at::Tensor sum = parts.at(0).new_zeros({}, at::kDouble);
-  for (const at::Tensor& x : parts) {
-    if (!x.is_cpu()) {
-      sum.add_(x.norm(2, at::kFloat).to(at::kDouble).square_());
-      continue;
-    }
-    for (const at::Tensor& piece : x.view(-1).split(kPieceElements))
-      sum.add_(SquaresOverBlocks(piece.to(at::kFloat)));
+  if (!parts.at(0).is_cpu()) {
+    const at::Tensor norms = at::stack(at::_foreach_norm(parts, 2, at::kFloat));
+    return norms.cpu().to(at::kDouble).square_().sum().item<double>();
   }
-  return sum.item<double>();
+  double sum = 0;
+  for (const at::Tensor& x : parts) {
+    for (const at::Tensor& piece : x.view(-1).split(kPieceElements))
+      sum += SquaresOverBlocks(piece.to(at::kFloat));
+  }
+  return sum;
 }
 
 uint64_t Fingerprint(const at::Tensor& x) {

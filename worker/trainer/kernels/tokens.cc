@@ -12,9 +12,9 @@ namespace muster {
 at::Tensor CrossEntropy(const at::Tensor& logits_tv, const at::Tensor& labels_t,
                         double gradient_scale, double smoothing) {
   const TraceSpan span("softmax");
-  at::Tensor loss_t = logits_tv.new_empty({logits_tv.size(0)});
-  KernelsFor(logits_tv).Loss({logits_tv.size(0), logits_tv.size(1), Data(logits_tv),
-                              Data<int64_t>(labels_t), Data(loss_t),
+  at::Tensor loss_t = logits_tv.new_empty({logits_tv.size(0)}, at::kFloat);
+  KernelsFor(logits_tv).Loss({logits_tv.size(0), logits_tv.size(1), logits_tv.stride(0),
+                              NumbersOfRows(logits_tv), Data<int64_t>(labels_t), Data(loss_t),
                               static_cast<float>(gradient_scale), static_cast<float>(smoothing)});
   return loss_t;
 }

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "worker/trainer/layers/rotary.h"
+#include "worker/trainer/kernels/rotation.h"
 
 namespace muster {
 namespace {
@@ -29,6 +29,7 @@ Attention::Attention(const Blueprint& from, const AttentionSpec& spec,
       cross_(from.sublayer.kind == SublayerSpec::Kind::kCrossAttention),
       groups_(from.operations.MakeUnits(spec.key_heads)),
       heads_in_group_(spec.heads / groups_.total),
+      head_width_(spec.head_width),
       window_(spec.window),
       rotary_(spec.rotary),
       query_scale_(spec.query_scale),
@@ -52,16 +53,21 @@ at::Tensor Attention::RotationIn(const Flow& flow) const {
 
 at::Tensor Attention::Forward(const Batch& batch, const at::Tensor& x_td, const Flow& flow,
                               Saved& saved) const {
-  saved.attended_td = cross_ ? flow.memory_td : x_td;
+  saved.attended_td = cross_ ? flow.memory_td.to(x_td.scalar_type()) : x_td;
   saved.rotation = RotationIn(flow);
   if (!cross_)
     saved.bias_ho =
         own_bias_ ? own_bias_->Forward(site_.TokensOf(batch).packing.longest) : flow.bias_ho;
-  saved.in = {Rotate(query_norm_.Forward(query_.Forward(&batch, x_td), &saved.query_norm),
-                     saved.rotation, query_scale_),
-              Rotate(key_norm_.Forward(key_.Forward(&batch, saved.attended_td), &saved.key_norm),
-                     saved.rotation, 1),
-              value_.Forward(&batch, saved.attended_td)};
+  const at::ScalarType type =
+      Kernel(batch, saved).TypeFor(query_.OperandType(x_td.device()), head_width_);
+  const auto project = [&](const Projection& matrix, const at::Tensor& from_td, const Norm& norm,
+                           Norm::Saved& of_norm) {
+    return norm.Forward(matrix.Forward(&batch, from_td, norm.InputType(type)), &of_norm, type);
+  };
+  saved.in = {
+      Rotate(project(query_, x_td, query_norm_, saved.query_norm), saved.rotation, query_scale_),
+      Rotate(project(key_, saved.attended_td, key_norm_, saved.key_norm), saved.rotation, 1),
+      value_.Forward(&batch, saved.attended_td, type)};
   saved.out = Kernel(batch, saved).Forward();
   return output_.Forward(&batch, saved.out.mixed_te);
 }
@@ -70,12 +76,14 @@ at::Tensor Attention::Backward(const Batch& batch, const at::Tensor& x_td,
                                const at::Tensor& out_gradient_td, Saved saved,
                                Flow& gradient) const {
   at::Tensor mixed_gradient_te;
-  output_.Backward(batch, saved.out.mixed_te, out_gradient_td, mixed_gradient_te);
+  output_.Backward(batch, saved.out.mixed_te, out_gradient_td, mixed_gradient_te,
+                   saved.out.mixed_te.scalar_type());
   at::Tensor own_bias_gradient_sho;
   at::Tensor& bias_gradient_sho = cross_ || own_bias_ ? own_bias_gradient_sho : gradient.bias_ho;
   if (const Packing& packing = site_.TokensOf(batch).packing;
       saved.bias_ho.defined() && !bias_gradient_sho.defined())
-    bias_gradient_sho = x_td.new_zeros({packing.sequences(), Heads(), 2 * packing.longest - 1});
+    bias_gradient_sho =
+        x_td.new_zeros({packing.sequences(), Heads(), 2 * packing.longest - 1}, at::kFloat);
   const QueryKeyValue in_gradient =
       Kernel(batch, saved)
           .Backward(std::exchange(saved.out, {}), mixed_gradient_te, bias_gradient_sho);

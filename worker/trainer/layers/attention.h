@@ -24,6 +24,9 @@ class Attention {
 
   explicit Attention(const Blueprint& from);
 
+  const Projection& first() const { return query_; }
+  const Projection& last() const { return output_; }
+
   at::Tensor Forward(const Batch& batch, const at::Tensor& x_td, const Flow& flow,
                      Saved& saved) const;
   // Returns the gradient of x, and adds to those of the position bias and the encoder's output.
@@ -32,7 +35,9 @@ class Attention {
   at::Tensor Decode(const DecodingStep& step, const at::Tensor& x_rd, const Flow& flow,
                     SublayerCache& cache) const;
   // What generation keeps of a prompt.
-  static SublayerCache CacheOf(const Saved& saved) { return {saved.in.key_te, saved.in.value_te}; }
+  static SublayerCache CacheOf(const Saved& saved) {
+    return {saved.in.key_te.to(at::kFloat), saved.in.value_te.to(at::kFloat)};
+  }
 
  private:
   int64_t Heads() const { return groups_.count * heads_in_group_; }
@@ -46,6 +51,7 @@ class Attention {
   bool cross_;
   Units groups_;  // Each is a head of keys and values, with the heads of queries that it serves.
   int64_t heads_in_group_;
+  int64_t head_width_;
   int64_t window_;
   int64_t rotary_;
   double query_scale_;

@@ -10,7 +10,7 @@ namespace muster {
 using Tokens = std::vector<int32_t>;
 
 // Runs a model on some sources a token at a time, with a cache of keys and values. The model must
-// outlive it.
+// outlive it, with its weights unchanged.
 class Decoder {
  public:
   // Continues a row of the last call with a token. The first call has a row for each source, in
@@ -33,6 +33,7 @@ class Decoder {
   using Lists = std::vector<std::vector<int64_t>>;
 
   const Model& model_;
+  std::shared_ptr<Parameters::Rounded> rounded_ = model_.parameters.KeepRounded();
   std::vector<int64_t> first_tokens_;
   Lists sources_;  // Each one's rows in the encoder's output.
   Lists past_;     // For each row of the last call, the cached rows that it continues.

@@ -15,8 +15,9 @@ FeedForward::FeedForward(const Blueprint& from)
 }
 
 at::Tensor FeedForward::Apply(const Batch* batch, const at::Tensor& x_td, Saved& saved) const {
-  saved.in_tf = matrices_[0].Forward(batch, x_td);
-  if (IsGated()) saved.gate_tf = matrices_[1].Forward(batch, x_td);
+  const at::ScalarType type = last().OperandType(x_td.device());
+  saved.in_tf = matrices_[0].Forward(batch, x_td, type);
+  if (IsGated()) saved.gate_tf = matrices_[1].Forward(batch, x_td, type);
   saved.activated_tf = GatedActivation{activation_, saved.in_tf, saved.gate_tf,
                                        batch == nullptr ? Dropout() : DropoutOf(*batch)}
                            .Forward();
@@ -28,7 +29,7 @@ at::Tensor FeedForward::Backward(const Batch& batch, const at::Tensor& x_td,
                                  Flow& /*gradient*/) const {
   at::Tensor gradient_tf;
   matrices_.back().Backward(batch, std::exchange(saved.activated_tf, {}), out_gradient_td,
-                            gradient_tf);
+                            gradient_tf, saved.in_tf.scalar_type());
   const at::Tensor gate_gradient_tf = GatedActivation{activation_, std::move(saved.in_tf),
                                                       std::move(saved.gate_tf), DropoutOf(batch)}
                                           .Backward(gradient_tf);

@@ -17,6 +17,9 @@ class FeedForward {
 
   explicit FeedForward(const Blueprint& from);
 
+  const Projection& first() const { return matrices_.front(); }
+  const Projection& last() const { return matrices_.back(); }
+
   at::Tensor Forward(const Batch& batch, const at::Tensor& x_td, const Flow& /*flow*/,
                      Saved& saved) const {
     return Apply(&batch, x_td, saved);

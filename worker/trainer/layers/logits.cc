@@ -16,13 +16,14 @@ VocabularyWeights::VocabularyWeights(Parameters& parameters, VocabularyInfo info
 
 // The backward pass of a cap needs its slopes beside the logits.
 LogitMaker::LogitMaker(const VocabularyWeights& weights, Precision precision, int64_t elements,
-                       int64_t columns)
+                       int64_t columns, Form form)
     : weights_(weights),
       precision_(precision),
+      form_(weights.cap > 0 ? Form::kPlain : form),
       most_(std::clamp<int64_t>(elements / columns / (weights.cap > 0 ? 2 : 1), 1, 1024)) {}
 
 void LogitMaker::Fill(const at::Tensor& logits_tv, const at::Tensor& hidden_td) const {
-  MultiplyInto(logits_tv, hidden_td, matrix_vd().Weight().t(), precision_);
+  MultiplyInto(logits_tv, hidden_td, matrix_vd().Operand(precision_).t(), precision_);
   if (weights_.bias_1v) logits_tv.add_(weights_.bias_1v->Weight());
   if (weights_.cap > 0) logits_tv.div_(weights_.cap).tanh_().mul_(weights_.cap);
 }
@@ -34,8 +35,14 @@ at::Tensor LogitMaker::Whole(const at::Tensor& hidden_td) const {
 }
 
 void LogitMaker::ForEachChunk(const at::Tensor& hidden_td, const Visit& visit) {
-  if (!buffer_tv_.defined())
-    buffer_tv_ = hidden_td.new_empty({most_, matrix_vd().Weight().size(0)});
+  if (const int64_t columns = matrix_vd().Weight().size(0); !buffer_tv_.defined()) {
+    buffer_tv_ = form_ == Form::kPlain || hidden_td.is_cpu()
+                     ? hidden_td.new_empty({most_, columns}, at::kFloat)
+                     : hidden_td
+                           .new_empty({most_, (columns + 7) / 8 * 8},
+                                      OperandType(precision_, hidden_td.device()))
+                           .narrow(1, 0, columns);
+  }
   // Of equal sizes, since even a small chunk reads the whole matrix.
   const int64_t chunks = (hidden_td.size(0) + most_ - 1) / most_;
   for (int64_t chunk = 0; chunk < chunks; ++chunk) {
@@ -51,14 +58,19 @@ at::Tensor LogitMaker::WithBackward(const at::Tensor& hidden_td, const Visit& vi
   at::Tensor hidden_gradient_td = at::empty_like(hidden_td);
   at::Tensor gradient_vd = matrix_vd().Gradient();
   const double cap = weights_.cap;
-  ForEachChunk(hidden_td, [&](Extent tokens, const at::Tensor& x_tv) {
+  const at::ScalarType type = OperandType(precision_, hidden_td.device());
+  const at::Tensor rounded_td = hidden_td.to(type);
+  ForEachChunk(rounded_td, [&](Extent tokens, const at::Tensor& x_tv) {
     const at::Tensor slopes_tv = cap > 0 ? x_tv.square().div_(-cap * cap).add_(1) : at::Tensor();
     visit(tokens, x_tv);
     if (cap > 0) x_tv.mul_(slopes_tv);
+    const at::Tensor rounded_tv = x_tv.to(type);
     // The matrix first, so that its gradient can travel during all the rest.
-    if (gradient_vd.defined()) AddProduct(gradient_vd, x_tv.t(), tokens.In(hidden_td), precision_);
+    if (gradient_vd.defined())
+      AddProduct(gradient_vd, rounded_tv.t(), tokens.In(rounded_td), precision_);
     if (tokens.end == hidden_td.size(0)) on_gradients();
-    MultiplyInto(tokens.In(hidden_gradient_td), x_tv, matrix_vd().Weight(), precision_);
+    MultiplyInto(tokens.In(hidden_gradient_td), rounded_tv, matrix_vd().Operand(precision_),
+                 precision_);
   });
   return hidden_gradient_td;
 }

@@ -31,9 +31,13 @@ class LogitMaker {
   static constexpr int64_t kDefaultElements = int64_t{1} << 27;
   using Visit = std::function<void(Extent tokens, const at::Tensor& logits_tv)>;
 
+  // A chunk's logits are contiguous and fp32, unless only CrossEntropy reads them. On a GPU they
+  // are then of the products' type, with each row aligned as cuBLAS's fastest kernels need it.
+  enum class Form : uint8_t { kPlain, kForCrossEntropy };
+
   // It holds at most `elements` at once. `columns` is the most that any rank's logits have.
   LogitMaker(const VocabularyWeights& weights, Precision precision, int64_t elements,
-             int64_t columns);
+             int64_t columns, Form form = Form::kPlain);
 
   const Parameters::Handle& matrix_vd() const { return weights_.matrix_vd; }
   at::Tensor Whole(const at::Tensor& hidden_td) const;
@@ -49,6 +53,7 @@ class LogitMaker {
 
   VocabularyWeights weights_;
   Precision precision_;
+  Form form_;
   int64_t most_;  // Tokens in a chunk.
   at::Tensor buffer_tv_;
 };

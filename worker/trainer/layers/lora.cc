@@ -16,24 +16,29 @@ class LoraLinear final : public Linear {
              std::unique_ptr<Linear> up, double scale)
       : whole_(std::move(whole)), down_(std::move(down)), up_(std::move(up)), scale_(scale) {}
 
-  at::Tensor Forward(const at::Tensor& x, const Dropout& dropout) const override {
-    return whole_->Forward(x, {}).add_(up_->Forward(Narrowed(dropout.Of(x)), {}));
+  Precision precision() const override { return whole_->precision(); }
+
+  at::Tensor Forward(const at::Tensor& x, const Dropout& dropout,
+                     at::ScalarType type) const override {
+    return whole_->Forward(x, {}, type).add_(up_->Forward(Narrowed(dropout.Of(x)), {}, type));
   }
 
   void Backward(const at::Tensor& x, const Dropout& dropout, const at::Tensor& out_gradient,
-                at::Tensor& x_gradient) const override {
+                at::Tensor& x_gradient, at::ScalarType type) const override {
     const at::Tensor read = dropout.Of(x);
     at::Tensor narrow_gradient;
-    up_->Backward(Narrowed(read), {}, out_gradient, narrow_gradient);
+    up_->Backward(Narrowed(read), {}, out_gradient, narrow_gradient, at::kFloat);
     at::Tensor read_gradient;
     down_->Backward(read, {}, narrow_gradient.mul_(scale_),
-                    dropout.rate == 0 ? x_gradient : read_gradient);
+                    dropout.rate == 0 ? x_gradient : read_gradient, type);
     if (dropout.rate != 0) x_gradient = dropout.InPlace(read_gradient, x_gradient);
-    whole_->Backward(x, {}, out_gradient, x_gradient);
+    whole_->Backward(x, {}, out_gradient, x_gradient, type);
   }
 
  private:
-  at::Tensor Narrowed(const at::Tensor& x) const { return down_->Forward(x, {}).mul_(scale_); }
+  at::Tensor Narrowed(const at::Tensor& x) const {
+    return down_->Forward(x, {}, at::kFloat).mul_(scale_);
+  }
 
   std::unique_ptr<Linear> whole_, down_, up_;
   double scale_;

@@ -28,11 +28,11 @@ at::Tensor Norm::Factors(const Parameters::Handle& weight_d) const {
   return adds_one_ ? wide_d.add(1) : wide_d;
 }
 
-at::Tensor Norm::Forward(const at::Tensor& x_td, Saved* saved) const {
-  if (!weight_d_) return x_td;
+at::Tensor Norm::Forward(const at::Tensor& x_td, Saved* saved, at::ScalarType type) const {
+  if (!weight_d_) return x_td.to(type);
   Normalization norm{x_td.view({-1, width_}), Factors(*weight_d_),
                      bias_d_ ? bias_d_->Weight().to(at::kFloat) : at::Tensor()};
-  const at::Tensor out_td = norm.Forward(epsilon_);
+  const at::Tensor out_td = norm.Forward(epsilon_, type);
   if (saved != nullptr) *saved = {norm.x_td, norm.scale_t, norm.mean_t};
   return out_td.view_as(x_td);
 }
@@ -40,8 +40,8 @@ at::Tensor Norm::Forward(const at::Tensor& x_td, Saved* saved) const {
 at::Tensor Norm::Backward(const Saved& saved, const at::Tensor& out_gradient_td,
                           const at::Tensor& sum_td) const {
   if (!weight_d_) return sum_td.defined() ? sum_td.add_(out_gradient_td) : out_gradient_td;
-  at::Tensor gradient_td = sum_td.defined() ? sum_td : at::zeros_like(out_gradient_td);
-  const at::Tensor rows_td = out_gradient_td.view_as(saved.x_td);
+  at::Tensor gradient_td = sum_td.defined() ? sum_td : at::zeros_like(out_gradient_td, at::kFloat);
+  const at::Tensor rows_td = out_gradient_td.to(at::kFloat).view_as(saved.x_td);
   Normalization{saved.x_td, Factors(*weight_d_), {}, saved.scale_t, saved.mean_t}.Backward(
       rows_td, gradient_td.view_as(rows_td), weight_d_->Gradient());
   if (bias_d_) bias_d_->AddColumnSums(rows_td);

@@ -21,7 +21,10 @@ class Norm {
   Norm(Parameters& parameters, const std::optional<NormSpec>& spec, int64_t width,
        Of of = Of::kTokens);
 
-  at::Tensor Forward(const at::Tensor& x_td, Saved* saved = nullptr) const;
+  // What it takes, in either direction, to give a result of that type. A real norm needs fp32.
+  at::ScalarType InputType(at::ScalarType type) const { return weight_d_ ? at::kFloat : type; }
+  at::Tensor Forward(const at::Tensor& x_td, Saved* saved = nullptr,
+                     at::ScalarType type = at::kFloat) const;
   // Returns the gradient of x, which it adds to `sum_td` if that is defined.
   at::Tensor Backward(const Saved& saved, const at::Tensor& out_gradient_td,
                       const at::Tensor& sum_td = {}) const;

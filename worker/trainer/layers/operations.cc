@@ -12,15 +12,19 @@ class DenseLinear final : public Linear {
   DenseLinear(Parameters::Handle matrix, Precision precision)
       : matrix_(matrix), precision_(precision) {}
 
-  at::Tensor Forward(const at::Tensor& x, const Dropout& /*dropout*/) const override {
-    return Multiply(x, matrix_.Weight().t(), precision_);
+  Precision precision() const override { return precision_; }
+
+  at::Tensor Forward(const at::Tensor& x, const Dropout& /*dropout*/,
+                     at::ScalarType type) const override {
+    return Multiply(x, matrix_.Operand(precision_).t(), precision_, type);
   }
 
   void Backward(const at::Tensor& x, const Dropout& /*dropout*/, const at::Tensor& out_gradient,
-                at::Tensor& x_gradient) const override {
+                at::Tensor& x_gradient, at::ScalarType type) const override {
+    const at::Tensor rounded = out_gradient.to(OperandType(precision_, x.device()));
     if (at::Tensor gradient = matrix_.Gradient(); gradient.defined())
-      AddProduct(gradient, out_gradient.t(), x, precision_);
-    AddProduct(x_gradient, out_gradient, matrix_.Weight(), precision_);
+      AddProduct(gradient, rounded.t(), x, precision_);
+    AddProduct(x_gradient, rounded, matrix_.Operand(precision_), precision_, type);
   }
 
  private:
@@ -93,7 +97,8 @@ Vocabulary DenseOperations::MakeVocabulary(Parameters& parameters, VocabularyInf
   const int64_t size = info.embedding.shape[0];
   const VocabularyWeights weights(parameters, std::move(info));
   return {std::make_unique<DenseEmbedding>(weights.table_vd),
-          std::make_unique<ChunkedHead>(LogitMaker(weights, precision_, logits_at_once_, size)),
+          std::make_unique<ChunkedHead>(LogitMaker(weights, precision_, logits_at_once_, size,
+                                                   LogitMaker::Form::kForCrossEntropy)),
           size};
 }
 

@@ -37,14 +37,17 @@ struct Units {
   }
 };
 
-// The dropout is for what an adapter reads, and a plain matrix ignores it.
+// The dropout is for what an adapter reads, and a plain matrix ignores it. Results are of the
+// `type` that is asked for, which is fp32 or that of the operands.
 class Linear {
  public:
   virtual ~Linear() = default;
-  virtual at::Tensor Forward(const at::Tensor& x, const Dropout& dropout) const = 0;
+  virtual Precision precision() const = 0;
+  virtual at::Tensor Forward(const at::Tensor& x, const Dropout& dropout,
+                             at::ScalarType type) const = 0;
   // Adds to `x_gradient`, or defines it.
   virtual void Backward(const at::Tensor& x, const Dropout& dropout, const at::Tensor& out_gradient,
-                        at::Tensor& x_gradient) const = 0;
+                        at::Tensor& x_gradient, at::ScalarType type) const = 0;
 };
 
 class Embedding {

@@ -53,6 +53,26 @@ at::Tensor Parameters::Handle::Weight() const {
   return info().In(fixed_ ? owner_->fixed_ : owner_->weights_);
 }
 
+at::Tensor Parameters::Handle::Operand(Precision precision) const {
+  const at::Tensor& stored = fixed_ ? owner_->fixed_ : owner_->weights_;
+  const at::ScalarType type = OperandType(precision, stored.device());
+  const std::shared_ptr<Rounded> rounded = owner_->rounded_.lock();
+  if (type == at::kFloat || type == stored.scalar_type() || !rounded ||
+      owner_->loans_.contains(&info()))
+    return Weight();
+  at::Tensor& flat = rounded->flat.at(fixed_ ? 1 : 0);
+  int64_t& first = rounded->first.at(fixed_ ? 1 : 0);
+  if (!flat.defined()) {
+    // An embedding that isn't the head comes first, and is in no product.
+    const ParameterInfo& front = (fixed_ ? owner_->fixed_infos_ : owner_->infos_).front();
+    first = front.sparse ? front.Place().end : 0;
+    flat = stored.slice(0, first).to(type);
+  }
+  const Box& held = info().held;
+  return flat.as_strided({held.rows.size(), held.columns.size()}, {held.columns.size(), 1},
+                         info().offset - first);
+}
+
 at::Tensor Parameters::Handle::Gradient() const {
   if (fixed_ || !owner_->Trains(info())) return {};
   const auto loan = owner_->loans_.find(&info());
@@ -61,7 +81,7 @@ at::Tensor Parameters::Handle::Gradient() const {
 
 void Parameters::Handle::AddColumnSums(const at::Tensor& out_gradient) const {
   if (const at::Tensor gradient = Gradient(); gradient.defined())
-    gradient.add_(out_gradient.sum(0));
+    gradient.add_(out_gradient.sum(0, /*keepdim=*/false, at::kFloat));
 }
 
 Parameters::Handle Parameters::Declare(ParameterInfo info) {
@@ -113,6 +133,12 @@ void Parameters::InitializeRandomly(int64_t seed, const Choice& which) const {
     });
     weight.copy_(values.mul_(info.initial_deviation).add_(info.initial_mean));
   });
+}
+
+std::shared_ptr<Parameters::Rounded> Parameters::KeepRounded() const {
+  std::shared_ptr<Rounded> rounded = rounded_.lock();
+  if (!rounded && room_to_round_) rounded_ = rounded = std::make_shared<Rounded>();
+  return rounded;
 }
 
 void Parameters::ReplaceGradients() {

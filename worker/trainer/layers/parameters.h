@@ -6,10 +6,12 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "worker/trainer/kernels/multiply.h"
 #include "worker/trainer/layers/box.h"
 
 namespace muster {
@@ -72,6 +74,8 @@ class Parameters {
     Handle(const Parameters& owner, size_t index, bool fixed)
         : owner_(&owner), index_(index), fixed_(fixed) {}
     at::Tensor Weight() const;
+    // A matrix for a product: its rounded copy if one is kept, and otherwise the weight.
+    at::Tensor Operand(Precision precision) const;
     // Undefined unless it trains now.
     at::Tensor Gradient() const;
     // The backward pass of a bias that was added to every row.
@@ -105,6 +109,12 @@ class Parameters {
     at::Tensor original_;
   };
 
+  // The weights and the fixed ones in 16 bits, from `first` on. Each is made when first needed.
+  struct Rounded {
+    std::array<at::Tensor, 2> flat;
+    std::array<int64_t, 2> first{};
+  };
+
   // With no choice, none is fixed.
   explicit Parameters(Choice is_fixed = nullptr) : is_fixed_(std::move(is_fixed)) {}
   Parameters(const Parameters&) = delete;
@@ -123,6 +133,10 @@ class Parameters {
   bool IsFixed(const ParameterInfo& info) const { return is_fixed_ && is_fixed_(info); }
   // The fixed ones too, each with what is held of it.
   void ForEach(const std::function<void(const ParameterInfo&, const at::Tensor&)>& visit) const;
+  // For as long as the result lives, the weights must not change, and each is rounded only once.
+  // Otherwise, or if there is no room for such a copy, each product rounds its own.
+  std::shared_ptr<Rounded> KeepRounded() const;
+  void SetRoomToRound(bool room) { room_to_round_ = room; }
   // While this is on, only the embedding and the head train.
   void TrainOnlyVocabulary(bool only) { only_vocabulary_ = only; }
   bool Trains(const ParameterInfo& info) const {
@@ -153,6 +167,8 @@ class Parameters {
   at::Tensor fixed_;
   int64_t sublayer_ = -1;
   Loans loans_;
+  bool room_to_round_ = true;
+  mutable std::weak_ptr<Rounded> rounded_;
 };
 
 }  // namespace muster

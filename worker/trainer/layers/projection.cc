@@ -30,17 +30,17 @@ Dropout Projection::AdapterDropout(const Batch& batch) const {
   return inputs_in_unit_ > 0 ? units_.PartOf(dropout, inputs_in_unit_) : dropout;
 }
 
-at::Tensor Projection::Forward(const Batch* batch, const at::Tensor& x) const {
-  at::Tensor out = matrix_->Forward(x, batch == nullptr ? Dropout() : AdapterDropout(*batch));
+at::Tensor Projection::Forward(const Batch* batch, const at::Tensor& x, at::ScalarType type) const {
+  at::Tensor out = matrix_->Forward(x, batch == nullptr ? Dropout() : AdapterDropout(*batch), type);
   if (inputs_in_unit_ > 0) units_.Sum(out);
   if (bias_) out.add_(bias_->Weight());
   return out;
 }
 
 void Projection::Backward(const Batch& batch, const at::Tensor& x, const at::Tensor& out_gradient,
-                          at::Tensor& x_gradient) const {
+                          at::Tensor& x_gradient, at::ScalarType type) const {
   if (bias_) bias_->AddColumnSums(out_gradient);
-  matrix_->Backward(x, AdapterDropout(batch), out_gradient, x_gradient);
+  matrix_->Backward(x, AdapterDropout(batch), out_gradient, x_gradient, type);
 }
 
 }  // namespace muster

@@ -15,11 +15,16 @@ class Projection {
   Projection(const Blueprint& from, const std::vector<MatrixSpec>& matrices, size_t number,
              Units units);
 
-  // With no batch there is no dropout.
-  at::Tensor Forward(const Batch* batch, const at::Tensor& x) const;
+  // The type in which it reads an input or a gradient with no conversion.
+  at::ScalarType OperandType(at::Device device) const {
+    return muster::OperandType(matrix_->precision(), device);
+  }
+  // With no batch there is no dropout. `type` is that of the result, in both directions.
+  at::Tensor Forward(const Batch* batch, const at::Tensor& x,
+                     at::ScalarType type = at::kFloat) const;
   // Adds to `x_gradient`, or defines it.
   void Backward(const Batch& batch, const at::Tensor& x, const at::Tensor& out_gradient,
-                at::Tensor& x_gradient) const;
+                at::Tensor& x_gradient, at::ScalarType type = at::kFloat) const;
 
  private:
   Dropout AdapterDropout(const Batch& batch) const;

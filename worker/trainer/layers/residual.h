@@ -8,6 +8,7 @@
 namespace muster {
 
 // A branch, which is an Attention or a FeedForward, among the norms that ResidualNorms describes.
+// The flow is always fp32. What a branch reads is rounded for its products as it is written.
 template <typename Branch>
 class Residual final : public Sublayer {
  public:
@@ -27,9 +28,11 @@ class Residual final : public Sublayer {
     if (!kept.has_value()) return;
     auto saved = std::any_cast<Saved>(std::move(kept));
     gradient.hidden_td = after_.Backward(saved.after, gradient.hidden_td);
+    const at::ScalarType type =
+        on_branch_.InputType(branch_.last().OperandType(gradient.hidden_td.device()));
     const at::Tensor normed_gradient_td = branch_.Backward(
         batch, saved.normed_td,
-        on_branch_.Backward(saved.on_branch, DropoutOf(batch).Of(gradient.hidden_td)),
+        on_branch_.Backward(saved.on_branch, DropoutOf(batch).Of(gradient.hidden_td, type)),
         std::move(saved.branch), gradient);
     before_.Backward(saved.before, normed_gradient_td, gradient.hidden_td);
   }
@@ -62,7 +65,8 @@ class Residual final : public Sublayer {
 
   Saved Run(const Batch& batch, Flow& flow) const {
     Saved saved;
-    saved.normed_td = before_.Forward(flow.hidden_td, &saved.before);
+    saved.normed_td = before_.Forward(flow.hidden_td, &saved.before,
+                                      branch_.first().OperandType(flow.hidden_td.device()));
     const at::Tensor out_td = on_branch_.Forward(
         branch_.Forward(batch, saved.normed_td, flow, saved.branch), &saved.on_branch);
     flow.hidden_td = after_.Forward(DropoutOf(batch).InPlace(out_td, flow.hidden_td), &saved.after);

@@ -51,15 +51,4 @@ at::Tensor Rotary::At(const at::Tensor& positions_t) const {
   return at::stack({angles.cos(), angles.sin()}).mul_(amplitude_);
 }
 
-at::Tensor Rotate(const at::Tensor& x_te, const at::Tensor& rotation, double scale,
-                  bool backwards) {
-  if (!rotation.defined()) return scale == 1 ? x_te : x_te.mul_(scale);
-  const at::Tensor halves = x_te.view({x_te.size(0), -1, 2, rotation.size(3)});
-  const at::Tensor turned = halves.mul(rotation[0].mul(scale).unsqueeze(2));
-  const at::Tensor sines = rotation[1].mul(backwards ? -scale : scale);
-  turned.select(2, 0).sub_(halves.select(2, 1).mul(sines));
-  turned.select(2, 1).add_(halves.select(2, 0).mul(sines));
-  return turned.view_as(x_te);
-}
-
 }  // namespace muster

@@ -22,9 +22,4 @@ class Rotary {
   double amplitude_;
 };
 
-// Turns every head, and multiplies by `scale`. Backwards, that gives the gradient. With an
-// undefined `rotation` it only multiplies, in place.
-at::Tensor Rotate(const at::Tensor& x_te, const at::Tensor& rotation, double scale,
-                  bool backwards = false);
-
 }  // namespace muster

@@ -79,6 +79,7 @@ at::Tensor RunBatches(const Model& model, const MeshCoordinate& coordinate,
   const int64_t count = std::ssize(batches);
   const int64_t ahead = coordinate.layout.pipeline - 1 - coordinate.stage();
   at::Tensor loss = model.parameters.weights().new_zeros({}, at::kDouble);
+  const auto rounded = model.parameters.KeepRounded();
   std::deque<Model::Pass> open;
   for (int64_t turn = 0; turn < count + ahead; ++turn) {
     if (turn < count) {

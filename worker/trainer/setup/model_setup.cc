@@ -40,6 +40,7 @@ Rounding RoundingOf(const TrainSettings& train) {
 Precision PrecisionOf(const TrainSettings& train, at::Device device) {
   if (train.precision == TrainingPrecision::kFp16Mixed) return Precision::kFp16;
   if (train.precision == TrainingPrecision::kFp32) return Precision::kFp32;
+  if (train.precision == TrainingPrecision::kTf32) return Precision::kTf32;
   if (!SupportsBf16(device))
     throw UnfitMachine(
         std::format("train.precision is {}, but the {} has no bfloat16; use fp32 or fp16-mixed",
@@ -57,8 +58,9 @@ Hardware OwnHardware(at::Device device, int ranks) {
 
 std::unique_ptr<Model> AllocateModel(const PlannedJob& job, RankPlace& place, at::Device device) {
   const JobSettings& settings = job.settings;
+  const Hardware hardware = OwnHardware(device, place.coordinate().ranks);
   // Linux would grant the memory, and kill the process later with no word of why.
-  const std::string why = WhyItCannotFit(job, OwnHardware(device, place.coordinate().ranks));
+  const std::string why = WhyItCannotFit(job, hardware);
   if (!why.empty()) throw UnfitMachine(why);
   if (place.coordinate().vocabulary_parts() > job.model.vocabulary.size)
     FailInvalid(
@@ -72,6 +74,11 @@ std::unique_ptr<Model> AllocateModel(const PlannedJob& job, RankPlace& place, at
   place.Divide(*model, CutPipeline(job.model, job.workload, place.coordinate().layout.pipeline));
   model->parameters.Allocate(device, /*with_gradients=*/settings.Trains(),
                              settings.train.StoresBf16() ? at::kBFloat16 : at::kFloat);
+  double multiplied = 0;
+  model->parameters.ForEach([&](const ParameterInfo& info, const at::Tensor& held) {
+    if (!info.sparse) multiplied += static_cast<double>(held.numel());
+  });
+  model->parameters.SetRoomToRound(hardware.HasRoomToRound(multiplied));
   return model;
 }
 

@@ -28,8 +28,28 @@ MUSTER_VECTORIZE void UpdateRow(float* __restrict weight, float* __restrict grad
   }
 }
 
+struct WholeRow {
+  template <Rounding kRounding, bool kLive>
+  MUSTER_ELEMENT UpdateCounts Update(const Bf16AdamWArgs args, int64_t row) const {
+    const uint64_t row_key = RowKey(args, row);
+    UpdateCounts sum;
+    for (int64_t column = 0; column < args.width; ++column)
+      sum.Add(UpdateBf16<kRounding, kLive>(args, row_key, row * args.width + column, column));
+    return sum;
+  }
+};
+
 MUSTER_VECTORIZE UpdateCounts UpdateRowInBf16(const Bf16AdamWArgs& args, int64_t row) {
-  return UpdateBf16Row(args, row, 0, 1);
+  return UpdateBf16Row(args, row, WholeRow{});
+}
+
+MUSTER_VECTORIZE void RotateRow(const RotationArgs args, int64_t row) {
+  const float* cosines = args.cosines + row * args.half;
+  const float* sines = args.sines + row * args.half;
+  for (int64_t head = 0; head < args.width; head += 2 * args.half) {
+    float* x = args.x_te.As<float>() + row * args.width + head;
+    for (int64_t i = 0; i < args.half; ++i) args.Turn(cosines[i], sines[i], x[i], x[args.half + i]);
+  }
 }
 
 // The sum of (x × factor)². Adds each term to `terms` too, unless that is null.
@@ -75,6 +95,10 @@ void ForRowsInRuns(int64_t rows, const auto& body) {
 }
 
 }  // namespace
+
+void CpuBackend::Rotate(const RotationArgs& args) const {
+  ForRowsInRuns(args.rows, [&](int64_t row) { RotateRow(args, row); });
+}
 
 void CpuBackend::AddRows(const AddRowsArgs& args) const {
   for (int64_t row = 0; row < args.rows; ++row) {

@@ -53,6 +53,7 @@ class CpuBackend : public KernelBackend {
   virtual void Multiply(const Product& product) const = 0;
   virtual void Best(const BestArgs& args) const = 0;
   // These are the same for every instruction set.
+  void Rotate(const RotationArgs& args) const final;
   void AddRows(const AddRowsArgs& args) const final;
   void AdamW(const AdamWArgs& args) const final;
   void Bf16AdamW(const Bf16AdamWArgs& args) const final;

@@ -14,19 +14,21 @@ class Kernels final : public CpuBackend {
   void Drop(const DropArgs& args) const override {
     ForRows(args, [&](int64_t row) { DropRow(args, row); });
   }
-  void Norm(const NormArgs& args, float epsilon, float* out_td) const override {
-    ForRows(args, [&](int64_t row) { NormRow(args, epsilon, out_td, row); });
+  void Norm(const NormArgs& args, float epsilon, Numbers out_td) const override {
+    ForRows(args, [&](int64_t row) { NormRow(args, epsilon, out_td.As<float>(), row); });
   }
   void NormBackward(const NormArgs& args, const NormGradients& gradient) const override {
     ForEach((args.rows + kNormRows - 1) / kNormRows, args.rows * args.width,
             [&](int64_t block) { NormRowsBackward(args, gradient, block); });
   }
-  void Gate(const GateArgs& args, float* out_tf) const override {
-    ForRows(args, [&](int64_t row) { GateRow(args, out_tf, row); });
+  void Gate(const GateArgs& args, Numbers out_tf) const override {
+    ForRows(args, [&](int64_t row) { GateRow(args, out_tf.As<float>(), row); });
   }
-  void GateBackward(const GateArgs& args, float* gradient_tf,
-                    float* gate_gradient_tf) const override {
-    ForRows(args, [&](int64_t row) { GateRowBackward(args, gradient_tf, gate_gradient_tf, row); });
+  void GateBackward(const GateArgs& args, Numbers gradient_tf,
+                    Numbers gate_gradient_tf) const override {
+    ForRows(args, [&](int64_t row) {
+      GateRowBackward(args, gradient_tf.As<float>(), gate_gradient_tf.As<float>(), row);
+    });
   }
   void Attend(const AttentionArgs& args) const override {
     ForPairs(args, [&](int64_t pair) { AttendPair(args, pair); });

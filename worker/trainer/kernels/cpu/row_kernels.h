@@ -9,8 +9,9 @@ inline void DropRow(const DropArgs args, int64_t row) {
   const Mask mask = args.dropout.OfRow(row, args.width);
   ForVectors(args.width, [&](int64_t i, int64_t count) {
     const int64_t at = row * args.width + i;
-    const Floats x = IfKept(mask, i, Load(args.x + at, count) * args.dropout.scale);
-    Store(args.out + at, args.residual == nullptr ? x : x + Load(args.residual + at, count), count);
+    const Floats x = IfKept(mask, i, Load(args.x.As<float>() + at, count) * args.dropout.scale);
+    Store(args.out.As<float>() + at,
+          !args.residual ? x : x + Load(args.residual.As<float>() + at, count), count);
   });
 }
 
@@ -92,8 +93,8 @@ inline void GateRow(const GateArgs args, float* out_tf, int64_t row) {
   const Mask mask = args.dropout.OfRow(row, args.width);
   ForVectors(args.width, [&](int64_t i, int64_t count) {
     const int64_t at = row * args.width + i;
-    const Floats x = Load(args.x_tf + at, count);
-    const Floats gate = args.gate_tf == nullptr ? Splat(1) : Load(args.gate_tf + at, count);
+    const Floats x = Load(args.x_tf.As<float>() + at, count);
+    const Floats gate = !args.gate_tf ? Splat(1) : Load(args.gate_tf.As<float>() + at, count);
     const Floats out = x * FactorOf(args.activation, x).value * gate * args.dropout.scale;
     Store(out_tf + at, IfKept(mask, i, out), count);
   });
@@ -104,12 +105,12 @@ inline void GateRowBackward(const GateArgs args, float* gradient_tf, float* gate
   const Mask mask = args.dropout.OfRow(row, args.width);
   ForVectors(args.width, [&](int64_t i, int64_t count) {
     const int64_t at = row * args.width + i;
-    const Floats x = Load(args.x_tf + at, count);
+    const Floats x = Load(args.x_tf.As<float>() + at, count);
     const Factor factor = FactorOf(args.activation, x);
     Floats gradient = IfKept(mask, i, Load(gradient_tf + at, count) * args.dropout.scale);
-    if (args.gate_tf != nullptr) {
+    if (args.gate_tf) {
       Store(gate_gradient_tf + at, gradient * x * factor.value, count);
-      gradient *= Load(args.gate_tf + at, count);
+      gradient *= Load(args.gate_tf.As<float>() + at, count);
     }
     Store(gradient_tf + at, gradient * (factor.value + x * factor.slope), count);
   });
@@ -158,7 +159,7 @@ inline double LogSumByPieces(const float* x, int64_t size, float* most, float* o
 }
 
 inline void LossOfRow(const LossArgs args, int64_t row) {
-  float* x = args.logits_tv + row * args.width;
+  float* x = args.logits_tv.As<float>() + row * args.stride;
   float* most = ThreadScratch(ScratchUse::kRows, args.width / kPiece + 1);
   const float label = x[args.labels_t[row]];
   const double total = LogSumByPieces(x, args.width, most, args.gradient_scale == 0 ? nullptr : x);

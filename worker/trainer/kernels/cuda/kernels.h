@@ -13,21 +13,21 @@ namespace muster::gpu {
 template <typename Launcher>
 class Kernels final : public KernelBackend {
  public:
-  void Drop(const DropArgs& args) const override { ForRows(args.rows, DropRow{args}); }
-  void Norm(const NormArgs& args, float epsilon, float* out_td) const override {
+  void Drop(const DropArgs& args) const override { ForPieces(args, DropPiece{args}); }
+  void Norm(const NormArgs& args, float epsilon, Numbers out_td) const override {
     ForRows(args.rows, NormRow{args, epsilon, out_td});
   }
   void NormBackward(const NormArgs& args, const NormGradients& gradient) const override {
-    ForRows(args.rows, NormRowBackward{args, gradient});
-    Launcher::Launch(BlocksFor(args.rows, kNormRows), NormWeightBackward{args, gradient});
+    Launcher::Launch(BlocksFor(args.rows, kNormRows), NormRowsBackward{args, gradient});
   }
-  void Gate(const GateArgs& args, float* out_tf) const override {
-    ForRows(args.rows, GateRow{args, out_tf});
+  void Gate(const GateArgs& args, Numbers out_tf) const override {
+    ForPieces(args, GatePiece{args, out_tf});
   }
-  void GateBackward(const GateArgs& args, float* gradient_tf,
-                    float* gate_gradient_tf) const override {
-    ForRows(args.rows, GateRowBackward{args, gradient_tf, gate_gradient_tf});
+  void GateBackward(const GateArgs& args, Numbers gradient_tf,
+                    Numbers gate_gradient_tf) const override {
+    ForPieces(args, GatePieceBackward{args, gradient_tf, gate_gradient_tf});
   }
+  void Rotate(const RotationArgs& args) const override { ForRows(args.rows, RotateRow{args}); }
 
   void Attend(const AttentionArgs& args) const override {
     const AttendTile kernel{args};
@@ -51,7 +51,7 @@ class Kernels final : public KernelBackend {
   void AddRows(const AddRowsArgs& args) const override {
     Launcher::Launch(AddOwnRows::kBlocks, AddOwnRows{args});
   }
-  void AdamW(const AdamWArgs& args) const override { ForRows(args.rows, AdamWRow{args}); }
+  void AdamW(const AdamWArgs& args) const override { ForPieces(args, AdamWPiece{args}); }
   void Bf16AdamW(const Bf16AdamWArgs& args) const override {
     ForRows(args.rows, Bf16AdamWRow{args});
   }
@@ -71,6 +71,11 @@ class Kernels final : public KernelBackend {
   template <typename Row>
   static void ForRows(int64_t rows, const Row& row) {
     Launcher::Launch(BlocksFor(rows, kBlockWarps), WarpPerRow<Row>{rows, row});
+  }
+  template <typename Piece>
+  static void ForPieces(const auto& args, const Piece& piece) {
+    const WarpPerPiece<Piece> kernel{args.rows, args.width, piece};
+    Launcher::Launch(BlocksFor(args.rows * kernel.InRow(), kBlockWarps), kernel);
   }
 };
 

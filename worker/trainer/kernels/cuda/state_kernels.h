@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "worker/trainer/kernels/bf16_update.h"
-#include "worker/trainer/kernels/cuda/threads.h"
+#include "worker/trainer/kernels/cuda/quads.h"
 
 namespace muster::gpu {
 
@@ -24,28 +24,74 @@ MUSTER_DEVICE Number SumOfRun(const Thread& thread, Number x, int run) {
   return sum;
 }
 
-struct AdamWRow {
+struct AdamWPiece {
   AdamWArgs args;
 
-  template <typename Thread>
-  MUSTER_DEVICE void operator()(const Thread& /*thread*/, int64_t row, int lane) const {
+  MUSTER_DEVICE void operator()(int64_t row, Columns columns) const {
     const AdamWFactors& factors = args.factors;
     const bool live = args.live == nullptr || args.live[row];
     if (!live && factors.decay == 1) return;
-    for (int64_t i = row * args.width + lane; i < (row + 1) * args.width; i += kWarp) {
+    columns.ForEach([&](int column, int count) {
+      const int64_t at = row * args.width + column;
+      Quad weight = LoadQuad(args.weight + at, count);
       if (!live) {
-        args.weight[i] *= factors.decay;
-        continue;
+        for (float& each : weight.x) each *= factors.decay;
+        return StoreQuad(args.weight + at, weight, count);
       }
-      const float g = args.gradient[i] * factors.clip;
-      const float m = args.mean[i] + factors.gain1 * (g - args.mean[i]);
-      const float v = args.mean_square[i] * factors.beta2 + factors.gain2 * g * g;
-      args.weight[i] = args.weight[i] * factors.decay -
-                       factors.rate * (m / (sqrtf(v) * factors.unbias2 + factors.epsilon));
-      args.mean[i] = m;
-      args.mean_square[i] = v;
-      args.gradient[i] = 0;
-    }
+      const Quad gradient = LoadQuad(args.gradient + at, count);
+      Quad mean = LoadQuad(args.mean + at, count);
+      Quad square = LoadQuad(args.mean_square + at, count);
+      for (int i = 0; i < 4; ++i) {
+        const float g = gradient.x[i] * factors.clip;
+        const float m = mean.x[i] += factors.gain1 * (g - mean.x[i]);
+        const float v = square.x[i] = square.x[i] * factors.beta2 + factors.gain2 * g * g;
+        weight.x[i] = weight.x[i] * factors.decay -
+                      factors.rate * (m / (sqrtf(v) * factors.unbias2 + factors.epsilon));
+      }
+      StoreQuad(args.weight + at, weight, count);
+      StoreQuad(args.mean + at, mean, count);
+      StoreQuad(args.mean_square + at, square, count);
+      StoreQuad(args.gradient + at, Quad{}, count);
+    });
+  }
+};
+
+// A lane's quads of a row, each updated in its registers.
+struct Bf16Quads {
+  int lane;
+
+  template <Rounding kRounding, bool kLive>
+  MUSTER_DEVICE UpdateCounts Update(const Bf16AdamWArgs& args, int64_t row) const {
+    constexpr bool kCarries = kRounding == Rounding::kCompensated;
+    const uint64_t row_key = RowKey(args, row);
+    UpdateCounts sum;
+    Columns::Of(args.width, lane).ForEach([&](int column, int count) {
+      const int64_t at = row * args.width + column;
+      const auto load = [&](const uint16_t* from, bool used) {
+        return used ? LoadQuad(from + at, count) : Four<uint16_t>{};
+      };
+      auto weight = load(args.weight, true);
+      auto gradient = load(args.gradient, kLive);
+      auto mean = load(args.mean, kLive);
+      auto square = load(args.mean_square, kLive);
+      auto carry = load(args.carry, kCarries);
+      const Bf16AdamWArgs own{.weight = weight.x,
+                              .gradient = gradient.x,
+                              .mean = mean.x,
+                              .mean_square = square.x,
+                              .carry = carry.x,
+                              .factors = args.factors};
+      for (int i = 0; i < 4; ++i) {
+        if (i < count) sum.Add(UpdateBf16<kRounding, kLive>(own, row_key, i, column + i));
+      }
+      StoreQuad(args.weight + at, weight, count);
+      if (kCarries) StoreQuad(args.carry + at, carry, count);
+      if (!kLive) return;
+      StoreQuad(args.gradient + at, gradient, count);
+      StoreQuad(args.mean + at, mean, count);
+      StoreQuad(args.mean_square + at, square, count);
+    });
+    return sum;
   }
 };
 
@@ -54,7 +100,7 @@ struct Bf16AdamWRow {
 
   template <typename Thread>
   MUSTER_DEVICE void operator()(const Thread& thread, int64_t row, int lane) const {
-    const UpdateCounts own = UpdateBf16Row(args, row, lane, kWarp);
+    const UpdateCounts own = UpdateBf16Row(args, row, Bf16Quads{lane});
     const float made = WarpSum(thread, static_cast<float>(own.made));
     const float lost = WarpSum(thread, static_cast<float>(own.lost));
     if (lane < 2) args.counts[2 * row + lane] = static_cast<int32_t>(lane == 0 ? made : lost);

@@ -1,7 +1,7 @@
 // Products of square tiles, of which each thread of a block has 4 × 4 in its registers.
 #pragma once
 
-#include "worker/trainer/kernels/cuda/threads.h"
+#include "worker/trainer/kernels/cuda/quads.h"
 
 namespace muster::gpu {
 
@@ -10,30 +10,6 @@ inline constexpr int kTileDepth = 16;          // Of a product's sum, staged at 
 inline constexpr int kTileStride = kTile + 4;  // Spreads a column over the memory banks.
 inline constexpr int kRowThreads = kTile / 4;  // They share four rows, and are in one warp.
 inline constexpr int kTileSharedFloats = (kTile + 2 * kTileDepth) * kTileStride;
-
-// Four floats that move in one instruction.
-struct alignas(16) Quad {
-  float x[4];
-};
-
-// Those from `count` on are zero.
-MUSTER_DEVICE Quad LoadQuad(const float* from, int count = 4) {
-  if (count >= 4 && reinterpret_cast<uintptr_t>(from) % sizeof(Quad) == 0)
-    return *reinterpret_cast<const Quad*>(from);
-  Quad quad{};
-  for (int i = 0; i < 4; ++i) quad.x[i] = i < count ? from[i] : 0;
-  return quad;
-}
-
-MUSTER_DEVICE void StoreQuad(float* to, const Quad& quad, int count = 4) {
-  if (count >= 4 && reinterpret_cast<uintptr_t>(to) % sizeof(Quad) == 0) {
-    *reinterpret_cast<Quad*>(to) = quad;
-    return;
-  }
-  for (int i = 0; i < 4; ++i) {
-    if (i < count) to[i] = quad.x[i];
-  }
-}
 
 // At most kTile rows of a matrix in global memory. What lies outside them reads as zero.
 template <typename Float>
