@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 from typing import Any, TypeVar
 
 from transformers import AutoTokenizer
@@ -25,6 +26,16 @@ MT5_SMALL = {
 }
 
 Value = TypeVar("Value")
+
+
+def show(name: str, values: list[float], unit: str = "s") -> float:
+    spread = f"from {min(values):.3g} to {max(values):.3g}, n = {len(values)}"
+    print(f"  {name}: median {median(values):.3g} {unit}, {spread}", flush=True)
+    return median(values)
+
+
+def verdict(name: str, value: str, target: str, met: bool) -> None:
+    print(f"{'MET   ' if met else 'MISSED'} {name}: {value} (target: {target})", flush=True)
 
 
 def wait_until(condition: Callable[[], Value | None], period: float = 0.01) -> Value:

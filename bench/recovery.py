@@ -8,79 +8,25 @@ import re
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
 import torch
-from harness import BATCH_SIZE, BIN, DATA, MT5_SMALL, TINY, Cluster, cluster, wait_until, write_job
+from harness import BIN, MT5_SMALL, TINY, Cluster, cluster, show, verdict, wait_until, write_job
+from sharded_recovery import sharded
+from torchrun import torchrun
 from torchrun_peer import untied_model
-from transformers import AutoTokenizer
-
-
-def show(name: str, values: list[float], unit: str = "s") -> float:
-    spread = f"from {min(values):.3g} to {max(values):.3g}, n = {len(values)}"
-    print(f"  {name}: median {median(values):.3g} {unit}, {spread}", flush=True)
-    return median(values)
-
-
-def verdict(name: str, value: str, target: str, met: bool) -> None:
-    print(f"{'MET   ' if met else 'MISSED'} {name}: {value} (target: {target})", flush=True)
 
 
 def torchrun_recoveries(folder: Path, kills: int) -> list[float]:
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    rows = [json.loads(line) for line in DATA.read_text().splitlines()]
-    batches = []
-    for start in range(0, len(rows) - BATCH_SIZE, BATCH_SIZE):
-        source, target = (
-            [row[key] for row in rows[start : start + BATCH_SIZE]] for key in ("source", "target")
-        )
-        batch = dict(tokenizer(source, text_target=target, padding=True, return_tensors="pt"))
-        batch["labels"][batch["labels"] == 0] = -100
-        batches.append(batch)
-    torch.save(batches, folder / "batches.pt")
-    (folder / "steps").touch()
-
-    def step_times(restart: int) -> list[float]:
-        if launcher.poll() is not None:
-            raise RuntimeError("torchrun ended:\n" + (folder / "log").read_text()[-3000:])
-        lines = [line.split() for line in (folder / "steps").read_text().split("\n")[:-1]]
-        return [float(when) for when, count, _ in lines if int(count) >= restart]
-
     def recover(restart: int) -> float:
-        wait_until(lambda: len(step_times(restart)) > 10, 0.2)
-        killed = time.time()
-        os.kill(int((folder / f"pid-{restart % 2}").read_text()), signal.SIGKILL)
-        return wait_until(lambda: step_times(restart + 1), 0.2)[0] - killed
+        wait_until(lambda: len(peer.steps(restart)) > 10, 0.2)
+        killed = peer.kill(restart % 2)
+        return wait_until(lambda: peer.steps(restart + 1), 0.2)[0][0] - killed
 
-    command = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        f"--max-restarts={kills}",
-    ]
-    command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command += [str(Path(__file__).with_name("torchrun_peer.py")), str(folder)]
-    # Without the first, torchrun often fails to form a group again.
-    settings = {
-        "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
-        "GLOO_SOCKET_IFNAME": "lo",
-        "OMP_NUM_THREADS": "1",
-    }
-    with (
-        (folder / "log").open("w") as log,
-        subprocess.Popen(
-            command, env={**os.environ, **settings}, stdout=log, stderr=log
-        ) as launcher,
-    ):
-        try:
-            return [recover(restart) for restart in range(kills)]
-        finally:
-            launcher.terminate()
+    with torchrun("torchrun_peer.py", folder, kills) as peer:
+        return [recover(restart) for restart in range(kills)]
 
 
 def kill_and_time(muster: Cluster, job: int, rank: int) -> tuple[float, int]:
@@ -112,14 +58,18 @@ def recovery(scratch: Path, arguments: argparse.Namespace) -> None:
         "torchrun, SIGKILL to the next step", torchrun_recoveries(job_file.parent, arguments.kills)
     )
     repeated = []
-    for name, ranks, target in (("elastic", "{min: 1, max: 2}", 10), ("fixed", "2", 3)):
+    for name, ranks, target in (("elastic", "{min: 1, max: 2}", 10), ("fixed", "2", 20)):
         with cluster(scratch / name, workers=2) as muster:
             job = muster.submit(job_file, f"resources.ranks={ranks}")
             outcomes = []
+            time.sleep(5)
             for kill in range(arguments.kills):
                 outcomes.append(kill_and_time(muster, job, kill % 2))
                 for node in ("worker-1", "worker-2"):
                     muster.jobctl("undrain", node)  # So many deaths would earn a quarantine.
+                time.sleep(
+                    5
+                )  # A worker starts its next spare trainer three seconds after the last.
         ours = show(f"Muster, {name}", [seconds for seconds, _ in outcomes])
         verdict(
             f"{name} recovery", f"{peer / ours:.1f}x sooner", f"{target}x", peer / ours >= target
@@ -253,7 +203,9 @@ def overhead(scratch: Path, arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (recovery, silence, checkpoint, overhead, useful)}
+    parts = {
+        each.__name__: each for each in (recovery, silence, checkpoint, overhead, useful, sharded)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--kills", type=int, default=5, help="repeats of each measurement")

@@ -15,14 +15,14 @@ from harness import BATCH_SIZE, BIN
 from stepping import Link, Row, ratios, show, stepper
 from workloads import DATA, QUESTIONS, TRANSLATION, Workload, start, write_model
 
-SEND_BF16 = "train.send_gradients=bf16"
+SENDING = ("train.send_gradients=bf16", "train.send_gradients=int8")
 TRADES = (
     "model.trim_vocabulary=true",
     "train.optimizer=adafactor",
     "train.activation_checkpointing=true",
     "train.precision=bf16-mixed",
     "train.precision=fp16-mixed",
-    SEND_BF16,
+    *SENDING,
 )
 
 
@@ -40,7 +40,7 @@ def traffic(work: Workload, trade: str) -> None:
     rows: list[Row] = []
     for port, overrides in ((29500, ()), (29501, (trade,))):
         metrics = work.new_metrics()
-        command = work.muster(metrics, *overrides)
+        command = work.muster(metrics, "parallel.shard=none", *overrides)
         with Link() as link, stepper(link.ranks(command, port), metrics, work.folder / "log"):
             rows.append({"bytes": link.bytes_sent()})
     show("bytes sent", [rows[1]["bytes"] / rows[0]["bytes"]])
@@ -60,7 +60,7 @@ def validation_loss(folder: Path, steps: int, *overrides: str) -> float:
     command += [f"--set={each}" for each in overrides]
     with Link() as link:
         # Only gradients that are sent get rounded. The model is in the cache by then.
-        commands = link.ranks(command, 29500) if SEND_BF16 in overrides else [command]
+        commands = link.ranks(command, 29500) if set(SENDING) & set(overrides) else [command]
         ranks = [
             subprocess.Popen(
                 list(map(str, each)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
@@ -78,6 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=2, help="timed ones, after the first")
     parser.add_argument("--tuning-steps", type=int, default=20)
+    parser.add_argument("--only", nargs="+", choices=TRADES, default=TRADES)
     options = parser.parse_args()
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     with tempfile.TemporaryDirectory() as name:
@@ -86,11 +87,11 @@ def main() -> None:
         print(
             f"with no trade\n  validation loss: {validation_loss(folder, options.tuning_steps):.4f}"
         )
-        for trade in TRADES:
+        for trade in options.only:
             print(trade, flush=True)
             data = QUESTIONS if "checkpointing" in trade else TRANSLATION
             work = Workload(model, options.steps + 2, train=data)
-            traffic(work, trade) if trade == SEND_BF16 else gain(work, trade, options.steps)
+            traffic(work, trade) if trade in SENDING else gain(work, trade, options.steps)
             loss = validation_loss(folder, options.tuning_steps, trade)
             print(f"  validation loss: {loss:.4f}", flush=True)
 

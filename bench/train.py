@@ -17,6 +17,7 @@ from pathlib import Path
 import torch
 from harness import BATCH_SIZE, cluster, wait_until
 from huggingface_hub import snapshot_download
+from scaled_link import scaled_link
 from stepping import Link, Row, Stepper, ratios, show, stepper
 from workloads import (
     DATA,
@@ -30,7 +31,17 @@ from workloads import (
     write_nllb,
 )
 
-PARTS = ("translation", "questions", "equal", "long", "nllb", "link", "generation", "start")
+PARTS = (
+    "translation",
+    "questions",
+    "equal",
+    "long",
+    "nllb",
+    "link",
+    "scaled",
+    "generation",
+    "start",
+)
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 
 
@@ -48,6 +59,14 @@ def best_gemm() -> float:
         product()
         times.append(time.perf_counter() - begin)
     return 2 * 3072**3 / min(times)
+
+
+def one_cores_gemm() -> float:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    rate = best_gemm()
+    torch.set_num_threads(threads)
+    return rate
 
 
 def check_losses(work: Workload) -> None:
@@ -180,7 +199,9 @@ def slow_link(work: Workload, steps: int) -> None:
 
     with Link() as link:
         peer = run(link, work.peer, 29500, calibrate)
-        ours = run(link, work.muster, 29501, keep_in_step)
+        ours = run(
+            link, lambda metrics: work.muster(metrics, "parallel.shard=none"), 29501, keep_in_step
+        )
         sharded = run(
             link,
             lambda metrics: work.muster(metrics, "parallel.shard=vocabulary"),
@@ -279,6 +300,7 @@ def main() -> None:
             "long": lambda: long_documents(Path(folder), options),
             "nllb": lambda: nllb(Path(folder), options),
             "link": lambda: slow_link(work(), options.steps),
+            "scaled": lambda: scaled_link(model, options.steps, one_cores_gemm()),
             "generation": lambda: generation(work(), options.steps),
             "start": lambda: first_step(work(), options.steps),
         }

@@ -77,6 +77,7 @@ class Peer:
         self.options = options
         self.rank = int(os.environ.get("RANK", "0"))
         self.ranks = int(os.environ.get("WORLD_SIZE", "1"))
+        torch.backends.cuda.matmul.allow_tf32 = options.tf32
         self.model = load_model(options)
         self.collate = collate if self.model.config.is_encoder_decoder else collate_documents
         self.model.train(not options.generate)
@@ -135,6 +136,7 @@ def main() -> None:
     parser.add_argument("--pad", type=int, nargs=2, default=(None, None), help="fixed lengths")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--bf16", action="store_true", help="mixed precision")
+    parser.add_argument("--tf32", action="store_true")
     parser.add_argument("--random", action="store_true", help="the model has no weights")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--generate", type=int, metavar="TOKENS", help="with four beams")

@@ -4,8 +4,11 @@
 #include <unistd.h>
 
 #include <cmath>
+#include <iostream>
 
 #include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/unicode.h"
 #include "common/hub/hub.h"
 #include "common/job/layout_keys.h"
 #include "common/os/contents.h"
@@ -66,6 +69,36 @@ void RefuseIfSo(const std::string& why) {
   if (!why.empty()) Fail(ErrorKind::kRefused, "{}", why);
 }
 
+// A faulty model or source job is for others to report.
+PeekedConfig PeekConfig(const std::function<Client()>& connect, const JobFile& job,
+                        const LocalInputs& inputs) {
+  try {
+    const auto source = job.settings.model.from_job;
+    if (!source || !connect) return PeekModelConfig(job.settings.model, inputs);
+    const Client client = connect();
+    return {ConfigOnCluster(client, client.Job(source->job), /*at_end=*/true)};
+  } catch (const Error& error) {
+    return {.why_not = error.what()};
+  }
+}
+
+void WarnIfSlow(const std::function<Client()>& connect, const JobFile& job,
+                const LocalInputs& inputs) {
+  if (!job.settings.Trains() || job.settings.resources.min_ranks == 1) return;
+  const std::optional<Hardware> hardware = HardwareFor(job.settings.resources, NodesOf(connect()));
+  const std::optional<Json> config =
+      hardware ? PeekConfig(connect, job, inputs).config : std::nullopt;
+  if (!hardware || !config || job.settings.model.trim_vocabulary) return;
+  try {
+    const PlannedJob planned = PlannedJob::Of(job.settings, *config);
+    if (!WhyIndivisible(planned.model, job.settings.layout).empty()) return;
+    if (const std::string why = WhyFewerRanksWouldDo(planned, *hardware); !why.empty())
+      std::cerr << "warning: " << why << '\n';
+  } catch (const Error&) {
+    return;  // The trainer names what is wrong with a config.
+  }
+}
+
 std::string TakePick(const Client& client, const PlannedJob& job, JobFile& file) {
   const LayoutPlan plan = MakePlan(job, StudyCluster(client, job.settings.resources));
   if (!plan.pick) Fail(ErrorKind::kRefused, "{}", plan.reason);
@@ -76,10 +109,16 @@ std::string TakePick(const Client& client, const PlannedJob& job, JobFile& file)
 }  // namespace
 
 PlannedJob StudyJob(const JobFile& job, const std::function<Client()>& connect) {
+  const auto plan = [&](const Json& config, const std::optional<Workload>& workload) {
+    PlannedJob planned = PlannedJob::Of(job.settings, config, workload);
+    if (!job.NamesLayout() &&
+        !WhyShardVocabulary(job.settings, config, job.settings.resources.max_ranks).empty())
+      planned.settings.layout.shard = Sharding::kVocabulary;
+    return planned;
+  };
   if (const auto source = job.settings.model.from_job) {
     const Client client = connect();
-    return PlannedJob::Of(job.settings,
-                          ConfigOnCluster(client, client.Job(source->job), /*at_end=*/true));
+    return plan(ConfigOnCluster(client, client.Job(source->job), /*at_end=*/true), std::nullopt);
   }
   JobFile without_weights = job;
   without_weights.settings.model.random_init = true;
@@ -87,7 +126,7 @@ PlannedJob StudyJob(const JobFile& job, const std::function<Client()>& connect) 
   AddAdapterBase(without_weights.settings.model, inputs);
   const std::vector<NamedPath>& files = inputs.model;
   const Json config = files.empty() ? ConfigOnHub(job.settings.model) : ConfigAmong(files);
-  return PlannedJob::Of(job.settings, config, ReadLengths(job));
+  return plan(config, ReadLengths(job));
 }
 
 Hardware StudyCluster(const Client& client, const ResourceSettings& resources) {
@@ -109,12 +148,31 @@ Hardware StudyCluster(const Client& client, const ResourceSettings& resources) {
   return *hardware;
 }
 
+std::string TakeDefaultLayout(const std::function<Client()>& connect, JobFile& job,
+                              const LocalInputs& inputs) {
+  const int64_t ranks = job.settings.resources.max_ranks;
+  if (job.NamesLayout() || !job.settings.Trains() || ranks == 1) return "";
+  const auto [config, why_not] = PeekConfig(connect, job, inputs);
+  if (!why_not.empty()) {
+    return std::format(
+        "the job names no layout, and gets parallel: {{shard: none}}, since its model's shape is "
+        "unknown here ({}). "
+        "For a model with a large vocabulary, set parallel.shard: vocabulary.",
+        OneLine(why_not));
+  }
+  const std::string why = config ? WhyShardVocabulary(job.settings, *config, ranks) : "";
+  if (!why.empty()) job.Change([](v1::JobSpec& spec) { SetLayout(spec, {Sharding::kVocabulary}); });
+  return why;
+}
+
 std::string SettleLayout(const std::function<Client()>& connect, JobFile& job,
                          const LocalInputs& inputs) {
   if (job.settings.picks_layout) return TakePick(connect(), StudyJob(job, connect), job);
+  std::string reason = TakeDefaultLayout(connect, job, inputs);
   if (const auto config = FindNamed(inputs.model, "config.json"))
     RefuseIfSo(WhyItCannotFit(job.settings, *config, NodesOf(connect())));
-  return "";
+  if (job.NamesLayout()) WarnIfSlow(connect, job, inputs);
+  return reason;
 }
 
 void SettleLayout(const Client& client, v1::ResumeRequest& request) {

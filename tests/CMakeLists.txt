@@ -41,7 +41,7 @@ foreach(name data input trainer)
 endforeach()
 muster_test(simulation core
   SOURCES chaos_test.cc doubt_test.cc fake_disk.cc fake_training.cc fake_worker.cc
-          sharing_test.cc stories_test.cc world.cc
+          sharing_test.cc snapshots_test.cc stories_test.cc world.cc
   LINKS muster_core)
 
 # A slow suite is in no run but `ctest -C All`, which is `scripts/test --all`. It needs the cores or

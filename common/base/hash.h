@@ -18,7 +18,8 @@ enum class RandomUse : uint8_t {
   kRounding = 7,
   kSpans = 8,
   kTokenVectors = 9,
-  kNewRows = 10
+  kNewRows = 10,
+  kSentGradients = 11
 };
 
 // SplitMix64's finaliser, chained over the words.

@@ -140,7 +140,7 @@ void AddAdapterBase(const ModelSettings& model, LocalInputs& inputs) {
   AddBaseFiles(base->from, FetchBase(*base, WithProgress(line)).files, inputs.model);
 }
 
-std::string CheckModelConfig(const ModelSettings& model, const LocalInputs& inputs) {
+PeekedConfig PeekModelConfig(const ModelSettings& model, const LocalInputs& inputs) {
   std::optional<fs::path> path = FindNamed(inputs.model, "config.json");
   if (inputs.model.empty() && IsHubName(model.from)) {
     std::stop_source patience;
@@ -155,11 +155,16 @@ std::string CheckModelConfig(const ModelSettings& model, const LocalInputs& inpu
       path = repository.Cached("config.json");
       if (!path && !options.offline) path = repository.Fetch("config.json", /*required=*/false);
     } catch (const Error& error) {
-      return error.what();
+      return {.why_not = error.what()};
     }
   }
-  if (!path) return "";
-  const TransformerSpec spec = ReadTransformerSpec(ConfigAt(*path));
+  return {path ? std::optional(ConfigAt(*path)) : std::nullopt};
+}
+
+std::string CheckModelConfig(const ModelSettings& model, const LocalInputs& inputs) {
+  const auto [config, why_not] = PeekModelConfig(model, inputs);
+  if (!config) return why_not;
+  const TransformerSpec spec = ReadTransformerSpec(*config);
   if (model.lora) RequireModules(spec, model.lora->modules);
   return "";
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/json.h"
 #include "common/job/local_inputs.h"
 
 namespace muster {
@@ -47,6 +48,13 @@ HubModel FetchHubModel(const ModelSettings& model, const HubOptions& options);
 // Gives a local LoRA adapter the files of its base, from a folder or from the Hub. It leaves any
 // other model as it is.
 void AddAdapterBase(const ModelSettings& model, LocalInputs& inputs);
+
+struct PeekedConfig {
+  std::optional<Json> config;
+  std::string why_not;  // If the Hub was asked in vain.
+};
+// The config.json of a local model, or of one on the Hub, which gets ten seconds.
+PeekedConfig PeekModelConfig(const ModelSettings& model, const LocalInputs& inputs);
 
 // Throws kInvalid unless Muster can train the model, by its config alone. If the Hub doesn't give
 // that within seconds, it returns why not.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <span>
@@ -21,6 +22,11 @@ struct JobFile {
 
   // Where to point an error about this key.
   std::string Where(const std::string& key) const;
+  // Whether it has a `parallel` section.
+  bool NamesLayout() const {
+    return std::ranges::any_of(origins,
+                               [](const auto& each) { return each.first.starts_with("parallel"); });
+  }
   // Changes both forms, with no check.
   void Change(const std::function<void(v1::JobSpec&)>& change) {
     change(spec);

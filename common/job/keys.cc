@@ -509,8 +509,9 @@ std::vector<JobKey> Declare() {
        "For this many steps at the start, only the embedding and the output head train.", 0, 1e9},
       {.key = "train.send_gradients",
        .default_value = "fp32",
-       .help = "The precision in which ranks exchange gradients. `bf16` halves the traffic.",
-       .choices = {"fp32", "bf16"}},
+       .help = "The precision in which ranks exchange gradients. `bf16` halves the traffic, and "
+               "`int8` takes a quarter, with stochastic rounding.",
+       .choices = Words(kGradientFormatNames)},
       {"train.activation_checkpointing", "false",
        "If true, each layer is computed again in the backward pass, which saves memory. "
        "Transformers calls this gradient checkpointing."},
@@ -617,9 +618,10 @@ std::vector<JobKey> Declare() {
        .scope = kAll},
       {.key = "parallel.shard",
        .default_value = "none",
-       .help = "Which tensors are split across the data-parallel ranks to save memory: the "
-               "`vocabulary`'s, also the `optimizer`'s state as in ZeRO-1, or `all` as in FSDP and "
-               "ZeRO-3.",
+       .help =
+           "Which tensors are split across the data-parallel ranks to save memory: the "
+           "`vocabulary`'s, also the `optimizer`'s state as in ZeRO-1, or `all` as in FSDP and "
+           "ZeRO-3. A job with no `parallel` section gets `vocabulary` if that sends much less.",
        .choices = Words(kShardingNames),
        .effect = kPlacement},
       {.key = "parallel.tensor",

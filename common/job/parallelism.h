@@ -13,6 +13,10 @@ namespace muster {
 enum class Sharding : uint8_t { kNone, kVocabulary, kOptimizer, kAll };
 inline constexpr std::array kShardingNames = {"none", "vocabulary", "optimizer", "all"};
 
+// How gradients travel between replicas.
+enum class GradientFormat : uint8_t { kFp32, kBf16, kInt8 };
+inline constexpr std::array kGradientFormatNames = {"fp32", "bf16", "int8"};
+
 struct Parallelism {
   Sharding shard = Sharding::kNone;
   int tensor = 1;

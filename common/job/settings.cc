@@ -190,7 +190,7 @@ TrainSettings TrainSettingsOf(const v1::JobSpec::Train& keys) {
       .precision = ChoiceOf<TrainingPrecision>(kPrecisionNames, keys.precision()),
       .rounding = ChoiceOf<UpdateRounding>(kRoundingNames, keys.rounding()),
       .embeddings_only_steps = keys.embeddings_only_steps(),
-      .sends_bf16 = keys.send_gradients() == "bf16",
+      .send_gradients = ChoiceOf<GradientFormat>(kGradientFormatNames, keys.send_gradients()),
       .activation_checkpointing = keys.activation_checkpointing(),
       .seed = keys.seed()};
 }

@@ -140,7 +140,7 @@ struct TrainSettings {
   TrainingPrecision precision{};
   UpdateRounding rounding{};
   int64_t embeddings_only_steps = 0;
-  bool sends_bf16 = false;
+  GradientFormat send_gradients = GradientFormat::kFp32;
   bool activation_checkpointing = false;
   int64_t seed = 0;
 

@@ -43,14 +43,11 @@ double StepSeconds(const StageCost& stage, const StepLoad& step, const MeshCoord
                    const Hardware& hardware) {
   const StageCost::Traffic sent = stage.Sent(step);
   const double passes = stage.PassSeconds(step);
-  // Unless all is sharded, gradients leave only during the last backward pass, which has two of
-  // the three products that each matrix takes.
-  const double hidden =
-      coordinate.shard() == Sharding::kAll ? passes : passes * 2 / 3 / step.rounds;
   const double busy = passes + sent.blocking / hardware.network + sent.messages * kMessageSeconds;
   // A pipeline takes one more round for each later stage, to fill and to drain.
   return busy * (step.rounds + coordinate.layout.pipeline - 1) / step.rounds +
-         std::max(sent.background / hardware.network - hidden, 0.0) + stage.UpdateSeconds();
+         std::max(sent.background / hardware.network - stage.OverlapSeconds(step), 0.0) +
+         stage.UpdateSeconds();
 }
 
 }  // namespace
@@ -80,8 +77,8 @@ Estimate Predict(const PlannedJob& job, const Parallelism& layout, const Hardwar
           ? kGpuRuntimeBytes
           : kHostRuntimeBytes + kTokenizerBytes * static_cast<double>(job.model.vocabulary.size);
   const auto steps = static_cast<double>(job.workload.steps.size());
-  Estimate estimate{.layout = layout,
-                    .recovers_live = coordinate.replicas() > 1 && !coordinate.InLockstep()};
+  Estimate estimate{.layout = layout};
+  double share = 0;
   for (const auto& examples : job.workload.steps) {
     const StepLoad step = DivideStep(examples, job, coordinate);
     double slowest = 0;
@@ -95,12 +92,22 @@ Estimate Predict(const PlannedJob& job, const Parallelism& layout, const Hardwar
       estimate.least_bytes = std::max(estimate.least_bytes, cost.State(/*only_certain=*/true) +
                                                                 (job.workload.measured ? kept : 0));
       estimate.host_bytes = std::max(estimate.host_bytes, cost.HostMemory());
+      share = std::max(share, cost.Share());
       const StageCost::Traffic sent = cost.Sent(step);
       estimate.wire_bytes += (sent.blocking + sent.background) / layout.pipeline / steps;
       slowest = std::max(slowest, StepSeconds(cost, step, coordinate, hardware));
     }
     estimate.step_seconds += slowest / steps;
   }
+  estimate.recovers_live = coordinate.replicas() > 1 && !coordinate.InLockstep();
+  if (estimate.recovers_live || !layout.Splits()) return estimate;
+  estimate.snapshot_bytes = 4 * share;
+  Estimate with_snapshots = estimate;
+  with_snapshots.host_bytes += estimate.snapshot_bytes;
+  estimate.recovers_live = hardware.ranks > 1 && with_snapshots.FitsIn(hardware);
+  // The last whole snapshot is oldest just before the next has arrived.
+  const double cost = share / kBusRate + share / hardware.network;
+  if (estimate.recovers_live) estimate.redo_seconds = SnapshotPeriod(cost) + cost;
   return estimate;
 }
 

@@ -56,6 +56,8 @@ std::optional<Hardware> HardwareFor(const ResourceSettings& resources,
   }
   const v1::Node& first = *offers[0].node;
   for (const Offer& offer : offers) {
+    hardware.price +=
+        offer.node->price() / offer.node->slots() / static_cast<double>(offers.size());
     if (offer.node->machine() != first.machine())
       hardware.far_nodes = {first.name(), offer.node->name()};
   }

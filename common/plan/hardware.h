@@ -12,6 +12,7 @@ namespace muster {
 
 inline constexpr double kAssumedNetwork = 10e9 / 8;
 inline constexpr double kLocalNetwork = 20e9 / 8;  // Between the ranks of one machine.
+inline constexpr double kBusRate = 6e9;  // Between a GPU and host memory that isn't pinned.
 // Operations a second in matrix products: a little over half of a P100's peak, and of a core's.
 inline constexpr double kAssumedGpuSpeed = 5e12;
 inline constexpr double kAssumedThreadSpeed = 50e9;
@@ -25,6 +26,7 @@ struct Hardware {
   double network = kAssumedNetwork;  // Bytes a second, each way.
   double speed = kAssumedGpuSpeed;
   std::vector<std::string> far_nodes;  // Two on different machines, if the ranks span several.
+  double price = 0;                    // Of a rank, for an hour.
 
   // Whether mixed precision keeps a 16-bit copy of so many weights. It saves a few percent of a
   // step, which isn't worth much of a small card.

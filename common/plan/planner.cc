@@ -1,6 +1,7 @@
 #include "common/plan/planner.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "common/base/error.h"
@@ -17,6 +18,11 @@ namespace {
 constexpr double kAllowance = 1.05;
 
 std::string Size(double bytes) { return FormatBytes(std::llround(bytes)); }
+
+// A live copy loses no work, a snapshot some, and a checkpoint most.
+int Safety(const Estimate& estimate) {
+  return !estimate.recovers_live ? 0 : estimate.redo_seconds > 0 ? 1 : 2;
+}
 
 // From the plainest.
 std::vector<Parallelism> Candidates(const PlannedJob& job, int ranks) {
@@ -55,7 +61,7 @@ LayoutPlan Survey(const PlannedJob& job, const Hardware& hardware) {
   }
   for (const Estimate& each : plan.layouts) {
     if (each.FitsIn(hardware) && each.step_seconds <= fastest * kAllowance &&
-        (!plan.pick || (each.recovers_live && !plan.pick->recovers_live)))
+        (!plan.pick || Safety(each) > Safety(*plan.pick)))
       plan.pick = each;
   }
   std::ranges::stable_sort(plan.layouts, {}, [&](const Estimate& each) {
@@ -70,13 +76,20 @@ std::string Explain(const LayoutPlan& plan, const Estimate& pick, const Hardware
   std::string why = fitting == 1 ? "the only layout that fits"
                                  : std::format("the fastest of the {} layouts that fit", fitting);
   if (pick.layout != plan.layouts[0].layout)
-    why = std::format("within 5% of {}, and {}", why, pick.recovers_live ? "safer" : "plainer");
+    why = std::format("within 5% of {}, and {}", why,
+                      Safety(pick) > Safety(plan.layouts[0]) ? "safer" : "plainer");
   std::string text =
       std::format("parallel: {} is {}. A rank needs {} of its {}", DescribeLayout(pick.layout), why,
                   Size(pick.memory_bytes), Size(hardware.memory));
   if (hardware.ranks == 1) return text + ".";
   text += std::format(", and sends {} in a step of {}", Size(pick.wire_bytes), FormatStep(pick));
   const auto live = std::ranges::find_if(plan.layouts, &Estimate::recovers_live);
+  if (pick.redo_seconds > 0) {
+    return std::format(
+        "{}. If a rank dies, the job goes on from a snapshot in memory, and does at most {} of "
+        "work again.",
+        text, FormatDuration(Seconds(pick.redo_seconds)));
+  }
   if (pick.recovers_live) return text + ". If a rank dies, the others go on from their memory.";
   text += ". If a rank dies, the job goes back to its checkpoint";
   if (live == plan.layouts.end() || !live->FitsIn(hardware)) return text + ".";
@@ -153,6 +166,60 @@ LayoutPlan MakePlan(const PlannedJob& job, const Hardware& hardware) {
                             Size(by_host ? hardware.host_memory : hardware.memory),
                             by_host ? " of host memory" : "", Remedies(job, hardware));
   return plan;
+}
+
+std::map<int, Estimate> PickForFewerRanks(const PlannedJob& job, Hardware hardware) {
+  std::map<int, Estimate> picks;
+  for (const int most = hardware.ranks; hardware.ranks > 0; --hardware.ranks) {
+    if (hardware.ranks > 8 && hardware.ranks < most &&
+        !std::has_single_bit(static_cast<unsigned>(hardware.ranks)))
+      continue;
+    if (const auto pick = Survey(job, hardware).pick) picks[hardware.ranks] = *pick;
+  }
+  return picks;
+}
+
+std::string WhyFewerRanksWouldDo(const PlannedJob& job, const Hardware& hardware) {
+  // A step that short is mostly fixed costs, which the plan leaves out.
+  constexpr double kLeastGainSeconds = 0.05;
+  const Estimate own = Predict(job, job.settings.layout, hardware);
+  for (const auto& [ranks, pick] : PickForFewerRanks(job, hardware)) {
+    if (ranks == hardware.ranks ||
+        own.step_seconds < pick.step_seconds * kAllowance + kLeastGainSeconds)
+      continue;
+    return std::format(
+        "parallel: {} on {} is predicted to take {} a step over {}, and {}{} only {}; `jobctl "
+        "plan` compares them",
+        DescribeLayout(own.layout), Count(hardware.ranks, "rank"), FormatStep(own),
+        FormatLinkRate(hardware.network), Count(ranks, "rank"),
+        pick.layout == Parallelism() ? "" : " with " + DescribeLayout(pick.layout),
+        FormatStep(pick));
+  }
+  return "";
+}
+
+std::string WhyShardVocabulary(const JobSettings& settings, const Json& config, int64_t ranks) {
+  // A smaller head's gradient is less than the hidden states and messages that would replace it.
+  constexpr double kLeastWeights = 1 << 23;
+  const std::optional<LoraSettings>& lora = settings.model.lora;
+  // How far a vocabulary shrinks is known only once the data has been read.
+  if (ranks < 2 || !settings.Trains() || settings.model.trim_vocabulary ||
+      (lora && !lora->trains_vocabulary))
+    return "";
+  TransformerSpec model;
+  try {
+    model = PlannedJob::Of(settings, config).model;
+  } catch (const Error&) {
+    return "";  // The trainer names what is wrong with a config.
+  }
+  const auto head = static_cast<double>(model.vocabulary.size * model.width);
+  const double layers = lora ? 0 : CountParameters(model) - head * (model.vocabulary.tied ? 1 : 2);
+  if (head < kLeastWeights || 2 * head < layers) return "";
+  return std::format(
+      "the job names no layout, and gets parallel: {{shard: vocabulary}}, since the head's "
+      "gradient would be {:.0f}% "
+      "of what plain replicas send. For those, set parallel.shard: none.",
+      100 * head / (head + layers));
 }
 
 std::string WhyItCannotFit(const PlannedJob& job, const Hardware& hardware) {

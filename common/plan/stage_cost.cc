@@ -8,10 +8,11 @@ namespace {
 
 constexpr double kFloat = 4;
 constexpr double kHalf = 2;
+// By GradientFormat. A block of 256 in int8 also has a scale.
+constexpr std::array kGradientBytes = {kFloat, kHalf, 1 + kFloat / 256};
 constexpr double kPageBytes = 4096;
 constexpr double kGpuMemoryRate = 400e9;  // Bytes a second.
 constexpr double kHostMemoryRate = 10e9;
-constexpr double kBusRate = 6e9;  // Between the two, from memory that isn't pinned.
 
 // LogitMaker in the trainer holds this many logits at once, for no more than this many tokens.
 constexpr double kChunkLogits = 1 << 27;
@@ -23,9 +24,8 @@ constexpr double kChunkTokens = 1024;
 constexpr double kTensorMessages = 2;
 // A sharded head takes 6 and each sharded embedding 7, and a model has one embedding or two.
 constexpr double kVocabularyMessages = 16;
-// A sublayer has 3 to 5 parameters. Each is gathered for both passes, and its gradient is
-// scattered.
-constexpr double kShardedSublayerMessages = 10;
+// A sublayer is gathered for both passes, and its gradient is scattered.
+constexpr double kShardedSublayerMessages = 3;
 
 // A backward pass repeats each product for the input's gradient, and again for the weight's.
 double ProductsForEach(bool backward, bool weight_trains) {
@@ -116,15 +116,23 @@ double StageCost::State(bool only_certain) const {
   return elements * element_;
 }
 
-double StageCost::HostMemory() const {
+double StageCost::Share() const {
   const double vocabulary = trains_vocabulary_ ? embedding_ + head_ : 0;
-  const bool validates = job_.settings.data.validates && job_.settings.validation.examples > 0;
-  const double best = validates ? layers_.trained * ShareFrom(Sharding::kAll) + vocabulary : 0;
   const double saved =
       layers_.trained / replicas_ + vocabulary / (coordinate_.InLockstep() ? 1 : replicas_);
+  return element_ * saved * (1 + moments_ + (KeepsBest() ? 1 : 0));
+}
+
+double StageCost::HostMemory() const {
+  const double vocabulary = trains_vocabulary_ ? embedding_ + head_ : 0;
+  const double best = KeepsBest() ? layers_.trained * ShareFrom(Sharding::kAll) + vocabulary : 0;
   const double moments =
       coordinate_.layout.host_optimizer && hardware_.gpu ? moments_ * Updated() : 0;
-  return element_ * (best + saved * (1 + moments_ + (validates ? 1 : 0)) + moments);
+  return element_ * (best + moments) + Share();
+}
+
+double StageCost::ChunkTokens() const {
+  return std::clamp(std::floor(kChunkLogits / vocabulary_rows_), 1.0, kChunkTokens);
 }
 
 // The input and its norm, each product's wide side, and two numbers for each softmax.
@@ -197,8 +205,7 @@ double StageCost::Scratch(const StepLoad& step) const {
   double operands = sizes[0];  // In elements, of the largest product.
   if (has_head_) {
     targets *= coordinate_.InLockstep() ? replicas_ : 1;
-    const double most = std::clamp(std::floor(kChunkLogits / vocabulary_rows_), 1.0, kChunkTokens);
-    const double chunk = hardware_.gpu ? most : targets / std::max(std::ceil(targets / most), 1.0);
+    const double chunk = hardware_.gpu ? ChunkTokens() : std::min(targets, ChunkTokens());
     // Beside the logits are the hidden states, their gradient and the pooled copy of either.
     bytes += kFloat * (chunk * vocabulary_rows_ + 3 * targets * width_);
     operands = std::max(operands, vocabulary_rows_ * (width_ + chunk));
@@ -252,7 +259,7 @@ StageCost::Traffic StageCost::Sent(const StepLoad& step) const {
       ((tensor_ranks > 1 ? kTensorMessages * layers : 0) + (parts > 1 ? kVocabularyMessages : 0) +
        (coordinate_.shard() == Sharding::kAll ? kShardedSublayerMessages * layers : 0));
 
-  const double gradient = train.sends_bf16 ? kHalf : kFloat;
+  const double gradient = kGradientBytes.at(static_cast<size_t>(train.send_gradients));
   const double others = (replicas_ - 1) / replicas_;
   if (coordinate_.shard() == Sharding::kAll) {
     // Training gathers the layers for both passes, and generation once for each token.
@@ -275,17 +282,29 @@ StageCost::Traffic StageCost::Sent(const StepLoad& step) const {
   return sent;
 }
 
-double StageCost::PassSeconds(const StepLoad& step) const {
+double StageCost::ProductsInLayers(const StepLoad& step) const {
   double products = 0;
   for (const auto& [sublayer, count] : sublayers_)
     products += count * step.busiest.ProductsIn(sublayer);
-  products *= ProductsForEach(trains_, layers_.fixed == 0) +
-              (job_.settings.train.activation_checkpointing ? 1 : 0);
-  if (has_head_)
-    products += ProductsForEach(trains_, trains_vocabulary_) *
-                step.busiest.ProductsInHead(job_.model) / coordinate_.layout.tensor;
+  return products * (ProductsForEach(trains_, layers_.fixed == 0) +
+                     (job_.settings.train.activation_checkpointing ? 1 : 0));
+}
+
+double StageCost::PassSeconds(const StepLoad& step) const {
+  const double in_head =
+      ProductsForEach(trains_, trains_vocabulary_) * HeadTokens(step) * vocabulary_rows_ * width_;
   // Each term of a product is a multiplication and an addition.
-  return 2 * products / hardware_.speed;
+  return 2 * (ProductsInLayers(step) + (has_head_ ? in_head : 0)) / hardware_.speed;
+}
+
+// Unless all is sharded, gradients leave only during the last backward pass, which has two of the
+// three products that each matrix takes. The head keeps one product of its last chunk until then.
+double StageCost::OverlapSeconds(const StepLoad& step) const {
+  if (coordinate_.shard() == Sharding::kAll) return PassSeconds(step);
+  const double in_head =
+      std::min(HeadTokens(step) / step.rounds, ChunkTokens()) * vocabulary_rows_ * width_;
+  return 2 * (ProductsInLayers(step) * 2 / 3 / step.rounds + (has_head_ ? in_head : 0)) /
+         hardware_.speed;
 }
 
 double StageCost::UpdateSeconds() const {

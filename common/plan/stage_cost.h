@@ -31,6 +31,8 @@ class StageCost {
   // Weights, gradients and the optimiser, on the device.
   double State(bool only_certain) const;
   double HostMemory() const;
+  // The rank's share of a checkpoint or a snapshot.
+  double Share() const;
   // What micro-batches keep for their backward passes.
   double Kept(const StepLoad& step) const;
   // All that comes and goes beside that.
@@ -38,6 +40,8 @@ class StageCost {
 
   Traffic Sent(const StepLoad& step) const;
   double PassSeconds(const StepLoad& step) const;
+  // The part of that during which the gradients can travel.
+  double OverlapSeconds(const StepLoad& step) const;
   double UpdateSeconds() const;
 
  private:
@@ -56,6 +60,16 @@ class StageCost {
     return coordinate_.shard() >= level ? 1 / replicas_ : 1;
   }
   double Updated() const;
+  double ProductsInLayers(const StepLoad& step) const;
+  // Those whose logits this rank takes part in.
+  double HeadTokens(const StepLoad& step) const {
+    return coordinate_.InLockstep() ? step.whole.target : step.busiest.target;
+  }
+  bool KeepsBest() const {
+    return job_.settings.data.validates && job_.settings.validation.examples > 0;
+  }
+  // The most tokens whose logits the head holds at once.
+  double ChunkTokens() const;
 
   const PlannedJob& job_;
   const Hardware& hardware_;

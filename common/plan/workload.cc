@@ -19,12 +19,15 @@ Workload Workload::AtItsLimits(const JobSettings& settings, const TransformerSpe
   examples = std::clamp<int64_t>(examples, 1, 1'000'000);
   return {.steps = {std::vector(examples, longest)},
           .step_rows = std::min(examples * tokens / 2, model.vocabulary.size),
-          .job_rows = model.vocabulary.size};
+          .job_rows = model.vocabulary.size,
+          .total_steps = train.steps.value_or(0)};
 }
 
 Workload Workload::FromJson(const Json& json) {
-  Workload workload{
-      .step_rows = json.at("step_rows"), .job_rows = json.at("job_rows"), .measured = true};
+  Workload workload{.step_rows = json.at("step_rows"),
+                    .job_rows = json.at("job_rows"),
+                    .measured = true,
+                    .total_steps = json.value("total_steps", int64_t{0})};
   for (const Json& step : json.at("steps")) {
     std::vector<Example>& examples = workload.steps.emplace_back();
     for (const Json& example : step) examples.push_back({example.at(0), example.at(1)});
@@ -33,7 +36,10 @@ Workload Workload::FromJson(const Json& json) {
 }
 
 Json Workload::ToJson() const {
-  Json json = {{"step_rows", step_rows}, {"job_rows", job_rows}, {"steps", Json::array()}};
+  Json json = {{"step_rows", step_rows},
+               {"job_rows", job_rows},
+               {"total_steps", total_steps},
+               {"steps", Json::array()}};
   for (const std::vector<Example>& step : steps) {
     Json& examples = json["steps"].emplace_back(Json::array());
     for (const auto [source, target] : step) examples.push_back({source, target});

@@ -24,6 +24,7 @@ struct Workload {
   int64_t step_rows = 0;  // The distinct tokens in a step,
   int64_t job_rows = 0;   // and in all steps.
   bool measured = false;
+  int64_t total_steps = 0;  // Of the whole job; 0 if that is unknown.
 
   // With every example as long as the job allows.
   static Workload AtItsLimits(const JobSettings& settings, const TransformerSpec& model);

@@ -168,4 +168,10 @@ std::vector<int> SurplusCheckpoints(std::span<const v1::Manifest> manifests, int
   return surplus;
 }
 
+std::array<int64_t, 4> NewsIn(const v1::Progress& progress) {
+  int64_t shares = 0;
+  for (const v1::SnapshotShares& held : progress.snapshots()) shares += held.shares_size();
+  return {progress.generation(), progress.phase(), progress.rendezvous_size(), shares};
+}
+
 }  // namespace muster

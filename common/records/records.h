@@ -1,6 +1,7 @@
 // Small helpers over a job's protobuf records.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
 #include <string>
@@ -8,7 +9,7 @@
 #include <vector>
 
 #include "common/os/files.h"
-#include "proto/cluster.pb.h"
+#include "proto/worker.pb.h"
 
 namespace muster {
 
@@ -67,5 +68,8 @@ std::vector<v1::Manifest> ManifestsOf(const auto& checkpoints) {
   for (const auto& checkpoint : checkpoints) manifests.push_back(checkpoint.manifest());
   return manifests;
 }
+
+// What, when it changes, the coordinator must hear of at once.
+std::array<int64_t, 4> NewsIn(const v1::Progress& progress);
 
 }  // namespace muster

@@ -53,10 +53,13 @@ void Commit(Turn& turn, JobEntry& job, const std::vector<v1::CheckpointPart>& pa
   for (const int index :
        SurplusCheckpoints(ManifestsOf(record.checkpoints()), record.spec().checkpoint().keep()))
     RemoveCheckpoint(turn, job, index);
-  if (!record.saving()) return;
+}
+
+void ReleaseIfSaving(Turn& turn, JobEntry& job) {
+  if (!job.record.saving()) return;
   turn.Note(job, "released", "saved, and freed its slots");
   RollBack(turn, job);
-  if (record.state() == v1::RUNNING) record.set_state(v1::PENDING);
+  if (job.record.state() == v1::RUNNING) job.record.set_state(v1::PENDING);
 }
 
 }  // namespace
@@ -68,8 +71,9 @@ void TakePart(Turn& turn, JobEntry& job, v1::Member& member, const v1::Checkpoin
     v1::CheckpointPart whole = part;
     whole.mutable_loop()->set_step(record.step());
     whole.mutable_loop()->set_train_seconds(record.latest().train_seconds());
-    if (member.rank() == 0) Commit(turn, job, {whole});
-    return;
+    if (member.rank() != 0) return;
+    Commit(turn, job, {whole});
+    return ReleaseIfSaving(turn, job);
   }
   *member.add_parts() = part;
   if (member.parts_size() > kMaxWaitingParts) {
@@ -101,7 +105,9 @@ void TakePart(Turn& turn, JobEntry& job, v1::Member& member, const v1::Checkpoin
       waiting.DeleteSubrange(0, 1);
     }
   }
-  Commit(turn, job, parts);
+  // Ranks that went back to a snapshot may be behind the last checkpoint.
+  if (step >= job.CheckpointStep()) Commit(turn, job, parts);
+  ReleaseIfSaving(turn, job);
 }
 
 void TakeFailedSave(Turn& turn, JobEntry& job, const std::string& cause) {

@@ -1,9 +1,11 @@
 #include "coordinator/core/membership.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "common/base/text.h"
 #include "common/records/records.h"
+#include "coordinator/core/snapshots.h"
 
 namespace muster::core {
 namespace {
@@ -49,6 +51,27 @@ std::map<int64_t, int> GiveRanks(const v1::Job& record, const MemberFilter& whic
   return ranks;
 }
 
+// Whole replicas may leave some members over. If only a snapshot is left, those must be ones that
+// it can do without.
+MemberFilter WithoutSurplus(const JobEntry& job, const MemberFilter& which, int64_t size) {
+  const auto& members = job.record.members();
+  int64_t surplus = job.HasState() ? 0 : std::ranges::count_if(members, which) - size;
+  std::set<int64_t> over;
+  const auto is_out = [&](const v1::Member& member) {
+    return !which(member) || over.contains(member.launch());
+  };
+  for (const v1::Member& member : members | std::views::reverse) {
+    if (surplus == 0 || is_out(member)) continue;
+    over.insert(member.launch());
+    if (job.HasSnapshot(is_out)) {
+      --surplus;
+    } else {
+      over.erase(member.launch());
+    }
+  }
+  return [=](const v1::Member& member) { return which(member) && !over.contains(member.launch()); };
+}
+
 }  // namespace
 
 void Dissolve(Turn& turn, JobEntry& job) {
@@ -56,6 +79,7 @@ void Dissolve(Turn& turn, JobEntry& job) {
   v1::Job& record = turn.Change(job);
   record.set_generation(record.generation() + 1);
   record.set_world_size(0);
+  record.set_handing_over(false);
   ForgetDeliveries(turn, job);
   job.last_activity = job.dissolved_at = turn.now.steady;
   job.broken_at.reset();
@@ -105,7 +129,8 @@ void FormGroup(Turn& turn, JobEntry& job, const MemberFilter& which) {
   auto& members = *record.mutable_members();
   const auto size = static_cast<int>(job.RanksIn(std::ranges::count_if(members, which)));
   const int replica_size = job.layout().replica_size();
-  const std::map<int64_t, int> ranks = GiveRanks(record, which, size, replica_size);
+  const std::map<int64_t, int> ranks =
+      GiveRanks(record, WithoutSurplus(job, which, size), size, replica_size);
   for (v1::Member& member : members) {
     const auto given = ranks.find(member.launch());
     const int rank = given == ranks.end() ? -1 : given->second;
@@ -115,7 +140,7 @@ void FormGroup(Turn& turn, JobEntry& job, const MemberFilter& which) {
   }
   // Its state would grow stale, and yet be counted on.
   DropMembers(turn, job,
-              [](const v1::Member& member) { return member.rank() < 0 && member.has_state(); });
+              [](const v1::Member& member) { return member.rank() < 0 && HoldsAnything(member); });
   std::sort(members.begin(), members.end(), [](const v1::Member& a, const v1::Member& b) {
     return std::tuple(a.rank() < 0, a.rank(), a.launch()) <
            std::tuple(b.rank() < 0, b.rank(), b.launch());
@@ -128,6 +153,7 @@ void FormGroup(Turn& turn, JobEntry& job, const MemberFilter& which) {
   }
   record.set_world_size(size);
   record.set_last_world_size(size);
+  ChooseKeepers(turn, job);
   record.set_generation(std::max<int64_t>(record.generation(), 1));
   if (record.start_time() == 0) record.set_start_time(turn.now.wall);
   job.last_activity = turn.now.steady;
@@ -138,6 +164,7 @@ void FormGroup(Turn& turn, JobEntry& job, const MemberFilter& which) {
 }
 
 void RollBack(Turn& turn, JobEntry& job) {
+  const bool had_snapshots = NeedsSnapshots(job, job.record.last_world_size());
   DropMembers(turn, job, Everyone);
   v1::Job& record = turn.Change(job);
   record.set_saving(false);
@@ -147,10 +174,11 @@ void RollBack(Turn& turn, JobEntry& job) {
   const int64_t lost_step = record.step();
   GoToCheckpoint(turn, job);
   turn.Note(job, "rollback",
-            std::format("going back from step {} to {}", lost_step,
+            std::format("going back from step {} to {}{}", lost_step,
                         record.checkpoints().empty()
                             ? "the start, as there is no checkpoint"
-                            : std::format("the checkpoint of step {}", record.step())));
+                            : std::format("the checkpoint of step {}", record.step()),
+                        had_snapshots ? "; no snapshot in the ranks' memory could be used" : ""));
 }
 
 void GoToCheckpoint(Turn& turn, JobEntry& job) {
@@ -188,6 +216,7 @@ void Stop(Turn& turn, JobEntry& job, v1::JobState state, const std::string& reas
   record.set_state(state);
   record.set_reason(reason);
   record.set_saving(false);
+  record.set_handing_over(false);
   record.set_pause_requested(false);
   record.clear_slowest_step_milliseconds();
   if (state != v1::PAUSED && AwaitsHub(job.settings, record.inputs()))
@@ -220,7 +249,7 @@ void Recover(Turn& turn, JobEntry& job, const MemberFilter& lost, const std::str
   record.set_reason(cause);
   Dissolve(turn, job);
   DropMembers(turn, job, lost);
-  if (!job.Live() || !job.HasState()) RollBack(turn, job);
+  if (!job.Live() || !job.CanGoOnFromMemory()) RollBack(turn, job);
 }
 
 }  // namespace muster::core

@@ -14,7 +14,7 @@ void DropMembers(Turn& turn, JobEntry& job, const MemberFilter& which);
 // Starts a process with no rank yet.
 void AddMember(Turn& turn, JobEntry& job, const NodeEntry& node, int slot, bool from_storage);
 // Makes these members the generation's group, in whole replicas, and the others spares. Each keeps
-// its rank if it can, or else its place in a replica. One that has state and gets no rank is
+// its rank if it can, or else its place in a replica. One that holds anything and gets no rank is
 // dropped.
 void FormGroup(Turn& turn, JobEntry& job, const MemberFilter& which);
 // Drops every member, and forgets the steps after the last checkpoint.

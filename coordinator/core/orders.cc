@@ -50,6 +50,10 @@ v1::Placement PlacementOf(const JobEntry& job, const v1::Member& member) {
   if (member.rank() < 0) return placement;
   placement.set_world_size(job.record.world_size());
   placement.set_save_and_stop(job.record.saving());
+  placement.set_hand_over(job.record.handing_over());
+  for (const v1::Member& each : job.record.members()) {
+    if (each.has_keeper()) placement.add_keepers(each.keeper());
+  }
   for (const auto& [launch, progress] : job.progress) {
     if (progress.generation() != job.record.generation()) continue;
     placement.mutable_rendezvous()->insert(progress.rendezvous().begin(),

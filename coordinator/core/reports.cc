@@ -9,6 +9,7 @@
 #include "coordinator/core/membership.h"
 #include "coordinator/core/nodes.h"
 #include "coordinator/core/replicas.h"
+#include "coordinator/core/snapshots.h"
 
 namespace muster::core {
 namespace {
@@ -28,6 +29,9 @@ void TakeMetrics(Turn& turn, JobEntry& job, const std::string& node, const v1::S
   v1::StepMetrics& latest = *job.record.mutable_latest() = row;
   if (IsCommand(job.record.spec())) latest.set_train_seconds(before + row.train_seconds());
   job.crashes_in_a_row = 0;
+  // The steps after a snapshot may be taken again before this turn's rows are written.
+  if (auto& drops = turn.effects.rows.drop_metrics_after; drops.contains(job.id()))
+    drops[job.id()] = LastKeptStep(job.record);
   turn.effects.rows.metrics.emplace_back(job.id(), latest);
 }
 
@@ -94,8 +98,12 @@ void TakeEntry(Turn& turn, const WorkerReport& event, const v1::JournalEntry& en
   }
   v1::Member* member = job.FindMember(event.node, entry.launch(), entry.tag());
   if (member == nullptr) return;
-  // A member's steps stay true across generations: a rollback would have dropped the member.
-  if (entry.has_metrics()) TakeMetrics(turn, job, event.node, entry.metrics());
+  // A member's steps stay true across generations, unless the ranks have gone back to a snapshot.
+  // Going back to a checkpoint would have dropped the member.
+  if (entry.has_metrics() && (entry.generation() >= job.record.restored_generation() ||
+                              entry.metrics().step() <= job.record.restored_step()))
+    TakeMetrics(turn, job, event.node, entry.metrics());
+  if (entry.has_restored_step()) TakeRestore(turn, job, entry.generation(), entry.restored_step());
   if (entry.has_warning()) turn.Note(job, "warning", entry.warning());
   if (entry.has_reading()) turn.Note(job, "reading", entry.reading());
   if (entry.has_failure()) {
@@ -130,6 +138,12 @@ void TakeStatus(Turn& turn, const NodeEntry& node, const v1::RankStatus& status)
     member->set_pid(status.pid());
     if (loaded) member->set_has_state(now.has_state());
     if (loaded && new_total) job.record.set_total_steps(now.total_steps());
+  }
+  if (!std::ranges::equal(member->snapshots(), now.snapshots(), {},
+                          &v1::SnapshotShares::SerializeAsString,
+                          &v1::SnapshotShares::SerializeAsString)) {
+    turn.Change(job);
+    *member->mutable_snapshots() = now.snapshots();
   }
   const v1::Progress before = std::exchange(job.progress[status.launch()], now);
   turn.stirred |= before.phase() != now.phase() || before.generation() != now.generation();

@@ -8,6 +8,7 @@
 #include "coordinator/core/membership.h"
 #include "coordinator/core/preemption.h"
 #include "coordinator/core/slots.h"
+#include "coordinator/core/snapshots.h"
 
 namespace muster::core {
 namespace {
@@ -18,14 +19,16 @@ void LeaveDrainedNodes(Turn& turn, JobEntry& job) {
   };
   DropMembers(turn, job,
               [&](const v1::Member& member) { return member.rank() < 0 && must_leave(member); });
+  if (job.record.handing_over()) return FinishHandOver(turn, job, must_leave);
   const auto& members = job.record.members();
   const auto leaver = std::ranges::find_if(members, must_leave);
   if (leaver == members.end()) return;
   if (job.Live() && job.HasState(must_leave)) {
     turn.Note(job, "moved", Describe(*leaver) + " leaves its drained node");
     DropMembers(turn, job, must_leave);
-  } else {
-    SaveAndRelease(turn, job, "to leave " + leaver->node());
+  } else if (const std::string why = "to leave " + leaver->node();
+             !HandOver(turn, job, must_leave, why)) {
+    SaveAndRelease(turn, job, why);
   }
 }
 
@@ -36,7 +39,7 @@ void Shed(Turn& turn, JobEntry& job) {
     Stop(turn, job, v1::FAILED, job.fail_reason);
     return;
   }
-  if (!record.members().empty() && !job.HasState()) RollBack(turn, job);
+  if (!record.members().empty() && !job.CanGoOnFromMemory()) RollBack(turn, job);
   if (!record.saving() && !record.members().empty()) {
     if (record.pause_requested()) {
       SaveAndRelease(turn, job, "to pause");
@@ -51,7 +54,7 @@ void Shed(Turn& turn, JobEntry& job) {
 
 MemberFilter IsReady(const JobEntry& job) {
   return [&job](const v1::Member& member) {
-    return member.has_state() || job.PhaseOf(member) >= v1::STANDBY;
+    return HoldsAnything(member) || job.PhaseOf(member) >= v1::STANDBY;
   };
 }
 
@@ -91,7 +94,15 @@ class Placer {
     if (record.state() != v1::RUNNING || record.world_size() == job.settings.resources.max_ranks ||
         (record.step() == record.total_steps() && !job.settings.data.tested))
       return;
+    const bool sharded = job.layout().shard != Sharding::kNone;
     if (job.RanksIn(std::ranges::count_if(record.members(), IsReady(job))) > record.world_size()) {
+      if (sharded) {
+        if (!IsAtWork(job) ||
+            HandOver(turn_, job, [](const v1::Member&) { return false; }, "to grow"))
+          return;
+        SaveAndRelease(turn_, job, "to grow");
+        return finder_.Forget();
+      }
       Dissolve(turn_, job);
       Place(job);
       return;
@@ -99,7 +110,7 @@ class Placer {
     if (turn_.now.steady < job.no_launch_before) return;
     const std::vector<Slot> free = finder_.FreeFor(job, reserved_);
     if (job.RanksIn(record.members_size() + std::ssize(free)) <= record.members_size()) return;
-    if (job.Live() && job.layout().shard == Sharding::kNone) {
+    if (job.Live()) {
       Launch(job, free,
              job.settings.resources.max_ranks);  // Spares load while the group trains on.
     } else {
@@ -138,10 +149,18 @@ class Placer {
     }
     Reserve(job);
     Halt(job, victims.empty() ? reason : std::format("waiting for {} to make room", Join(victims)));
-    const bool releases =
-        held > 0 && turn_.now.steady - job.last_activity >= turn_.state.settings.hold_survivors;
+    const bool releases = held > 0 && turn_.now.steady - job.last_activity >= Patience(job);
     if (releases) SaveAndRelease(turn_, job, "to free its slots while it waits");
     if (releases || !victims.empty()) finder_.Forget();
+  }
+
+  // Survivors that have only a snapshot can't save it, so they wait for as long as a reboot takes.
+  Duration Patience(const JobEntry& job) const {
+    const auto waits = [](const JobEntry* other) { return other->record.members().empty(); };
+    const Settings& settings = turn_.state.settings;
+    return job.HasState() || std::ranges::any_of(turn_.ActiveJobs(), waits)
+               ? settings.hold_survivors
+               : settings.hold_snapshot;
   }
 
   void Halt(JobEntry& job, const std::string& reason) {
@@ -198,12 +217,17 @@ void Schedule(Turn& turn) {
       placer.Place(*job);
   }
   for (JobEntry* job : queue) {
-    if (job->HasGroup() && !job->record.saving()) placer.Grow(*job);
+    if (job->HasGroup() && !job->record.saving() && !job->record.handing_over()) placer.Grow(*job);
   }
   for (JobEntry* job : queue) {
     if (!job->record.saving() || job->HasGroup()) continue;
-    DropMembers(turn, *job, std::not_fn(&v1::Member::has_state));
-    FormGroup(turn, *job, &v1::Member::has_state);
+    if (job->HasState()) {
+      DropMembers(turn, *job, std::not_fn(&v1::Member::has_state));
+    } else if (job->record.members_size() < job->settings.resources.min_ranks) {
+      RollBack(turn, *job);  // Too few are left to take up their snapshot.
+      continue;
+    }
+    FormGroup(turn, *job, Everyone);
   }
 }
 

@@ -5,6 +5,7 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/records/records.h"
+#include "common/records/snapshots.h"
 
 namespace muster::core {
 
@@ -18,6 +19,16 @@ bool JobEntry::HasState(const MemberFilter& leaving) const {
       held.insert(member.rank() % parts);
   }
   return std::ssize(held) >= parts;
+}
+
+bool JobEntry::HasSnapshot(const MemberFilter& leaving, int64_t generation) const {
+  std::vector<v1::SnapshotShares> held;
+  for (const v1::Member& member : record.members()) {
+    if (!leaving || !leaving(member))
+      held.insert(held.end(), member.snapshots().begin(), member.snapshots().end());
+  }
+  const auto latest = LatestWholeSnapshot(held);
+  return latest && latest->generation() >= generation;
 }
 
 int64_t JobEntry::CheckpointStep() const { return CheckpointStepOf(record); }
@@ -98,6 +109,10 @@ std::vector<JobEntry*> Turn::ActiveJobs() const {
 }
 
 bool Everyone(const v1::Member& /*member*/) { return true; }
+
+bool HoldsAnything(const v1::Member& member) {
+  return member.has_state() || !member.snapshots().empty();
+}
 
 MemberFilter Only(const v1::Member& member) {
   return [launch = member.launch()](const v1::Member& other) { return other.launch() == launch; };

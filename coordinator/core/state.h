@@ -27,6 +27,7 @@ struct Settings {
   Duration min_stall{30'000};      // A job of slow steps gets ten times its slowest.
   Duration first_step{1'800'000};  // When nothing is known of the job's pace.
   Duration hold_survivors{30'000};  // Then they save and free their slots.
+  Duration hold_snapshot{600'000};  // The same for those that can't save, if no other job waits.
   Duration retry_save{30'000};
   Duration max_backoff{30'000};
   Duration quarantine{1'800'000};  // Also how long a job avoids a node that failed it.
@@ -80,6 +81,11 @@ struct JobEntry {
   int64_t RanksIn(int64_t slots) const { return slots - slots % layout().replica_size(); }
   // Whether its members hold a whole copy of the state, even without those that are `leaving`.
   bool HasState(const MemberFilter& leaving = nullptr) const;
+  // The same of a snapshot, from that generation or a later one.
+  bool HasSnapshot(const MemberFilter& leaving = nullptr, int64_t generation = 0) const;
+  bool CanGoOnFromMemory(const MemberFilter& leaving = nullptr) const {
+    return HasState(leaving) || HasSnapshot(leaving);
+  }
   bool Live() const { return settings.recovery.live; }
   int64_t CheckpointStep() const;
   // Null unless the job is to start no process on the node.
@@ -163,6 +169,8 @@ struct Turn {
 };
 
 bool Everyone(const v1::Member& member);
+// Whether it has any of the state, or of a snapshot.
+bool HoldsAnything(const v1::Member& member);
 MemberFilter Only(const v1::Member& member);
 
 // "rank 1 on node2".

@@ -176,7 +176,7 @@ void WatchJob(Turn& turn, JobEntry& job) {
   const v1::Phase phase = phase_of(slowest);
   // A restarted coordinator has yet to hear from ranks that are in fact training.
   const bool unheard = slowest.pid() != 0 && !job.progress.contains(slowest.launch());
-  if (!job.record.saving() && !unheard) {
+  if (!job.record.saving() && !job.record.handing_over() && !unheard) {
     if (phase >= v1::TRAINING) {
       MarkRunning(turn, job, slowest);
     } else {

@@ -88,10 +88,15 @@ void Database::Commit(std::span<const core::Rows> batch) {
   });
   // The log still has the page that held it.
   if (erased_token) sqlite_.Script("PRAGMA wal_checkpoint(TRUNCATE)");
+  std::map<int64_t, int64_t> kept;  // By job. Steps that were taken again in this batch stay.
   for (const core::Rows& rows : batch) {
-    for (const auto& [job, step] : rows.drop_metrics_after) RemoveMetricsAfter(job, step);
+    for (const auto& [job, row] : rows.metrics) {
+      if (kept.contains(job)) kept[job] = std::max(kept[job], row.step());
+    }
+    for (const auto& [job, step] : rows.drop_metrics_after) kept[job] = step;
     for (const int64_t job : rows.deleted_jobs) RemoveHistory(job);
   }
+  for (const auto& [job, step] : kept) RemoveMetricsAfter(job, step);
 }
 
 void Database::RemoveHistory(int64_t job) {

@@ -3,6 +3,7 @@
 
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/job/layout_keys.h"
 #include "jobctl/command.h"
 #include "jobctl/output.h"
@@ -18,6 +19,7 @@ struct PlanOptions {
   std::string network;
   std::string speed;
   std::string device;
+  std::optional<double> price;
   bool all = false;
 };
 
@@ -50,6 +52,7 @@ Hardware HardwareToPlanFor(const PlanOptions& options, const ResourceSettings& r
   ReadFlag("--memory", options.memory, ParseBytes, "12GB", hardware.memory);
   ReadFlag("--network", options.network, ParseLinkRate, "10Gbit", hardware.network);
   ReadFlag("--speed", options.speed, ParseSpeed, "5TFLOPS", hardware.speed);
+  hardware.price = options.price.value_or(hardware.price);
   return hardware;
 }
 
@@ -61,13 +64,58 @@ Json EstimateToJson(const Estimate& estimate, const Hardware& hardware) {
                {"host_memory_bytes", std::llround(estimate.host_bytes)},
                {"wire_bytes", std::llround(estimate.wire_bytes)},
                {"step_seconds", estimate.step_seconds},
-               {"recovers_live", estimate.recovers_live}});
+               {"recovers_live", estimate.recovers_live},
+               {"snapshot_bytes", std::llround(estimate.snapshot_bytes)},
+               {"redo_seconds", estimate.redo_seconds}});
   return json;
+}
+
+// The whole job's steps on one number of ranks.
+struct WholeJob {
+  Hardware hardware;
+  Estimate pick;
+  double seconds = 0;  // 0 if the number of steps is unknown.
+
+  double Cost() const { return seconds / 3600 * hardware.ranks * hardware.price; }
+};
+
+std::vector<WholeJob> ByRanks(const PlannedJob& job, Hardware hardware) {
+  std::vector<WholeJob> all;
+  for (const auto& [ranks, pick] : PickForFewerRanks(job, hardware)) {
+    hardware.ranks = ranks;
+    all.push_back(
+        {hardware, pick, pick.step_seconds * static_cast<double>(job.workload.total_steps)});
+  }
+  return all;
+}
+
+std::string FormatByRanks(const PlannedJob& job, const Hardware& hardware) {
+  if (!job.settings.Trains()) return "";
+  Table rows = {{"RANKS", "PICK", "STEP", "TRAINING", "COST"}};
+  for (const WholeJob& each : ByRanks(job, hardware)) {
+    rows.push_back({std::to_string(each.hardware.ranks), DescribeLayout(each.pick.layout),
+                    FormatStep(each.pick),
+                    each.seconds > 0 ? FormatDuration(Seconds(each.seconds)) : "-",
+                    each.Cost() > 0 ? std::format("{:.2f}", each.Cost()) : "-"});
+  }
+  if (rows.size() == 1) return "";
+  return "\n" + FormatTable(rows) + "\n" +
+         (job.workload.total_steps == 0 ? "The number of steps is unknown, since the data wasn't "
+                                          "read; try --set train.steps=N.\n"
+          : hardware.price == 0 ? "For the cost, give a rank's price for an hour with --price.\n"
+                                : "");
 }
 
 Json PlanToJson(const PlannedJob& job, const Hardware& hardware, const LayoutPlan& plan) {
   Json layouts = Json::array();
   for (const Estimate& each : plan.layouts) layouts.push_back(EstimateToJson(each, hardware));
+  Json by_ranks = Json::array();
+  for (const WholeJob& each : ByRanks(job, hardware)) {
+    by_ranks.push_back({{"ranks", each.hardware.ranks},
+                        {"pick", EstimateToJson(each.pick, each.hardware)},
+                        {"train_seconds", each.seconds > 0 ? Json(each.seconds) : Json()},
+                        {"cost", each.Cost() > 0 ? Json(each.Cost()) : Json()}});
+  }
   return {{"parameters", std::llround(CountParameters(job.model))},
           {"lengths", job.workload.measured ? "measured" : "limits"},
           {"hardware",
@@ -77,6 +125,7 @@ Json PlanToJson(const PlannedJob& job, const Hardware& hardware, const LayoutPla
             {"network_bytes_per_second", hardware.network},
             {"flops", hardware.speed}}},
           {"layouts", layouts},
+          {"by_ranks", by_ranks},
           {"pick", plan.pick ? EstimateToJson(*plan.pick, hardware) : Json()},
           {"reason", plan.reason}};
 }
@@ -101,17 +150,20 @@ std::string FormatPlan(const PlannedJob& job, const Hardware& hardware, const La
       ++hidden;
       continue;
     }
-    rows.push_back({picked                  ? "pick"
-                    : each.FitsIn(hardware) ? ""
-                                            : "too big",
-                    DescribeLayout(each.layout) + (own ? " (the job's)" : ""),
-                    size(each.memory_bytes), size(each.host_bytes), size(each.wire_bytes),
-                    FormatStep(each), each.recovers_live ? "memory" : "a checkpoint"});
+    rows.push_back(
+        {picked                  ? "pick"
+         : each.FitsIn(hardware) ? ""
+                                 : "too big",
+         DescribeLayout(each.layout) + (own ? " (the job's)" : ""), size(each.memory_bytes),
+         size(each.host_bytes), size(each.wire_bytes), FormatStep(each),
+         each.redo_seconds > 0 ? std::format("a snapshot ({} more)", size(each.snapshot_bytes))
+         : each.recovers_live  ? "memory"
+                               : "a checkpoint"});
   }
   return facts + (rows.size() > 1 ? "\n" + FormatTable(rows) : "") +
          "\nEvery figure is a prediction, for one rank." +
          (hidden > 0 ? std::format(" --all also shows the {} too big.", hidden) : "") + "\n" +
-         (plan.pick ? plan.reason + "\n" : "");
+         (plan.pick ? plan.reason + "\n" : "") + FormatByRanks(job, hardware);
 }
 
 void PlanJob(const PlanOptions& options, const Arguments& given) {
@@ -153,6 +205,9 @@ void AddPlan(CLI::App& app, Arguments& arguments) {
       ->type_name("RATE");
   command->add_option("--device", options->device, "With --memory, the default is gpu")
       ->check(CLI::IsMember({"gpu", "cpu"}));
+  command
+      ->add_option("--price", options->price, "Of a rank for an hour, in place of the workers' own")
+      ->check(CLI::Range(0.0, 1e9));
   command->add_flag("--all", options->all, "Also show the layouts that don't fit");
   command.TakesOverrides().TakesFormat().Runs(
       [options](const Arguments& given) { PlanJob(*options, given); });

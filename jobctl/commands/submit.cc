@@ -57,6 +57,7 @@ void Submit(const SubmitOptions& options, const Arguments& given) {
   for (const JobFile& job : jobs) RequireWholeReplicas(job.settings);
   if (options.dry_run) {
     CheckModels(jobs, inputs);
+    for (size_t i = 0; i < jobs.size(); ++i) TakeDefaultLayout(nullptr, jobs[i], inputs[i]);
     for (const JobFile& job : jobs)
       std::cout << (jobs.size() > 1 ? "---\n" : "") << FormatYaml(SpecToJson(job.spec));
     return;

@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 import transformers
+import yaml
 from safetensors.torch import save_file
 
 from support import llama
@@ -14,6 +15,7 @@ from support.tiny import CONFIG
 
 P100S = ("--ranks=4", "--memory=12GB", "--network=10Gbit")
 BASE = {"vocab_size": 250112, "d_model": 768, "d_kv": 64, "d_ff": 2048, "num_heads": 12}
+WIDE = {"vocab_size": 270000}
 HUGE = {"d_model": 16384, "d_kv": 128, "d_ff": 131072, "num_heads": 128, "num_layers": 64}
 
 
@@ -48,7 +50,68 @@ def test_a_described_cluster_needs_no_coordinator(tiny):
     assert found["pick"]["step_seconds"] <= 1.05 * min(each["step_seconds"] for each in fitting)
     table = run("jobctl", "plan", tiny.file, "--ranks=4", "--memory=8GB").stdout
     assert found["reason"] in table
-    assert "{shard: none} (the job's)" in table
+    assert "{shard: vocabulary} (the job's)" in table
+
+
+def test_the_whole_jobs_time_and_cost_for_each_number_of_ranks(tiny):
+    reshape(tiny, **WIDE)
+    found = plan(tiny.file, *P100S, "--price=2", "--set=train.steps=1000")
+    assert [each["ranks"] for each in found["by_ranks"]] == [1, 2, 3, 4]
+    for each in found["by_ranks"]:
+        assert each["train_seconds"] == pytest.approx(1000 * each["pick"]["step_seconds"])
+        assert each["cost"] == pytest.approx(2 * each["ranks"] * each["train_seconds"] / 3600)
+    assert plan(tiny.file, *P100S)["by_ranks"][0]["cost"] is None
+
+
+def test_snapshots_count_as_recovery_only_where_they_fit(tiny):
+    reshape(tiny, **BASE, num_layers=12)
+    cpus = ("--ranks=4", "--device=cpu", "--set=data.validation=0")
+    roomy = layout_named(plan(tiny.file, *cpus, "--memory=64GB"), shard="vocabulary")
+    # Two snapshots, of two quarters each, of the weights and two moments.
+    assert roomy["snapshot_bytes"] == pytest.approx(582e6 * 12, rel=0.01)
+    assert (roomy["recovers_live"], roomy["redo_seconds"] > 0) == (True, True)
+    tight = layout_named(plan(tiny.file, *cpus, "--memory=10GB"), shard="vocabulary")
+    assert (tight["fits"], tight["recovers_live"]) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("settings", "shard"),
+    [
+        (["resources.ranks=2"], "vocabulary"),
+        (["resources.ranks={min: 1, max: 2}"], "vocabulary"),
+        (["resources.ranks=1"], "none"),
+        (["resources.ranks=2", "parallel.shard=none"], "none"),
+        (["resources.ranks=2", "parallel.pipeline=2"], "none"),
+        (["resources.ranks=2", "model.lora.rank=2"], "none"),
+        (["resources.ranks=2", "model.trim_vocabulary=true"], "none"),
+    ],
+)
+def test_a_large_vocabulary_is_sharded_unless_that_gains_nothing(settings, shard, tiny):
+    reshape(tiny, **WIDE)
+    spec = yaml.safe_load(
+        run("jobctl", "submit", tiny.file, "--dry-run", *set_flags(settings)).stdout
+    )
+    assert spec["parallel"]["shard"] == shard
+
+
+def test_the_default_layout_is_explained_and_is_the_same_with_no_cluster(cluster, tiny, tmp_path):
+    reshape(tiny, **WIDE)
+    settings = ("resources.ranks=2", "train.steps=2", "data.validation=0")
+    cluster.add_workers("a", "b")
+    status = cluster.finish(job := cluster.submit(tiny.file, *settings))
+    assert "gets parallel: {shard: vocabulary}" in cluster.events(job, "planned")[0]
+    alone = train_on_ranks(tiny.file, tmp_path / "out", *settings, ranks=2)
+    assert json.loads((alone.folder / "job.json").read_text())["parallel"]["shard"] == "vocabulary"
+    assert alone.result["weights_sha256"] == status["result"]["weights_sha256"]
+
+
+def test_a_named_layout_that_is_slower_than_one_rank_gets_a_warning(cluster, tiny):
+    reshape(tiny, **BASE, num_layers=2)
+    cluster.add_workers("a")
+    short = ("resources.ranks=2", "data.max_source_tokens=2", "data.max_target_tokens=2")
+    for layout, warns in (("none", True), ("vocabulary", False)):
+        flags = set_flags((*short, f"parallel.shard={layout}"))
+        assert ("and 1 rank only" in cluster.jobctl("submit", tiny.file, *flags).stderr) == warns
 
 
 def test_when_nothing_fits_it_says_what_would(tiny):

@@ -7,9 +7,11 @@ import signal
 import threading
 from contextlib import contextmanager
 
+import psutil
 import pytest
 
-from support.cluster import Cluster
+from support.cluster import Cluster, is_gone
+from support.programs import wait_until
 from support.tiny import CONFIG, TinyJob
 
 # Three epochs of four steps.
@@ -98,3 +100,20 @@ def test_same_weights(step, victim, mode, cluster, job_file, clean):
         assert not cluster.events(job, "rollback")
     elif step >= 7:
         assert "loaded the checkpoint of step" in log
+
+
+def test_a_job_takes_the_trainer_that_waits_unless_that_has_died(cluster, tiny):
+    def spare():
+        children = psutil.Process(cluster.processes["a"].pid).children()
+        return next((each for each in children if not is_gone(each)), None)
+
+    cluster.add_workers("a")
+    waiting = wait_until(spare, "a trainer waits")
+    job = cluster.submit(tiny.file, "train.steps=100000")
+    assert cluster.await_step(job, 1)["ranks"][0]["pid"] == waiting.pid
+    cluster.jobctl("cancel", job)
+    wait_until(lambda: is_gone(waiting), "the job's trainer is gone")
+    waiting = wait_until(spare, "another waits")
+    waiting.kill()
+    wait_until(lambda: is_gone(waiting), "that is dead")
+    assert cluster.finish(cluster.submit(tiny.file))["restarts"] == 0

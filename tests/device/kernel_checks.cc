@@ -9,6 +9,7 @@
 #include "worker/trainer/kernels/attention.h"
 #include "worker/trainer/kernels/cpu/cpu_backend.h"
 #include "worker/trainer/kernels/dispatch.h"
+#include "worker/trainer/kernels/int8_blocks.h"
 #include "worker/trainer/kernels/norm.h"
 #include "worker/trainer/kernels/reductions.h"
 #include "worker/trainer/kernels/rotation.h"
@@ -328,6 +329,38 @@ class KernelChecks {
     }
   }
 
+  void Int8() const {
+    constexpr int64_t kSize = 3 * kInt8Block - 5;
+    const at::Tensor x = Random({kSize}).mul(at::logspace(-6, 3, kSize).to(device_));
+    x[7] = 0;
+    std::vector<at::Tensor> draws;
+    for (uint64_t key = 0; key < 40; ++key) draws.push_back(ToInt8Blocks(x, 4, key));
+    Expect("int8 blocks are the CPU's",
+           draws[0].cpu().equal(OnPlainCpu([&] { return ToInt8Blocks(x.cpu(), 4, 0); })));
+    const at::Tensor steps = at::constant_pad_nd(x.cpu(), {0, 5})
+                                 .view({3, -1})
+                                 .abs()
+                                 .amax(1)
+                                 .div(127)
+                                 .repeat_interleave(kInt8Block)
+                                 .narrow(0, 0, kSize);
+    const auto errors_of_mean = [&](int64_t count) {
+      const at::Tensor sum = SumOfInt8Blocks(at::stack(draws).narrow(0, 0, count), kSize).cpu();
+      return sum.div(count).sub(x.cpu()).div(steps);
+    };
+    Expect("  each is within a step, and a zero stays",
+           errors_of_mean(1).abs().max().item<float>() <= 1 &&
+               errors_of_mean(40)[7].item<float>() == 0);
+    // To the nearest, the spread would stay at 0.29 however many were averaged.
+    Expect("  errors average out", errors_of_mean(40).square().mean().sqrt().item<float>() < 0.08);
+    for (const float odd : {NAN, INFINITY}) {
+      x[300] = odd;
+      const at::Tensor back = SumOfInt8Blocks(ToInt8Blocks(x, 3, 0).unsqueeze(0), kSize).cpu();
+      Expect(c10::str("  ", odd, " shows"),
+             !back[300].isfinite().item<bool>() && back[0].isfinite().item<bool>());
+    }
+  }
+
   void Checksums() const {
     for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
       const at::Tensor x = Random({kChecksumBlock + 1001}).to(type);
@@ -393,6 +426,7 @@ void CheckKernels(at::Device device) {
   checks.Updates({600, 37});
   checks.Updates({5, 1100});
   checks.Updates({37});
+  checks.Int8();
   checks.Checksums();
 }
 

@@ -129,7 +129,7 @@ def test_the_archive_passes_every_phase_with_no_checkout_no_toolchain_and_no_net
     checks = {name: phase["checks"] for name, phase in results["phases"].items()}
     assert {check["outcome"] for name in PHASES for check in checks[name]} == {"passed"}
     assert len([check for check in checks["cluster"] if check["weights_sha256"]]) == 6
-    assert len([check for check in checks["race"] if "muster_speedup" in check]) == 4
+    assert len([check for check in checks["race"] if "muster_speedup" in check]) == 5
 
     unpacked = tmp_path / "muster-gpu-check/scripts/gpu-check"
     refusal = run(unpacked, "--cpu", env={"PYTHON": sys.executable}, check=False, cwd=tmp_path)

@@ -132,7 +132,7 @@ class Trainee {
     std::ranges::sort(used);
     used.erase(std::ranges::unique(used).begin(), used.end());
     const MeshCoordinate& coordinate = place_->coordinate();
-    GradientSum sum(*place_, *model_, used, at::kFloat);
+    GradientSum sum(*place_, *model_, used, GradientFormat::kFp32, 0);
     const std::vector<Batch> batches = OwnBatches(texts);
     const auto alone = coordinate.ranks == 1 && !coordinate.layout.host_optimizer;
     const at::Tensor loss = WithNoWaiting(alone, [&] {

@@ -74,6 +74,24 @@ def test_sixteen_bits(precision, jobs):
     jobs.compare("mistral", "{shard: none}", 2, *settings, tolerance=1e-2)
 
 
+@pytest.mark.slow_except("strict-gemma3", "strict-nllb")
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_with_bfloat16_between_its_products(family, jobs):
+    settings = (*SETTINGS, "train.precision=bf16-mixed", "model.dropout=0")
+    jobs.compare(family, "{shard: none}", 1, *settings, tolerance=2e-2)
+
+
+def test_lora_in_bfloat16(jobs):
+    settings = (*SETTINGS, "train.precision=bf16-mixed", "model.lora={rank: 2, dropout: 0.1}")
+    jobs.compare("qwen3", "{shard: none}", 1, *settings, tolerance=5e-2)
+
+
+def test_tf32_and_gradients_in_eight_bits(jobs):
+    settings = ("train.precision=tf32", "train.send_gradients=int8")
+    ours = jobs.divided("mt5", "{shard: optimizer}", 2, *settings)
+    assert ours.losses == pytest.approx(jobs.alone("mt5").losses, rel=2e-2)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("precision", "tolerance"),

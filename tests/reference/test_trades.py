@@ -35,6 +35,7 @@ def test_the_same_bits(setting, plain, tiny, tmp_path):
         ("train.precision=bf16-mixed", 1, 2e-2),
         ("train.precision=fp16-mixed", 1, 3e-3),
         ("train.send_gradients=bf16", 2, 3e-3),
+        ("train.send_gradients=int8", 2, 2e-2),
     ],
 )
 def test_sixteen_bits_round_and_no_more(setting, ranks, tolerance, plain, tiny, tmp_path):

@@ -41,7 +41,7 @@ int64_t SubmitAnyJob(World& world, const Scale& scale, int max_restarts = 1000) 
   spec.mutable_checkpoint()->set_replicas(1 + below(3));
   spec.mutable_checkpoint()->set_keep(2);
   spec.mutable_train()->set_steps(20 + below(scale.steps));
-  SetLayout(spec, {.shard = world.Chance(0.2) ? Sharding::kAll : Sharding::kNone,
+  SetLayout(spec, {.shard = world.Chance(0.35) ? Sharding::kAll : Sharding::kNone,
                    .tensor = static_cast<int>(replica_size)});
   return world.SubmitSpec(spec);
 }
@@ -139,6 +139,7 @@ void InjectFault(World& world, std::vector<int64_t>& jobs, std::optional<FakeDis
       std::erase_if(jobs, [&](int64_t id) { return !world.disk.jobs.contains(id); });
       break;
     case 15:
+      if (node.worker) node.worker->lacks_room_for_snapshots = world.Chance(0.3);
       if (node.worker) node.worker->misreads_data = !node.worker->misreads_data;
       break;
     default:

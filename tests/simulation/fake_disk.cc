@@ -17,6 +17,9 @@ void FakeDisk::Commit(const core::Rows& rows) {
   for (const v1::Node& node : rows.nodes) nodes_[node.name()] = node;
   events.insert(events.end(), rows.events.begin(), rows.events.end());
   for (const auto& [job, row] : rows.metrics) {
+    // The ranks may have gone back to a snapshot in this very turn.
+    if (rows.drop_metrics_after.contains(job) && jobs[job].set_aside().empty())
+      metric_rows_[job] = std::min(metric_rows_[job], row.step() - 1);
     // Steps that led to a checkpoint that is set aside are written over.
     const bool again = !jobs[job].set_aside().empty() && row.step() <= metric_rows_[job];
     Require(again || row.step() == ++metric_rows_[job], "metrics have no gap or repeat");

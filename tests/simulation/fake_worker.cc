@@ -77,6 +77,7 @@ void FakeWorker::Tick(const std::set<std::string>& lost) {
     }
     const v1::Placement& placement = trainer.placement();
     if (placement.generation() <= progress.generation()) continue;
+    trainer.copying = false;
     progress.set_phase(placement.world_size() > 0 ? v1::JOINING : v1::STANDBY);
     progress.set_waiting(placement.world_size() > 0);
     if (placement.world_size() == 0) continue;

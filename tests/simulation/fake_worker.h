@@ -1,6 +1,7 @@
 // A worker and its trainers, reduced to what the coordinator can see of them.
 #pragma once
 
+#include <array>
 #include <deque>
 #include <map>
 #include <optional>
@@ -18,6 +19,11 @@ struct FakeTrainer {
   v1::Progress progress;
   int64_t step = 0;
   std::optional<MeshCoordinate> coordinate;  // Whose part it has built.
+  // As in the real trainer, but that a share takes one tick to reach its keeper.
+  std::array<v1::SnapshotShares, 2> snapshots;
+  size_t next_slot = 0;
+  bool copying = false;
+  bool takes_snapshots = false;  // In this generation.
   int ticks_to_load = 3;
   bool ended = false;
   bool hung = false;                // Alive, but its training thread does nothing.
@@ -47,6 +53,7 @@ class FakeWorker {
   int64_t steps_before_defect = 0;
   bool misreads_data = false;
   bool disk_is_full = false;
+  bool lacks_room_for_snapshots = false;
 
  private:
   std::deque<v1::JournalEntry> journal_;

@@ -215,8 +215,9 @@ TEST_F(Story, AnElasticJobGrowsWithoutSpendingARestart) {
   }
 }
 
-TEST_F(Story, ALostShardSendsTheJobBackToItsCheckpointForOneRestart) {
-  const int64_t job = Begin(3, {"resources.ranks=2", "parallel.shard=vocabulary"});
+TEST_F(Story, WithNoSnapshotsALostShardSendsTheJobBackToItsCheckpointForOneRestart) {
+  const int64_t job =
+      Begin(3, {"resources.ranks=2", "parallel.shard=vocabulary", "recovery.mode=checkpoint"});
   KillWorker("n2");
   ExpectSuccess(job, 1);
   EXPECT_THAT(Events(job, "rollback"), ElementsAre(HasSubstr("the checkpoint of step 20")));
@@ -242,8 +243,9 @@ TEST_F(Story, BothCopiesOfOnePartAreTheLossOfTheState) {
   EXPECT_EQ(Events(job, "rollback").size(), 1);
 }
 
-TEST_F(Story, AShardedJobSavesBeforeItMovesOrGrows) {
-  const int64_t job = Begin(2, {"resources.ranks={min: 2, max: 3}", "parallel.shard=all"});
+TEST_F(Story, WithNoSnapshotsAShardedJobSavesBeforeItMovesOrGrows) {
+  const int64_t job = Begin(
+      2, {"resources.ranks={min: 2, max: 3}", "parallel.shard=all", "recovery.mode=checkpoint"});
   StartWorker("n3");
   EXPECT_TRUE(RunUntil([&] { return Job(job).world_size() == 3; }));
   Pass(3s);

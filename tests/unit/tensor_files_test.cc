@@ -84,7 +84,7 @@ TEST(Checkpoint, AnyNumberOfRanksSavesTheWholeState) {
   const std::vector<StateBuffer> state = {
       {"weights", at::arange(23, at::kFloat), parameters},
       {"mean", at::arange(23, at::kFloat).neg(), parameters, /*everywhere=*/true}};
-  Snapshot snapshot({Json::object()});
+  CheckpointShare snapshot({Json::object()});
   for (const int ranks : {1, 2, 3, 9}) {
     v1::Manifest manifest;
     for (int rank = 0; rank < ranks; ++rank) {

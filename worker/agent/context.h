@@ -5,6 +5,7 @@
 
 #include "worker/agent/blob_cache.h"
 #include "worker/agent/journal.h"
+#include "worker/agent/spare_trainer.h"
 
 namespace muster {
 
@@ -27,6 +28,7 @@ struct WorkerContext {
         slot_busy(trainer.slots) {}
 
   const TrainerOptions trainer;
+  SpareTrainer spare{trainer.program};
   BlobTransport& transport;
   BlobCache cache;
   Journal journal;

@@ -187,7 +187,7 @@ std::optional<v1::Failure> RankRunner::Supervise(const std::stop_token& stop, bo
   const int64_t kills_before = ReadMemory().kills;
   std::unique_ptr<TrainerProcess> started;
   const auto start = [&] {
-    started = std::make_unique<TrainerProcess>(options.program, setup, listener);
+    started = std::make_unique<TrainerProcess>(context_.spare.Take(), setup, listener);
   };
   // The trainer loads while its files are hashed. Until they pass, it is neither heard nor placed.
   if (!context_.cache.store().VerifyDuring(unchecked, start)) {
@@ -235,11 +235,8 @@ std::optional<v1::Failure> RankRunner::Supervise(const std::stop_token& stop, bo
 void RankRunner::TakeProgress(const v1::Progress& progress) {
   // A rank of a divided model reads the checkpoint only once it is placed, after standing by.
   if (progress.phase() >= v1::JOINING) checkpoint_pins_.clear();
-  const auto news = [](const v1::Progress& of) {
-    return std::tuple(of.generation(), of.phase(), of.rendezvous_size());
-  };
   const std::scoped_lock lock(mutex_);
-  if (news(progress) != news(status_.progress())) context_.journal.Hurry();
+  if (NewsIn(progress) != NewsIn(status_.progress())) context_.journal.Hurry();
   *status_.mutable_progress() = progress;
 }
 

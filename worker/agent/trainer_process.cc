@@ -75,6 +75,15 @@ Children& Family() {
   return children;
 }
 
+// A process that is already exiting keeps its own status. It leads a group, with any children.
+int KillAndReap(pid_t trainer) {
+  kill(-trainer, SIGKILL);
+  kill(trainer, SIGKILL);
+  const int status = Reap(trainer);
+  Family().Forget(trainer);
+  return status;
+}
+
 }  // namespace
 
 v1::Devices AskForDevices(const fs::path& program) {
@@ -98,18 +107,34 @@ v1::Devices AskForDevices(const fs::path& program) {
   return devices;
 }
 
-TrainerProcess::TrainerProcess(const fs::path& program, const v1::TrainerSetup& setup,
-                               Listener listener)
-    : listener_(std::move(listener)), is_command_(setup.launch().inputs().has_folder()) {
+TrainerProcess::Started::Started(const fs::path& program) {
   auto [socket, their_socket] = MakeSocketPair();
   auto [output, their_output] = MakePipe();
   pid_ = Family().Start({{program, "rank"},
                          {{their_output.descriptor(), STDOUT_FILENO},
                           {their_output.descriptor(), STDERR_FILENO},
                           {their_socket.descriptor(), kTrainerSocket}}});
-  their_socket = File();
-  socket_ = std::make_unique<MessageSocket>(std::move(socket));
+  socket_ = std::move(socket);
   output_ = std::move(output);
+}
+
+TrainerProcess::Started& TrainerProcess::Started::operator=(Started&& other) noexcept {
+  std::swap(pid_, other.pid_);
+  std::swap(socket_, other.socket_);
+  std::swap(output_, other.output_);
+  return *this;
+}
+
+TrainerProcess::Started::~Started() {
+  if (pid_ != 0) KillAndReap(pid_);
+}
+
+TrainerProcess::TrainerProcess(Started started, const v1::TrainerSetup& setup, Listener listener)
+    : listener_(std::move(listener)),
+      is_command_(setup.launch().inputs().has_folder()),
+      socket_(std::make_unique<MessageSocket>(std::move(started.socket_))),
+      output_(std::move(started.output_)),
+      pid_(std::exchange(started.pid_, 0)) {
   fcntl(output_.descriptor(), F_SETFL, O_NONBLOCK);
   socket_->Send(setup);
 }
@@ -166,11 +191,7 @@ std::optional<std::string> TrainerProcess::CheckSilence() const {
 }
 
 int TrainerProcess::End() {
-  // A process that is already exiting keeps its own status. It leads a group, with any children.
-  kill(-pid_, SIGKILL);
-  kill(pid_, SIGKILL);
-  const int status = Reap(pid_);
-  Family().Forget(std::exchange(pid_, 0));
+  const int status = KillAndReap(std::exchange(pid_, 0));
   // One that is stuck in a driver may never go, and another rank's must not hold this slot for
   // ever.
   for (const auto end = Clock::now() + 30s;

@@ -13,7 +13,7 @@ namespace muster {
 // Runs `muster-trainer devices`. Throws if it fails or speaks another protocol.
 v1::Devices AskForDevices(const fs::path& program);
 
-// A running `muster-trainer rank`. It dies with the thread that made this, however that ends.
+// A running `muster-trainer rank`. It dies with the thread that started it, however that ends.
 class TrainerProcess {
  public:
   struct Listener {
@@ -21,7 +21,22 @@ class TrainerProcess {
     std::function<void(const std::string&)> on_line;  // Printable, and of bounded length.
   };
 
-  TrainerProcess(const fs::path& program, const v1::TrainerSetup& setup, Listener listener);
+  // A process that waits for its setup. It is killed unless a TrainerProcess takes it over.
+  class Started {
+   public:
+    explicit Started(const fs::path& program);
+    Started(Started&& other) noexcept { *this = std::move(other); }
+    Started& operator=(Started&& other) noexcept;
+    ~Started();
+    pid_t pid() const { return pid_; }
+
+   private:
+    friend class TrainerProcess;
+    pid_t pid_ = 0;
+    File socket_, output_;
+  };
+
+  TrainerProcess(Started started, const v1::TrainerSetup& setup, Listener listener);
   TrainerProcess(const TrainerProcess&) = delete;
   TrainerProcess& operator=(const TrainerProcess&) = delete;
   ~TrainerProcess();

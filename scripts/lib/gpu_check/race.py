@@ -15,6 +15,7 @@ import torch
 from .setting import ROOT, Command, Failure, Setting, Skip
 
 WARM_UP_STEPS = 3
+PEER_FLAGS = {"fp32": [], "tf32": ["--tf32"], "bf16-mixed": ["--bf16"]}
 Steps = list[list[list[list[int]]]]
 
 
@@ -83,8 +84,8 @@ class Race:
 
     def write_inputs(self) -> None:
         card = torch.cuda.get_device_properties(0) if self.setting.cards else None
-        if card and card.major < 8 and self.precision.startswith("bf16"):
-            raise Skip("this card has no bfloat16")
+        if card and card.major < 8 and self.precision in ("tf32", "bf16", "bf16-mixed"):
+            raise Skip(f"this card has no {self.precision}")
         steps = random_steps(self.shape, card.total_memory if card else 0, self.longest)
         self.folder.mkdir()
         (self.folder / "config.json").write_text(json.dumps(self.shape.config()))
@@ -113,7 +114,7 @@ class Race:
             raise Skip("as for Muster")
         metrics: Path = self.folder / f"peer-{compiled}.jsonl"
         flags = ["--random", f"--device={'cuda' if self.setting.cards else 'cpu'}"]
-        flags += ["--bf16"] * (self.precision != "fp32") + ["--compile"] * compiled
+        flags += PEER_FLAGS[self.precision] + ["--compile"] * compiled
         files = [self.folder, self.folder / "steps.json", metrics]
         self.run([sys.executable, ROOT / "bench/train_peer.py", *files, *flags])
         return metrics.read_text()
@@ -147,6 +148,9 @@ def race(setting: Setting) -> None:
     for each in races:
         each.enter("Muster")
         each.enter("Transformers")
+    coarse = Race(setting, "mT5-small", "tf32")
+    coarse.enter("Muster")
+    coarse.enter("Transformers")
     Race(setting, "mT5-small", "fp16-mixed").enter("Muster")
     Race(setting, "mT5-small", "fp32", longest=True).enter("Muster")
     Race(setting, "Llama 1B", "bf16").enter("Muster")

@@ -140,6 +140,12 @@ class StrictKernels final : public KernelBackend {
     CpuKernels().Squares(
         With(args, &A::gradient, &A::column_factors, &A::row_factors, &A::of_rows, &A::of_columns));
   }
+  void ToInt8(const Int8Args& args, uint64_t key) const override {
+    CpuKernels().ToInt8(With(args, &Int8Args::x, &Int8Args::int8), key);
+  }
+  void SumInt8(const Int8Args& args, int64_t parts) const override {
+    CpuKernels().SumInt8(With(args, &Int8Args::x, &Int8Args::int8), parts);
+  }
   void Checksum(const ChecksumArgs& args) const override {
     CpuKernels().Checksum(With(args, &ChecksumArgs::bits, &ChecksumArgs::sums));
   }

@@ -37,14 +37,15 @@ int64_t LoadSlices(const Json& slices, const std::string& name,
 
 }  // namespace
 
-Snapshot::Snapshot(const ModelDescription& model)
+CheckpointShare::CheckpointShare(const ModelDescription& model)
     : model_({{"config", model.config}, {"files", Json::object()}}) {
   if (!model.adapter_config.is_null()) model_["adapter_config"] = model.adapter_config;
   for (const auto& [name, bytes] : model.files) model_["files"][name] = absl::Base64Escape(bytes);
 }
 
-void Snapshot::Take(std::span<const StateBuffer> state, const Findings& findings, int rank,
-                    int ranks, const std::function<Box(const ParameterInfo&, int)>& share_of) {
+void CheckpointShare::Take(std::span<const StateBuffer> state, const Findings& findings, int rank,
+                           int ranks,
+                           const std::function<Box(const ParameterInfo&, int)>& share_of) {
   TensorMap previous = std::exchange(slices_, {});
   Json tensors = Json::array();
   for (const StateBuffer& buffer : state) {
@@ -52,9 +53,7 @@ void Snapshot::Take(std::span<const StateBuffer> state, const Findings& findings
       const std::string name = StoredName(buffer, info);
       Json slices = Json::array();
       for (int shard = 0; shard < ranks; ++shard) {
-        const Box box = buffer.everywhere
-                            ? Box{info.held.rows.Part(shard, ranks), info.held.columns}
-                            : share_of(info, shard);
+        const Box box = buffer.ShareOf(info, share_of(info, shard), shard, ranks);
         if (box.size() == 0) continue;
         std::vector start = {box.rows.begin, box.columns.begin};
         std::vector size = {box.rows.size(), box.columns.size()};
@@ -82,7 +81,7 @@ void Snapshot::Take(std::span<const StateBuffer> state, const Findings& findings
   rank_ = rank;
 }
 
-void Snapshot::Write(const BlobStore& store, v1::CheckpointPart& part) const {
+void CheckpointShare::Write(const BlobStore& store, v1::CheckpointPart& part) const {
   uint64_t bytes = 0;
   for (const auto& [name, slice] : slices_) bytes += slice.nbytes();
   RequireRoom(store.folder(), bytes);

@@ -20,9 +20,9 @@ struct Findings {
 
 // One rank's share of the state, copied to host memory so that training can go on while it is
 // written. Taking another reuses the memory.
-class Snapshot {
+class CheckpointShare {
  public:
-  explicit Snapshot(const ModelDescription& model);
+  explicit CheckpointShare(const ModelDescription& model);
 
   // From a GPU, the copies are only queued: wait for the device before Write.
   // `share_of` gives each rank's share of a parameter.

@@ -10,6 +10,7 @@
 #include "common/base/error.h"
 #include "common/hub/hub.h"
 #include "common/models/model_files.h"
+#include "common/os/contents.h"
 #include "common/os/process.h"
 #include "common/plan/planner.h"
 #include "worker/trainer/cli/commands.h"
@@ -71,6 +72,15 @@ Parallelism PickLayout(const LocalJob& job, const Launcher& launcher, at::Device
   if (!plan.pick) FailInvalid("{}", plan.reason);
   if (launcher.rank == 0) spdlog::info("{}", plan.reason);
   return plan.pick->layout;
+}
+
+Parallelism DefaultLayout(const LocalJob& job, const Launcher& launcher) {
+  const Json config =
+      ReadJsonObject({"config.json", FindNamed(job.model, "config.json").value_or("")});
+  const std::string why = WhyShardVocabulary(job.settings, config, launcher.ranks);
+  if (why.empty()) return {};
+  if (launcher.rank == 0) spdlog::info("{}", why);
+  return {Sharding::kVocabulary};
 }
 
 void AddLengthsCommand(CLI::App& app) {

@@ -9,5 +9,7 @@ namespace muster {
 
 // With no cluster: the plan's pick for these ranks. They all call it, and all get the same.
 Parallelism PickLayout(const LocalJob& job, const Launcher& launcher, at::Device device);
+// For a job that names none, as `jobctl submit` chooses it.
+Parallelism DefaultLayout(const LocalJob& job, const Launcher& launcher);
 
 }  // namespace muster

@@ -78,9 +78,11 @@ void Run(const RunOptions& options) {
                    Count(launcher.ranks, "rank"));
     }
     job.checkpoint = folder.LatestCheckpoint();
-    if (job.settings.picks_layout) {
+    if (job.settings.picks_layout || (!file.NamesLayout() && launcher.ranks > 1)) {
       const std::optional<Parallelism> recorded = folder.LayoutUsedBy(launcher.ranks);
-      job.settings.layout = recorded ? *recorded : PickLayout(job, launcher, device);
+      job.settings.layout = recorded                    ? *recorded
+                            : job.settings.picks_layout ? PickLayout(job, launcher, device)
+                                                        : DefaultLayout(job, launcher);
       SetLayout(*description.mutable_spec(), job.settings.layout);
     }
     RequireWholeReplicas(job.settings.layout, launcher.ranks, "the launcher started");

@@ -179,7 +179,7 @@ Workload MeasureWorkload(const JobSettings& settings, const Dataset& dataset, co
     }
     return std::ranges::count(used, true);
   };
-  Workload workload{.measured = true};
+  Workload workload{.measured = true, .total_steps = plan.total_steps()};
   std::vector<ExampleId> seen;
   const auto add_step = [&](const std::vector<ExampleId>& examples) {
     std::vector<Workload::Example>& step = workload.steps.emplace_back();

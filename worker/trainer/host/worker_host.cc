@@ -6,6 +6,7 @@
 
 #include "common/base/error.h"
 #include "common/os/process.h"
+#include "common/records/records.h"
 
 namespace muster {
 
@@ -112,10 +113,10 @@ RendezvousPoint WorkerHost::RendezvousOf(int64_t generation) {
 
 void WorkerHost::UpdateProgress(const std::function<void(v1::Progress&)>& change) {
   const std::scoped_lock lock(mutex_);
-  const auto before = std::pair(progress_.generation(), progress_.phase());
+  const auto before = NewsIn(progress_);
   change(progress_);
   // Anything else can wait for the next sign of life.
-  if (before != std::pair(progress_.generation(), progress_.phase())) SendProgress();
+  if (before != NewsIn(progress_)) SendProgress();
 }
 
 void WorkerHost::Record(const v1::JournalEntry& entry) {

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cfloat>
+#include <cmath>
 #include <cstdint>
 
 #include "common/base/hash.h"
@@ -325,6 +326,37 @@ struct AdafactorArgs {
   double rate, decay;
 };
 
+inline constexpr int kInt8Block = 256;
+
+// A value is its integer times the scale. If any was infinite or not a number, all come back so.
+struct Int8Block {
+  float scale;
+  int8_t values[kInt8Block];
+
+  static constexpr float Magnitude(float x) { return x >= 0 ? x : x < 0 ? -x : INFINITY; }
+  // The floor keeps it from being denormal, which some processors take for zero.
+  static constexpr float ScaleFor(float most) { return (most > 1e-30F ? most : 1e-30F) / 127; }
+  // Rounds up as often as the fraction says.
+  static constexpr int8_t Round(float x, float scale, uint32_t noise) {
+    const float steps = x / scale;
+    const float bounded = steps > -127 ? (steps < 127 ? steps : 127) : -127;
+    const auto fixed_point = static_cast<int32_t>(bounded * 0x1p16F);
+    return static_cast<int8_t>((fixed_point + static_cast<int32_t>(noise >> 16)) >> 16);
+  }
+  constexpr float At(int i) const { return static_cast<float>(values[i]) * scale; }
+};
+
+struct Int8Args {
+  int64_t blocks, size;
+  float* x;  // Blocks beyond its `size` stand for zeros.
+  Int8Block* int8;
+
+  constexpr int64_t CountIn(int64_t block) const {
+    const int64_t left = size - block * kInt8Block;
+    return left < 0 ? 0 : left < kInt8Block ? left : kInt8Block;
+  }
+};
+
 inline constexpr int64_t kChecksumBlock = 1 << 16;
 
 // Adds up TermOf over every kChecksumBlock elements.
@@ -363,6 +395,9 @@ class KernelBackend {
   virtual void Bf16AdamW(const Bf16AdamWArgs& args) const = 0;
   virtual void Adafactor(const AdafactorArgs& args) const = 0;
   virtual void Squares(const SquaresArgs& args) const = 0;
+  virtual void ToInt8(const Int8Args& args, uint64_t key) const = 0;
+  // `int8` has `parts` runs of `blocks`, and x becomes their sum.
+  virtual void SumInt8(const Int8Args& args, int64_t parts) const = 0;
   virtual void Checksum(const ChecksumArgs& args) const = 0;
 };
 

@@ -43,10 +43,9 @@ void LogitMaker::ForEachChunk(const at::Tensor& hidden_td, const Visit& visit) {
                                       OperandType(precision_, hidden_td.device()))
                            .narrow(1, 0, columns);
   }
-  // Of equal sizes, since even a small chunk reads the whole matrix.
-  const int64_t chunks = (hidden_td.size(0) + most_ - 1) / most_;
-  for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-    const Extent tokens = Extent{0, hidden_td.size(0)}.Part(chunk, chunks);
+  // The first takes the remainder, so that as much as possible can be put off with the last.
+  for (Extent tokens{0, (hidden_td.size(0) + most_ - 1) % most_ + 1};
+       tokens.end <= hidden_td.size(0); tokens = {tokens.end, tokens.end + most_}) {
     const at::Tensor logits_tv = buffer_tv_.narrow(0, 0, tokens.size());
     Fill(logits_tv, tokens.In(hidden_td));
     visit(tokens, logits_tv);
@@ -55,8 +54,24 @@ void LogitMaker::ForEachChunk(const at::Tensor& hidden_td, const Visit& visit) {
 
 at::Tensor LogitMaker::WithBackward(const at::Tensor& hidden_td, const Visit& visit,
                                     const std::function<void()>& on_gradients) {
+  // The matrix comes first, so that its gradient can travel during all the rest.
+  return Backward(hidden_td, visit, [&](const std::function<void()>& work, bool last) {
+    work();
+    if (last) on_gradients();
+  });
+}
+
+at::Tensor LogitMaker::WithBackwardPutOff(const at::Tensor& hidden_td, const Visit& visit,
+                                          std::function<void()>& rest) {
+  return Backward(hidden_td, visit, [&](std::function<void()> work, bool last) {
+    if (!last) return work();
+    rest = std::move(work);
+  });
+}
+
+at::Tensor LogitMaker::Backward(const at::Tensor& hidden_td, const Visit& visit,
+                                const std::function<void(std::function<void()>, bool)>& add) {
   at::Tensor hidden_gradient_td = at::empty_like(hidden_td);
-  at::Tensor gradient_vd = matrix_vd().Gradient();
   const double cap = weights_.cap;
   const at::ScalarType type = OperandType(precision_, hidden_td.device());
   const at::Tensor rounded_td = hidden_td.to(type);
@@ -65,10 +80,12 @@ at::Tensor LogitMaker::WithBackward(const at::Tensor& hidden_td, const Visit& vi
     visit(tokens, x_tv);
     if (cap > 0) x_tv.mul_(slopes_tv);
     const at::Tensor rounded_tv = x_tv.to(type);
-    // The matrix first, so that its gradient can travel during all the rest.
-    if (gradient_vd.defined())
-      AddProduct(gradient_vd, rounded_tv.t(), tokens.In(rounded_td), precision_);
-    if (tokens.end == hidden_td.size(0)) on_gradients();
+    add(
+        [this, rounded_tv, chunk_td = tokens.In(rounded_td)] {
+          if (at::Tensor gradient_vd = matrix_vd().Gradient(); gradient_vd.defined())
+            AddProduct(gradient_vd, rounded_tv.t(), chunk_td, precision_);
+        },
+        tokens.end == hidden_td.size(0));
     MultiplyInto(tokens.In(hidden_gradient_td), rounded_tv, matrix_vd().Operand(precision_),
                  precision_);
   });

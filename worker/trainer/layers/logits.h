@@ -47,8 +47,16 @@ class LogitMaker {
   // states, and calls `on_gradients` once the matrix's is complete.
   at::Tensor WithBackward(const at::Tensor& hidden_td, const Visit& visit,
                           const std::function<void()>& on_gradients);
+  // The same, but the last chunk's part of the matrix's gradient is left to `rest`, which may then
+  // run while other gradients travel. The chunk waits in the buffer, so that costs no memory.
+  at::Tensor WithBackwardPutOff(const at::Tensor& hidden_td, const Visit& visit,
+                                std::function<void()>& rest);
 
  private:
+  // Gives `add` the work of adding each chunk's part of the matrix's gradient, and if it is the
+  // last.
+  at::Tensor Backward(const at::Tensor& hidden_td, const Visit& visit,
+                      const std::function<void(std::function<void()>, bool)>& add);
   void Fill(const at::Tensor& logits_tv, const at::Tensor& hidden_td) const;
 
   VocabularyWeights weights_;

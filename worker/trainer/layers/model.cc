@@ -136,6 +136,7 @@ at::Tensor Model::Backward(const Batch& batch, Pass pass, const Training& traini
     sublayers[sublayer]->Backward(batch, std::move(pass.saved[sublayer]), gradient);
     training.on_gradients(sublayer);
   });
+  if (out.rest) out.rest();
   return out.loss;
 }
 

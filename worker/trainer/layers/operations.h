@@ -63,6 +63,8 @@ class Head {
   struct Output {
     at::Tensor loss;  // The cross-entropy summed over tokens, as an fp64 scalar.
     at::Tensor hidden_gradient_td;
+    // If it is set, it completes the head's own gradients, and must come before its next use.
+    std::function<void()> rest;
   };
 
   // Which gradient is wanted: that of scale × the loss against smoothed labels.
@@ -74,7 +76,7 @@ class Head {
   virtual ~Head() = default;
   // Each token's.
   virtual at::Tensor Losses(const at::Tensor& hidden_td, const at::Tensor& labels_t) = 0;
-  // With the backward pass. Calls `on_gradients` once its own are complete.
+  // With the backward pass. Calls `on_gradients` once its own are complete, but for any `rest`.
   virtual Output LossAndGradients(const at::Tensor& hidden_td, const at::Tensor& labels_t,
                                   Objective objective,
                                   const std::function<void()>& on_gradients) = 0;

@@ -68,19 +68,6 @@ std::vector<int> FindSuppliers(const RankTable& table, const MeshCoordinate& coo
   return suppliers;
 }
 
-Progress ProgressOf(const Rank& rank, int from) {
-  const auto from_there = [&](const std::string& own) {
-    return rank.world().AllGatherBytes(rank.world().rank() == from ? own : "")[from];
-  };
-  const Findings& findings = rank.state().findings();
-  Progress progress;
-  Check(progress.loop.ParseFromString(from_there(rank.state().loop().SerializeAsString())));
-  Check(progress.findings.predictions.ParseFromString(
-      from_there(findings.predictions.SerializeAsString())));
-  progress.findings.trace = from_there(findings.trace);
-  return progress;
-}
-
 // Among the ranks that hold this one's part, if any of them needs it.
 void SupplyBuffers(const Rank& rank, std::span<const StateBuffer> state,
                    const std::vector<int>& suppliers, const Pulse& pulse) {
@@ -106,6 +93,18 @@ void MatchEmbeddingCopies(const Rank& rank, const StateBuffer& weights, const Pu
 
 }  // namespace
 
+Progress ProgressFrom(Group& world, int from, const Progress& own) {
+  const auto from_there = [&](const std::string& bytes) {
+    return world.AllGatherBytes(world.rank() == from ? bytes : "")[from];
+  };
+  Progress progress;
+  Check(progress.loop.ParseFromString(from_there(own.loop.SerializeAsString())));
+  Check(progress.findings.predictions.ParseFromString(
+      from_there(own.findings.predictions.SerializeAsString())));
+  progress.findings.trace = from_there(own.findings.trace);
+  return progress;
+}
+
 bool CatchUp(Rank& rank, const Pulse& pulse) {
   const RankTable table = rank.world().AllGather(StandingOf(rank));
   RequireSameData(table);
@@ -121,7 +120,8 @@ bool CatchUp(Rank& rank, const Pulse& pulse) {
   const bool lacks_buffers = supplier != rank.world().rank();
   std::optional<Progress> later;
   if (progress(std::ranges::min(table, {}, progress)) != progress(*latest))
-    later = ProgressOf(rank, static_cast<int>(latest - table.begin()));
+    later = ProgressFrom(rank.world(), static_cast<int>(latest - table.begin()),
+                         {rank.state().loop(), rank.state().findings()});
   rank.state().AdoptFromPeers(std::move(later), lacks_buffers,
                               [&](std::span<const StateBuffer> buffers) {
                                 SupplyBuffers(rank, buffers, suppliers, pulse);

@@ -8,4 +8,7 @@ namespace muster {
 // training_state.h has the protocol.
 bool CatchUp(Rank& rank, const Pulse& pulse);
 
+// Gives every rank the `own` of rank `from`.
+Progress ProgressFrom(Group& world, int from, const Progress& own);
+
 }  // namespace muster

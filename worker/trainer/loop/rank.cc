@@ -47,7 +47,7 @@ void Rank::TakePlace(const MeshCoordinate& coordinate) {
   LogSizes(*this);
   if (first && local_.from_storage) state_->AdoptFromStorage(local_, preparation_.weights);
   // Another place would need its own part of the weights that aren't state.
-  if (coordinate.layout.replica_size() == 1 ||
+  if (!coordinate.layout.Splits() ||
       (job().settings.Trains() && model().parameters.fixed_infos().empty()))
     preparation_.weights.clear();
 }

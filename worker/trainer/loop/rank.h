@@ -15,6 +15,7 @@ class Rank {
   // it.
   Rank(const LocalJob& local, at::Device device);
 
+  bool IsPlaced() const { return state_ != nullptr; }
   bool IsPlacedFor(const MeshCoordinate& other) const {
     return state_ && coordinate().HoldsTheSameAs(other);
   }

@@ -42,18 +42,17 @@ void Saver::Save(const v1::Placement& placement, std::optional<double> validatio
   *entry.mutable_part()->mutable_loop() = rank_.state().loop();
   if (validation_loss) entry.mutable_part()->set_validation_loss(*validation_loss);
   entry.mutable_part()->set_fingerprint(FingerprintOfCopy(place, parameters, parameters.weights()));
-  if (!snapshot_) snapshot_.emplace(rank_.Exporter().Describe());
-  snapshot_->Take(rank_.state().Buffers(), rank_.state().findings(), placement.rank(),
-                  placement.world_size(),
-                  [&](const ParameterInfo& info, int other) { return place.ShareOf(info, other); });
+  if (!share_) share_.emplace(rank_.Exporter().Describe());
+  share_->Take(rank_.state().Buffers(), rank_.state().findings(), placement.rank(),
+               placement.world_size(),
+               [&](const ParameterInfo& info, int other) { return place.ShareOf(info, other); });
   Settle(rank_.device());
   last_save_ = Clock::now();
   writing_ = true;
-  writer_ = std::jthread([this, &snapshot = *snapshot_, entry,
-                          ranks = placement.world_size()]() mutable {
+  writer_ = std::jthread([this, &share = *share_, entry, ranks = placement.world_size()]() mutable {
     const int64_t step = entry.part().loop().step();
     try {
-      snapshot.Write(host_.CheckpointStore(step, ranks), *entry.mutable_part());
+      share.Write(host_.CheckpointStore(step, ranks), *entry.mutable_part());
       host_.Record(entry);
     } catch (const std::exception& error) {
       entry.set_save_failed(std::format("can't save step {}: {}", step, Printable(error.what())));

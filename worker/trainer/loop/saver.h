@@ -21,7 +21,7 @@ class Saver {
   // Likewise during generation, which saves by the clock whatever the job's interval. It takes a
   // collective.
   bool IsDueByClock() const;
-  // Waits for the previous part, takes a snapshot, and returns while it is written. A failure to
+  // Waits for the previous part, copies its share, and returns while it is written. A failure to
   // write is recorded, not thrown.
   void Save(const v1::Placement& placement, std::optional<double> validation_loss);
   // Waits for the part being written, if any.
@@ -35,7 +35,7 @@ class Saver {
   Host& host_;
   Interval interval_;
   Clock::time_point last_save_ = Clock::now();
-  std::optional<Snapshot> snapshot_;  // From the first save. The writer's while `writing_`.
+  std::optional<CheckpointShare> share_;  // From the first save. The writer's while `writing_`.
   std::atomic<bool> writing_ = false;
   std::jthread writer_;
 };

@@ -82,8 +82,8 @@ StepOutcome ComputeGradients(const Rank& rank, Work& work, double loss_scale, Sa
   const TrainSettings& train = rank.job().settings.train;
   const MeshCoordinate& coordinate = rank.coordinate();
   const auto target_tokens = static_cast<double>(work.target_tokens);
-  GradientSum sum(rank.place(), rank.model(), work.used_tokens,
-                  train.sends_bf16 ? at::kBFloat16 : at::kFloat);
+  GradientSum sum(rank.place(), rank.model(), work.used_tokens, train.send_gradients,
+                  RandomKey(train.seed, RandomUse::kSentGradients, rank.state().loop().step() + 1));
   work.used_rows = sum.used_rows();
   const auto loss = RunBatches(rank.model(), coordinate, work.batches,
                                {.scale = loss_scale / target_tokens,
@@ -99,12 +99,13 @@ StepOutcome ComputeGradients(const Rank& rank, Work& work, double loss_scale, Sa
   for (const Batch& batch : work.batches) tokens += static_cast<double>(batch.tokens);
 
   sum.Finish();
-  enum : uint8_t { kLoss, kSquaredNorm, kTokens, kSeconds, kDue, kBusy, kMemory };
-  const RankTable table =
-      rank.world().AllGather({coordinate.Leads() ? loss : 0, sum.ShareOfSquaredNorm(), tokens,
-                              own_time.count(), vote.due ? 1.0 : 0.0, vote.busy ? 1.0 : 0.0,
-                              static_cast<double>(PeakMemoryBytes(rank.device()))});
-  StepOutcome outcome{.vote = {Total(table, kDue) > 0, Total(table, kBusy) > 0}};
+  enum : uint8_t { kLoss, kSquaredNorm, kTokens, kSeconds, kDue, kBusy, kSnapshot, kMemory };
+  const RankTable table = rank.world().AllGather(
+      {coordinate.Leads() ? loss : 0, sum.ShareOfSquaredNorm(), tokens, own_time.count(),
+       vote.due ? 1.0 : 0.0, vote.busy ? 1.0 : 0.0, vote.snapshot ? 1.0 : 0.0,
+       static_cast<double>(PeakMemoryBytes(rank.device()))});
+  StepOutcome outcome{.vote = {Total(table, kDue) > 0, Total(table, kBusy) > 0,
+                               Total(table, kSnapshot) == coordinate.ranks}};
   // Ranks can't be compared if they are stages, or mostly work on other replicas' tokens.
   const auto [fewest, most] = std::ranges::minmax(Column(table, kTokens));
   if (coordinate.layout.pipeline == 1 && (!coordinate.InLockstep() || 3 * fewest >= 2 * most)) {

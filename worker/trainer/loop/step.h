@@ -9,8 +9,9 @@ namespace muster {
 
 // What a rank thinks of saving now. The ranks pool their votes, so all save at the same step.
 struct SaveVote {
-  bool due = false;   // Enough time has passed, by any rank's clock.
-  bool busy = false;  // Some rank is still writing or copying the last checkpoint.
+  bool due = false;       // Enough time has passed, by any rank's clock.
+  bool busy = false;      // Some rank is still writing or copying the last checkpoint.
+  bool snapshot = false;  // Every rank is ready for the next snapshot.
 };
 
 struct StepOutcome {

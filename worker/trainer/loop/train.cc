@@ -11,6 +11,7 @@
 #include "worker/trainer/loop/profile.h"
 #include "worker/trainer/loop/result.h"
 #include "worker/trainer/loop/saver.h"
+#include "worker/trainer/loop/snapshots.h"
 #include "worker/trainer/loop/warnings.h"
 #include "worker/trainer/parallel/device.h"
 
@@ -20,21 +21,38 @@ namespace {
 // One rank's part in one generation. Its groups stay open until the next.
 class Generation {
  public:
-  Generation(Rank& rank, Saver& saver, Host& host, v1::Placement placement, bool first)
-      : rank_(rank), saver_(saver), host_(host), placement_(std::move(placement)), first_(first) {}
+  Generation(Rank& rank, Saver& saver, Snapshots& snapshots, Host& host, v1::Placement placement,
+             bool first)
+      : rank_(rank),
+        saver_(saver),
+        snapshots_(snapshots),
+        host_(host),
+        placement_(std::move(placement)),
+        first_(first) {}
 
   void Run(const std::string& peer_host) {
     const MeshCoordinate coordinate{job_.settings.layout, placement_.rank(),
                                     placement_.world_size()};
+    const GroupOptions world = WorldOptions(peer_host);
+    snapshots_.Begin(placement_, world);
     if (!rank_.IsPlacedFor(coordinate)) {
       Enter(v1::LOADING);
       rank_.TakePlace(coordinate);
     }
-    Join(peer_host);
-    if (!placement_.save_and_stop()) Enter(v1::TRAINING);
+    Join(world);
+    if (!placement_.save_and_stop()) {
+      if (const std::string warning = snapshots_.Arrange(); !warning.empty()) Warn(warning);
+      Enter(v1::TRAINING);
+    }
     const std::optional<double> validation_loss = ValidateIfDue();
     if (placement_.save_and_stop()) {
       Save(validation_loss);
+      return;
+    }
+    snapshots_.TakeNow();
+    if (placement_.hand_over()) {
+      snapshots_.AwaitCopy();
+      Enter(v1::STANDBY);
       return;
     }
     Announce();
@@ -53,23 +71,27 @@ class Generation {
   }
 
  private:
-  void Join(const std::string& peer_host) {
-    Enter(v1::JOINING);
+  GroupOptions WorldOptions(const std::string& peer_host) const {
     Host* host = &host_;
-    rank_.place().Connect(
-        {.rank = placement_.rank(),
-         .size = placement_.world_size(),
-         .device = rank_.device(),
-         .host = peer_host,
-         .rendezvous = host_.RendezvousOf(placement_.generation()),
-         .generation = placement_.generation(),
-         .interrupted =
-             [host, generation = placement_.generation()] { return host->Superseded(generation); },
-         .waiting =
-             [host](bool waiting) {
-               host->UpdateProgress([&](v1::Progress& progress) { progress.set_waiting(waiting); });
-             }});
-    if (!CatchUp(rank_, pulse_)) throw StateLost();
+    return {
+        .rank = placement_.rank(),
+        .size = placement_.world_size(),
+        .device = rank_.device(),
+        .host = peer_host,
+        .rendezvous = host_.RendezvousOf(placement_.generation()),
+        .generation = placement_.generation(),
+        .interrupted = [host, generation =
+                                  placement_.generation()] { return host->Superseded(generation); },
+        .waiting =
+            [host](bool waiting) {
+              host->UpdateProgress([&](v1::Progress& progress) { progress.set_waiting(waiting); });
+            }};
+  }
+
+  void Join(const GroupOptions& world) {
+    Enter(v1::JOINING);
+    rank_.place().Connect(world);
+    if (!CatchUp(rank_, pulse_) && !snapshots_.Restore(pulse_)) throw StateLost();
     spdlog::info("rank {} of {} in generation {}, after step {}", placement_.rank(),
                  placement_.world_size(), placement_.generation(), rank_.state().loop().step());
   }
@@ -93,14 +115,16 @@ class Generation {
     while (!rank_.state().StepsAreDone()) {
       pulse_();
       StepProfile profile(rank_);
-      const StepOutcome outcome =
-          TakeStep(rank_, saver_.Vote(), std::exchange(stood_still, {}), pulse_);
+      SaveVote vote = saver_.Vote();
+      vote.snapshot = snapshots_.IsReady();
+      const StepOutcome outcome = TakeStep(rank_, vote, std::exchange(stood_still, {}), pulse_);
       if (!rank_.state().loop().has_unvalidated()) Record(outcome.metrics);
       const std::optional<double> validation_loss = ValidateIfDue();
       profile.Gather();
       if (const auto text = stragglers.Add(outcome.rank_seconds, outcome.rank_tokens)) Warn(*text);
+      if (outcome.vote.snapshot && !rank_.state().StepsAreDone()) stood_still += snapshots_.Take();
       if (saver_.IsDue(outcome)) {
-        stood_still = Save(validation_loss);
+        stood_still += Save(validation_loss);
         Enter(v1::TRAINING);
       }
     }
@@ -136,6 +160,7 @@ class Generation {
     const Predictor predictor(job_, rank_.model(),
                               TestedExamples(job_.settings.data, job_.dataset));
     const v1::Predictions& found = state.findings().predictions;
+    if (!predictor.Done(found)) snapshots_.TakeNow();
     while (!predictor.Done(found)) {
       Enter(v1::FINISHING, predictor.Describe(found));
       {
@@ -182,6 +207,7 @@ class Generation {
   Rank& rank_;
   const PreparedJob& job_ = rank_.job();
   Saver& saver_;
+  Snapshots& snapshots_;
   Host& host_;
   v1::Placement placement_;
   bool first_;  // Of this process.
@@ -196,6 +222,7 @@ void TrainInEachGeneration(const LocalJob& job, at::Device device, Host& host) {
   const c10::InferenceMode no_autograd;  // Sublayers do their own backward passes.
   Rank rank(job, device);
   Saver saver(rank, host);
+  Snapshots snapshots(rank, host);
   host.UpdateProgress([&](v1::Progress& progress) {
     progress.set_phase(v1::STANDBY);
     progress.set_has_state(rank.HasState());
@@ -205,7 +232,7 @@ void TrainInEachGeneration(const LocalJob& job, at::Device device, Host& host) {
   bool first = true;
   for (auto placement = host.AwaitPlacement(0); placement;) {
     const int64_t number = placement->generation();
-    Generation generation(rank, saver, host, *placement, std::exchange(first, false));
+    Generation generation(rank, saver, snapshots, host, *placement, std::exchange(first, false));
     std::optional<std::string> fault;
     try {
       generation.Run(job.peer_host);

@@ -18,7 +18,9 @@ TrainingState::TrainingState(const PreparedJob& job, RankPlace& place, at::Devic
   const JobSettings& settings = job.settings;
   const Workload workload =
       MeasureWorkload(settings, job.dataset, job.plan, /*count_job_rows=*/false);
-  model_ = AllocateModel({settings, job.pretrained.spec(), workload}, place, device);
+  const PlannedJob planned{settings, job.pretrained.spec(), workload};
+  model_ = AllocateModel(planned, place, device);
+  plan_ = Predict(planned, settings.layout, OwnHardware(device, place.coordinate().ranks));
   const Parameters& parameters = model_->parameters;
   if (settings.Trains()) optimizer_ = MakeOptimizer(settings, parameters);
   LoadWeights(settings, stored, parameters, [&](const ParameterInfo& info) {
@@ -60,6 +62,11 @@ void TrainingState::AdoptFromPeers(
   exchange(Buffers());
   if (!whole_) BuffersWereFilled();
   whole_ = true;
+}
+
+void TrainingState::AdoptFromSnapshot(
+    Progress progress, const std::function<void(std::span<const StateBuffer>)>& fill) {
+  AdoptFromPeers(std::move(progress), /*lacks_buffers=*/true, fill);
 }
 
 void TrainingState::PrepareUpdate(const Update& update, const std::optional<Pooling>& pooling) {

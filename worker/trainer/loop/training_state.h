@@ -14,7 +14,8 @@
 //    needs others, in PrepareUpdate, and then all meet once more. If any gets past that and
 //    commits, every other can finish the step alone, and does so when it Adopts.
 // 5. While its buffers are being filled, a state isn't whole, and supplies no one. If no whole
-//    state has some part of the model, all ranks start again from the last checkpoint.
+//    state has some part of the model, all ranks Adopt a snapshot, as snapshots.h tells. With no
+//    whole snapshot either, they start again from the last checkpoint.
 #pragma once
 
 #include <functional>
@@ -22,6 +23,7 @@
 #include <optional>
 #include <span>
 
+#include "common/plan/estimate.h"
 #include "worker/trainer/checkpoint/checkpoint.h"
 #include "worker/trainer/eval/validation.h"
 #include "worker/trainer/optim/loss_scale.h"
@@ -50,6 +52,9 @@ class TrainingState {
   // `lacks_buffers`, to fill. If it throws, a state that lacked them stays less than whole.
   void AdoptFromPeers(std::optional<Progress> latest, bool lacks_buffers,
                       const std::function<void(std::span<const StateBuffer>)>& exchange);
+  // Forgets all that it has, and takes `progress`. If `fill` throws, it stays less than whole.
+  void AdoptFromSnapshot(Progress progress,
+                         const std::function<void(std::span<const StateBuffer>)>& fill);
 
   // Does all of the next step's update that needs other ranks.
   void PrepareUpdate(const Update& update, const std::optional<Pooling>& pooling);
@@ -77,6 +82,7 @@ class TrainingState {
   // Whether the buffers and the progress are all there, and of one moment.
   bool whole() const { return whole_; }
   bool CanFinishStep() const { return whole_ && prepared_; }
+  const Estimate& plan() const { return plan_; }  // What the planner predicts of this place.
   const Model& model() const { return *model_; }
   const Optimizer& optimizer() const { return *optimizer_; }  // If the job trains.
   const v1::LoopState& loop() const { return loop_; }
@@ -103,6 +109,7 @@ class TrainingState {
 
   const PreparedJob& job_;
   RankPlace& place_;
+  Estimate plan_;
   std::unique_ptr<Model> model_;
   std::unique_ptr<Optimizer> optimizer_;
   std::optional<Update> prepared_;  // The next step's, once it needs nothing more of other ranks.

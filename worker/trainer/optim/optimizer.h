@@ -21,6 +21,11 @@ struct StateBuffer {
   at::Tensor flat;
   std::vector<ParameterInfo> layout;
   bool everywhere = false;  // Every rank has all of it, whatever its part of the model.
+
+  // What a rank saves of a tensor in it, given that rank's share of the parameter.
+  Box ShareOf(const ParameterInfo& info, const Box& of_parameter, int rank, int ranks) const {
+    return everywhere ? Box{info.held.rows.Part(rank, ranks), info.held.columns} : of_parameter;
+  }
 };
 
 struct Update {

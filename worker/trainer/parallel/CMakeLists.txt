@@ -1,7 +1,7 @@
 muster_library(muster_parallel PCH torch
-  SOURCES device.cc gloo_backend.cc gradient_sum.cc group.cc mesh.cc partition.cc pipeline.cc
-          rank_place.cc sharded_sublayers.cc sharded_vocabulary.cc store.cc store_server.cc
-          whole_state.cc
+  SOURCES device.cc gloo_backend.cc gradient_sum.cc gradient_wire.cc group.cc mesh.cc partition.cc
+          pipeline.cc rank_place.cc sharded_sublayers.cc sharded_vocabulary.cc store.cc
+          store_server.cc whole_state.cc
   LINKS muster_layers)
 target_compile_definitions(muster_parallel PRIVATE USE_C10D_GLOO)
 

@@ -17,13 +17,13 @@ constexpr int64_t kBucket = int64_t{1} << 23;  // In elements.
 }  // namespace
 
 GradientSum::GradientSum(RankPlace& place, const Model& model, std::vector<int64_t> tokens,
-                         at::ScalarType type)
+                         GradientFormat format, uint64_t key)
     : mesh_(place.mesh()),
       partition_(place.partition()),
       sharded_(place.sharded_sublayers()),
       parameters_(model.parameters),
       tokens_(std::move(tokens)),
-      type_(type) {
+      wire_(mesh_.peers(), format, key) {
   const bool with_vocabulary = !mesh_.coordinate().InLockstep();
   for (const ParameterInfo& info : parameters_.infos()) {
     if (info.group == ParameterGroup::kEmbedding && info.held.size() > 0) embedding_ = &info;
@@ -65,35 +65,43 @@ void GradientSum::Advance(int64_t sublayer, bool last_batch) {
   // With all sharded there is nowhere to keep a gradient until the next batch.
   if (sharded_ != nullptr && partition_.SublayersOf(mesh_.coordinate()).Has(sublayer) &&
       (last_batch || mesh_.coordinate().shard() == Sharding::kAll))
-    sharded_->StartSum(sublayer, type_);
+    sharded_->StartSum(sublayer, wire_);
 }
 
 void GradientSum::SendBucketsFrom(int64_t sublayer) {
   while (sent_.size() < buckets_.size() && buckets_[sent_.size()].sublayer >= sublayer) {
     const at::Tensor gradient = buckets_[sent_.size()].extent.In(parameters_.gradients());
-    sent_.push_back(mesh_.peers().StartSum(gradient.to(type_)));
+    sent_.push_back(wire_.Start(gradient));
   }
+  // Only now, since this waits. Second halves then travel while the head does what it has put off.
+  if (sent_.size() < buckets_.size()) return;
+  for (GradientWire::Sum& sum : sent_) wire_.Continue(sum);
 }
 
 void GradientSum::Finish() {
   SendBucketsFrom(-1);
-  if (embedding_ != nullptr && embedding_->sparse && !mesh_.coordinate().InLockstep())
-    SumEmbedding(mesh_.peers(), type_);
+  if (embedding_ != nullptr && embedding_->sparse && !mesh_.coordinate().InLockstep() &&
+      mesh_.peers().size() > 1)
+    SumEmbedding(wire_);
   for (size_t i = 0; i < sent_.size(); ++i)
-    buckets_[i].extent.In(parameters_.gradients()).copy_(mesh_.peers().Finish(sent_[i]));
+    buckets_[i].extent.In(parameters_.gradients()).copy_(wire_.Finish(sent_[i]));
   sent_.clear();
-  if (sharded_ != nullptr) sharded_->FinishSums();
+  if (sharded_ != nullptr) sharded_->FinishSums(wire_);
   SumAcrossTensorRanks();
-  if (embedding_ != nullptr) SumEmbedding(mesh_.embedding(), parameters_.gradients().scalar_type());
+  if (embedding_ == nullptr || mesh_.embedding().size() == 1) return;
+  const bool stores_bf16 = parameters_.gradients().scalar_type() == at::kBFloat16;
+  GradientWire exact(mesh_.embedding(), stores_bf16 ? GradientFormat::kBf16 : GradientFormat::kFp32,
+                     0);
+  SumEmbedding(exact);
 }
 
-void GradientSum::SumEmbedding(Group& group, at::ScalarType type) const {
-  if (group.size() == 1) return;
+void GradientSum::SumEmbedding(GradientWire& wire) const {
   const at::Tensor table = embedding_->In(parameters_.gradients());
-  if (!embedding_->sparse) return group.Sum(table);
-  if (used_rows_.numel() == 0) return;
-  const at::Tensor sum = group.Finish(group.StartSum(table.index_select(0, used_rows_).to(type)));
-  table.index_copy_(0, used_rows_, sum.to(table.scalar_type()));
+  if (embedding_->sparse && used_rows_.numel() == 0) return;
+  GradientWire::Sum sum =
+      wire.Start(embedding_->sparse ? table.index_select(0, used_rows_) : table);
+  const at::Tensor total = wire.Finish(sum).to(table.scalar_type());
+  embedding_->sparse ? table.index_copy_(0, used_rows_, total) : table.copy_(total);
 }
 
 // Of a parameter that serves units, each tensor rank has found a part of the gradient. Of any other

@@ -11,10 +11,10 @@ namespace muster {
 // layout alone, which keeps the order of additions fixed.
 class GradientSum {
  public:
-  // Between replicas they travel as `type`. Of a sparse parameter only the rows of `tokens` do,
+  // `format` and `key` are GradientWire's. Of a sparse parameter only the rows of `tokens` do,
   // which must be the same on every rank: the distinct tokens of the whole step.
   GradientSum(RankPlace& place, const Model& model, std::vector<int64_t> tokens,
-              at::ScalarType type);
+              GradientFormat format, uint64_t key);
 
   // As RunBatches' on_gradients.
   void Advance(int64_t sublayer, bool last_batch);
@@ -35,7 +35,7 @@ class GradientSum {
   void SendBucketsFrom(int64_t sublayer);
   // Those of the step's tokens that are among `rows`, as rows of what is held.
   at::Tensor UsedAmong(const ParameterInfo& info, Extent rows) const;
-  void SumEmbedding(Group& group, at::ScalarType type) const;
+  void SumEmbedding(GradientWire& wire) const;
   void SumAcrossTensorRanks() const;
 
   const Mesh& mesh_;
@@ -43,11 +43,11 @@ class GradientSum {
   ShardedSublayers* sharded_;
   const Parameters& parameters_;
   std::vector<int64_t> tokens_;
-  at::ScalarType type_;
+  GradientWire wire_;
   const ParameterInfo* embedding_ = nullptr;  // If this rank has some of it, and it trains.
   at::Tensor used_rows_;
   std::vector<Bucket> buckets_;
-  std::vector<Group::Transfer> sent_;  // A bucket each.
+  std::vector<GradientWire::Sum> sent_;  // A bucket each.
 };
 
 }  // namespace muster

@@ -96,13 +96,17 @@ class ShardedHead final : public Head {
     const TraceSpan span("head");
     const Pooled all = Pool(hidden_td);
     at::Tensor partial_td;
+    std::function<void()> rest;
     const at::Tensor losses_t =
         WithLosses(all, labels_t, objective, [&](const LogitMaker::Visit& visit) {
-          partial_td = logits_.WithBackward(all.hidden_td, visit, [] {});
+          // In lockstep no other rank has these rows, so their gradient needn't travel.
+          partial_td = mesh_.coordinate().InLockstep()
+                           ? logits_.WithBackwardPutOff(all.hidden_td, visit, rest)
+                           : logits_.WithBackward(all.hidden_td, visit, [] {});
         });
     on_gradients();
     return {losses_t.sum(at::kDouble),
-            AllTokens(mesh_, Return(all, partial_td).sum(0), hidden_td.size(0))};
+            AllTokens(mesh_, Return(all, partial_td).sum(0), hidden_td.size(0)), rest};
   }
 
   at::Tensor Logits(const at::Tensor& hidden_td) const override {

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <bit>
 #include <cstdlib>
 #include <memory>
 #include <new>
@@ -84,6 +85,24 @@ MUSTER_VECTORIZE uint64_t ChecksumOfRange(ChecksumArgs args, int64_t begin, int6
   return sum;
 }
 
+MUSTER_VECTORIZE void BlockToInt8(const float* __restrict x, int64_t count, uint64_t key,
+                                  Int8Block& __restrict block) {
+  // Magnitudes compare as their bits do, and a compiler may reorder a maximum of integers.
+  int32_t most = 0;
+  for (int64_t i = 0; i < count; ++i)
+    most = std::max(most, std::bit_cast<int32_t>(x[i]) & INT32_MAX);
+  const float scale = block.scale =
+      Int8Block::ScaleFor(Int8Block::Magnitude(std::bit_cast<float>(most)));
+  for (int i = 0; i < count; ++i)
+    block.values[i] = Int8Block::Round(x[i], scale, HashIndex(key, i));
+  std::fill(block.values + count, block.values + kInt8Block, 0);
+}
+
+MUSTER_VECTORIZE void AddInt8Block(const Int8Block& __restrict block, int64_t count,
+                                   float* __restrict x) {
+  for (int i = 0; i < count; ++i) x[i] += block.At(i);
+}
+
 // One thread takes each kSquareRows, in order.
 void ForRowsInRuns(int64_t rows, const auto& body) {
 #pragma omp parallel if (rows > kSquareRows)
@@ -153,6 +172,22 @@ void CpuBackend::Squares(const SquaresArgs& args) const {
         args.of_columns == nullptr ? nullptr : args.of_columns + row / kSquareRows * args.width;
     args.of_rows[row] =
         WeightedSquares(args.gradient + row * args.width, args.column_factors, columns, args.width);
+  });
+}
+
+void CpuBackend::ToInt8(const Int8Args& args, uint64_t key) const {
+  ForRowsInRuns(args.blocks, [&](int64_t block) {
+    BlockToInt8(args.x + block * kInt8Block, args.CountIn(block),
+                HashWords({key, static_cast<uint64_t>(block)}), args.int8[block]);
+  });
+}
+
+void CpuBackend::SumInt8(const Int8Args& args, int64_t parts) const {
+  ForRowsInRuns(args.blocks, [&](int64_t block) {
+    float* x = args.x + block * kInt8Block;
+    std::fill_n(x, args.CountIn(block), 0);
+    for (int64_t part = 0; part < parts; ++part)
+      AddInt8Block(args.int8[part * args.blocks + block], args.CountIn(block), x);
   });
 }
 

@@ -59,6 +59,8 @@ class CpuBackend : public KernelBackend {
   void Bf16AdamW(const Bf16AdamWArgs& args) const final;
   void Adafactor(const AdafactorArgs& args) const final;
   void Squares(const SquaresArgs& args) const final;
+  void ToInt8(const Int8Args& args, uint64_t key) const final;
+  void SumInt8(const Int8Args& args, int64_t parts) const final;
   void Checksum(const ChecksumArgs& args) const final;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "worker/trainer/kernels/cuda/attention_kernels.h"
+#include "worker/trainer/kernels/cuda/int8_kernels.h"
 #include "worker/trainer/kernels/cuda/row_kernels.h"
 #include "worker/trainer/kernels/cuda/state_kernels.h"
 
@@ -62,6 +63,12 @@ class Kernels final : public KernelBackend {
     Launcher::Launch(BlocksFor(args.rows, RowSquares::kRows), RowSquares{args});
     if (const ColumnSquares columns{args}; args.of_columns != nullptr)
       Launcher::Launch(BlocksFor(columns.Sums(), kBlockThreads), columns);
+  }
+  void ToInt8(const Int8Args& args, uint64_t key) const override {
+    ForRows(args.blocks, BlockToInt8{args, key});
+  }
+  void SumInt8(const Int8Args& args, int64_t parts) const override {
+    ForRows(args.blocks, BlockSum{args, parts});
   }
   void Checksum(const ChecksumArgs& args) const override {
     Launcher::Launch(BlocksFor(args.size, kChecksumBlock), BlockChecksum{args});
