@@ -8,6 +8,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,6 +16,7 @@ from pathlib import Path
 import torch
 from harness import BIN, MT5_SMALL, TINY, Cluster, cluster, show, verdict, wait_until, write_job
 from sharded_recovery import sharded
+from stepping import Link
 from torchrun import torchrun
 from torchrun_peer import untied_model
 
@@ -29,27 +31,57 @@ def torchrun_recoveries(folder: Path, kills: int) -> list[float]:
         return [recover(restart) for restart in range(kills)]
 
 
+def torchft_recoveries(folder: Path, kills: int, least: int) -> list[float]:
+    """A killed replica is started again at once. With `least` at 2, the other waits for it."""
+    script = Path(__file__).with_name("torchft_peer.py")
+    (folder / "steps").write_text("")
+
+    def start(rank: int) -> subprocess.Popen[bytes]:
+        settings = [f"RANK={rank}", "GLOO_SOCKET_IFNAME=lo", "OMP_NUM_THREADS=1"]
+        command = [*link.enter, "env", *settings, sys.executable, script, folder, least]
+        return subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)
+
+    def steps_after(moment: float, replicas: int) -> list[float]:
+        if any(each.poll() is not None for each in processes.values()):
+            raise RuntimeError("torchft ended:\n" + (folder / "log").read_text()[-3000:])
+        rows = [line.split() for line in (folder / "steps").read_text().split("\n")[:-1]]
+        return [float(t) for t, _, n in rows if float(t) > moment and int(n) == replicas]
+
+    def recover(rank: int) -> float:
+        began = time.time()
+        wait_until(lambda: len(steps_after(began, 2)) > 20, 0.2)
+        killed = time.time()
+        processes[rank].kill()
+        processes[rank].wait()
+        processes[rank] = start(rank)
+        # The survivor may yet finish the step that both had taken.
+        return wait_until(lambda: steps_after(killed + 0.1, least), 0.2)[0] - killed
+
+    with Link() as link, (folder / "log").open("w") as log:
+        processes = {rank: start(rank) for rank in (-1, 0, 1)}
+        try:
+            return [recover(kill % 2) for kill in range(kills)]
+        finally:
+            for process in processes.values():
+                process.kill()
+                process.wait()
+
+
 def kill_and_time(muster: Cluster, job: int, rank: int) -> tuple[float, int]:
-    """Returns the time until jobctl shows a step of the new group, and the steps taken twice."""
+    """Returns the time until a step of the new group has ended, and the steps taken twice.
+
+    As for the peers, that is by the step's own time, so that asking takes none of the two cores.
+    """
     before = muster.await_training(job, ranks=2)
-    killed = time.monotonic()
+    killed = time.time()
     os.kill(before["ranks"][rank]["pid"], signal.SIGKILL)
-
-    def has_stepped() -> bool:
-        events = muster.json("events", job)
-        back = [
-            each
-            for each in events
-            if each["kind"] == "recovered" and each["generation"] > before["generation"]
-        ]
-        return bool(back) and muster.json("status", job)["step"] > back[0]["step"]
-
-    wait_until(has_stepped)
-    seconds = time.monotonic() - killed
-    failure = [each for each in muster.json("events", job) if each["kind"] == "failure"][-1]
+    time.sleep(2)
     pattern = rf"in generation {before['generation'] + 1}, after step (\d+)"
-    resumed = wait_until(lambda: re.search(pattern, muster.jobctl("logs", job)))
-    return seconds, max(failure["step"] - int(resumed[1]), 0) + 1
+    resumed = int(wait_until(lambda: re.search(pattern, muster.jobctl("logs", job)))[1])
+    failure = [each for each in muster.json("events", job) if each["kind"] == "failure"][-1]
+    known = max(resumed, failure["step"])
+    rows = wait_until(lambda: [row for row in muster.json("metrics", job) if row["step"] > known])
+    return rows[0]["time"] - killed, max(failure["step"] - resumed, 0) + 1
 
 
 def recovery(scratch: Path, arguments: argparse.Namespace) -> None:
@@ -71,6 +103,8 @@ def recovery(scratch: Path, arguments: argparse.Namespace) -> None:
                     5
                 )  # A worker starts its next spare trainer three seconds after the last.
         ours = show(f"Muster, {name}", [seconds for seconds, _ in outcomes])
+        least = 1 if name == "elastic" else 2
+        show(f"torchft, {name}", torchft_recoveries(job_file.parent, arguments.kills, least))
         verdict(
             f"{name} recovery", f"{peer / ours:.1f}x sooner", f"{target}x", peer / ours >= target
         )

@@ -1,4 +1,4 @@
-"""Two ranks against one, over a link that is as slow beside a core as CloudLab's is beside a P100."""
+"""Two ranks against one, over a link as slow beside a core as CloudLab's is beside a P100."""
 
 import json
 import statistics
@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from harness import BIN
-from stepping import Link, Row, Stepper, ratios, show, stepper
-from workloads import DATA, Command, Workload
+from stepping import Link, Row, Stepper, show, stepper
+from workloads import DATA, Command, Workload, useful_operations
 
 P100_OPERATIONS = 7e12
 CLOUDLAB_BYTES = 10e9 / 8
@@ -39,6 +39,7 @@ class Ranks:
     def __init__(
         self, stack: ExitStack, work: Workload, make: Callable[[Path], Command], count: int = 2
     ) -> None:
+        self.work = work
         self.link = stack.enter_context(Link())
         metrics = work.new_metrics()
         commands = self.link.ranks(make(metrics), 29500, count)
@@ -51,25 +52,40 @@ class Ranks:
         before = self.link.bytes_sent()
         row = self.stepper.step()
         row["bytes"] = (self.link.bytes_sent() - before) / 2
+        row["rate"] = (
+            useful_operations(self.work.steps[len(self.stepper.rows) - 1]) / row["seconds"]
+        )
         return row
 
 
-def against_one_rank(work: Workload, each_way: float, steps: int) -> None:
+def against_one_rank(work: Workload, each_way: float, steps: int) -> float:
+    """Returns one rank's operations a second, over its whole step."""
     with ExitStack() as stack:
         ddp = Ranks(stack, work, work.peer).step(None)["bytes"]
     with ExitStack() as stack:
         one = Ranks(stack, work, work.muster, count=1)
         exact = Ranks(stack, work, work.muster)
         compressed = Ranks(stack, work, lambda metrics: work.muster(metrics, INT8))
+        # The last shows what two busy cores can do, which is less than twice what one can.
+        turns = {
+            "one": (one, None),
+            "the default": (exact, each_way),
+            "int8": (compressed, each_way),
+        }
+        turns["the default, with no limit on the link"] = (exact, 1e10)
+        rows: dict[str, list[Row]] = {name: [] for name in turns}
         for _ in range(steps):
-            for ranks in (one, exact, compressed):
-                ranks.step(each_way)
-    show("one rank's step", (row["seconds"] for row in one.stepper.rows[1:]), " s")
-    for name, ranks in (("the default", exact), ("int8", compressed)):
-        rows = ranks.stepper.rows
-        show(f"{name}: speed", ratios(one.stepper.rows, rows))
-        show(f"{name}: sent by a rank", (row["bytes"] / 1e6 for row in rows[1:]), " MB")
-        show(f"{name}: that over DDP's", (100 * row["bytes"] / ddp for row in rows[1:]), "%")
+            for name, (ranks, speed) in turns.items():
+                rows[name].append(ranks.step(speed))
+    alone = [row["rate"] for row in rows.pop("one")]
+    show("one rank", (rate / 1e9 for rate in alone), " GFLOP/s")
+    for name, own in rows.items():
+        print(f" {name}")
+        show("speed", (row["rate"] / rate for row, rate in zip(own, alone, strict=True)))
+        show("waiting", (100 * row["communication_seconds"] / row["seconds"] for row in own), "%")
+        show("sent by a rank", (row["bytes"] / 1e6 for row in own), " MB")
+        show("that over DDP's", (100 * row["bytes"] / ddp for row in own), "%")
+    return statistics.median(alone)
 
 
 def predicted(work: Workload, layout: dict[str, object], each_way: float, rate: float) -> float:
@@ -98,7 +114,7 @@ def scaled_link(model: Path, steps: int, rate: float) -> None:
     each_way = CLOUDLAB_BYTES * rate / P100_OPERATIONS
     show("a core's best product", [rate / 1e9], " GFLOP/s")
     show("the link, each way", [each_way * 8e-6], " Mbit/s")
-    work = study_like(model, max(steps, 4))
-    against_one_rank(work, each_way, steps)
+    work = study_like(model, max(2 * steps, 4))
+    reached = against_one_rank(work, each_way, steps)
     for layout in PLANNED:
-        against_the_plan(work, dict(layout), each_way, rate)
+        against_the_plan(work, dict(layout), each_way, reached)

@@ -44,7 +44,7 @@ def pace(muster: Cluster, seconds: float, *settings: str) -> float:
     time.sleep(seconds)
     ends = [row["time"] for row in muster.json("metrics", job) if row["step"] > first]
     muster.jobctl("cancel", job)
-    return float(ends[-1] - ends[0]) / 1000 / (len(ends) - 1)
+    return float(ends[-1] - ends[0]) / (len(ends) - 1)
 
 
 def kill_each_minute(muster: Cluster, layout: str, minutes: int) -> list[float]:
@@ -92,7 +92,7 @@ def sharded(scratch: Path, arguments: argparse.Namespace) -> None:
         for layout in LAYOUTS:
             print(layout, flush=True)
             live, plain = (
-                pace(muster, 6 * arguments.minutes, f"parallel={layout}", f"recovery.mode={mode}")
+                pace(muster, 60, f"parallel={layout}", f"recovery.mode={mode}")
                 for mode in ("live", "checkpoint")
             )
             verdict("slowdown with no faults", f"{live / plain - 1:.1%}", "5%", live < 1.05 * plain)

@@ -17,6 +17,7 @@ train:
   schedule: linear
   warmup_steps: 0
   seed: 42
+  send_gradients: int8    # With exact sums, 10 Gbit/s makes four P100s no faster than one.
 generation:
   beams: 4
 resources:

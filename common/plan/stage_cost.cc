@@ -32,6 +32,10 @@ double ProductsForEach(bool backward, bool weight_trains) {
   return 1 + (backward ? 1 : 0) + (backward && weight_trains ? 1 : 0);
 }
 
+double MemoryRate(const Hardware& hardware) {
+  return hardware.gpu ? kGpuMemoryRate : kHostMemoryRate;
+}
+
 // Of what it sums, the share that each rank of an all-reduce sends.
 double SumShare(double ranks) { return 2 * (ranks - 1) / ranks; }
 
@@ -294,7 +298,12 @@ double StageCost::PassSeconds(const StepLoad& step) const {
   const double in_head =
       ProductsForEach(trains_, trains_vocabulary_) * HeadTokens(step) * vocabulary_rows_ * width_;
   // Each term of a product is a multiplication and an addition.
-  return 2 * (ProductsInLayers(step) + (has_head_ ? in_head : 0)) / hardware_.speed;
+  const double products =
+      2 * (ProductsInLayers(step) + (has_head_ ? in_head : 0)) / hardware_.speed;
+  // However small a micro-batch is, it reads each matrix twice, and reads and writes its gradient.
+  const double matrices = layers_.all() + (has_head_ ? vocabulary_rows_ * width_ : 0);
+  return products +
+         std::max(step.rounds - 1, 0.0) * 4 * element_ * matrices / MemoryRate(hardware_);
 }
 
 // Unless all is sharded, gradients leave only during the last backward pass, which has two of the
@@ -310,7 +319,7 @@ double StageCost::OverlapSeconds(const StepLoad& step) const {
 double StageCost::UpdateSeconds() const {
   // Each weight, its gradient and its moments are read once and written once.
   const double bytes = 2 * element_ * Updated();
-  return bytes * (2 + moments_) / (hardware_.gpu ? kGpuMemoryRate : kHostMemoryRate) +
+  return bytes * (2 + moments_) / MemoryRate(hardware_) +
          (coordinate_.layout.host_optimizer ? bytes * moments_ / kBusRate : 0);
 }
 

@@ -12,8 +12,7 @@ import psutil
 import pytest
 
 from support.cluster import is_gone
-from support.gpus import SimulatedGpu
-from support.gpus import real_gpu
+from support.gpus import SimulatedGpu, real_gpu
 from support.needs import root_tool, tool
 from support.programs import BIN, ROOT, run, wait_until
 
