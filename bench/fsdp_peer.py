@@ -15,7 +15,7 @@ from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_di
 from torch.distributed.fsdp import fully_shard
 from transformers import AutoModelForSeq2SeqLM
 
-SAVING_SHARE = 0.04
+SAVING_SHARE = 0.05
 
 
 def main(folder: Path) -> None:

@@ -21,7 +21,7 @@ def fsdp_regains(folder: Path, kills: int) -> list[float]:
 
     def regain(restart: int) -> float:
         wait_until(lambda: peer.steps(restart), 0.2)
-        period = float(wait_until(lambda: (folder / "saves").read_text(), 0.2).split()[0]) / 0.04
+        period = float(wait_until(lambda: (folder / "saves").read_text(), 0.2).split()[0]) / 0.05
         time.sleep(
             max(peer.steps(restart)[0][0] + period * (restart + 0.5) / kills - time.time(), 0)
         )
@@ -37,14 +37,20 @@ def fsdp_regains(folder: Path, kills: int) -> list[float]:
     return times
 
 
-def pace(muster: Cluster, seconds: float, *settings: str) -> float:
-    """Seconds from one step's end to the next one's, after a warm-up."""
-    job = muster.submit(JOB, *ENDLESS, *settings)
-    first = muster.await_training(job, ranks=2)["step"]
-    time.sleep(seconds)
-    ends = [row["time"] for row in muster.json("metrics", job) if row["step"] > first]
+def slowdown(muster: Cluster, layout: str) -> float:
+    """The mean step over that of steps which no snapshot was near, so the machine's drift cancels."""
+    job = muster.submit(JOB, *ENDLESS, f"parallel={layout}")
+    muster.await_training(job, ranks=2)
+    time.sleep(75)
+    rows = muster.json("metrics", job)
     muster.jobctl("cancel", job)
-    return float(ends[-1] - ends[0]) / (len(ends) - 1)
+    # Whole periods, from the third snapshot on; the first two also map their memory.
+    taken = [i for i, row in enumerate(rows) if row["save_seconds"]][1:]
+    steps = range(taken[0], taken[-1])
+    seconds = {i: rows[i]["time"] - rows[i - 1]["time"] for i in steps}
+    calm = [seconds[i] for i in steps if not any(0 <= i - each < 5 for each in taken)]
+    show("from one snapshot to the next", [sum(seconds.values()) / (len(taken) - 1)])
+    return float(mean(seconds.values()) / mean(calm) - 1)
 
 
 def kill_each_minute(muster: Cluster, layout: str, minutes: int) -> list[float]:
@@ -52,7 +58,7 @@ def kill_each_minute(muster: Cluster, layout: str, minutes: int) -> list[float]:
     job = muster.submit(JOB, *ENDLESS, f"parallel={layout}", "recovery.max_restarts=1000")
     start, regains, redone = time.monotonic(), [], []
     for minute in range(minutes):
-        time.sleep(start + 60 * minute + 30 - time.monotonic())
+        time.sleep(max(start + 60 * minute + 30 - time.monotonic(), 0))
         rows, before = muster.json("metrics", job), muster.json("status", job)
         killed = time.monotonic()
         os.kill(before["ranks"][minute % 2]["pid"], signal.SIGKILL)
@@ -74,7 +80,7 @@ def kill_each_minute(muster: Cluster, layout: str, minutes: int) -> list[float]:
         )
         for node in ("worker-1", "worker-2"):
             muster.jobctl("undrain", node)  # So many deaths would earn a quarantine.
-    time.sleep(start + 60 * minutes - time.monotonic())
+    time.sleep(max(start + 60 * minutes - time.monotonic(), 0))
     share = muster.json("status", job)["useful_share"]
     muster.jobctl("cancel", job)
     show("work redone", redone)
@@ -91,11 +97,8 @@ def sharded(scratch: Path, arguments: argparse.Namespace) -> None:
     with cluster(scratch / "cluster", workers=2) as muster:
         for layout in LAYOUTS:
             print(layout, flush=True)
-            live, plain = (
-                pace(muster, 60, f"parallel={layout}", f"recovery.mode={mode}")
-                for mode in ("live", "checkpoint")
-            )
-            verdict("slowdown with no faults", f"{live / plain - 1:.1%}", "5%", live < 1.05 * plain)
+            slower = slowdown(muster, layout)
+            verdict("slowdown with no faults", f"{slower:.1%}", "5%", slower < 0.05)
             ours = kill_each_minute(muster, layout, arguments.minutes)
             show("Muster, SIGKILL to the lost step", ours)
             sooner = mean(peer) / mean(ours)

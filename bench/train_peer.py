@@ -86,6 +86,8 @@ class Peer:
         )
         # Only the documents have one shape at every step.
         varies = self.model.config.is_encoder_decoder
+        # cuDNN's attention plans anew for each shape, which takes longer than a step.
+        torch.backends.cuda.enable_cudnn_sdp(not varies)
         self.forward = torch.compile(self.model, dynamic=varies) if options.compile else self.model
         if self.ranks > 1:
             torch.distributed.init_process_group("gloo")

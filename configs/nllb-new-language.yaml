@@ -1,6 +1,6 @@
 # NLLB-600M learns a language that it has no tag for: here Nivkh, from Russian. Put your own codes
 # and files in their place. docs/translation.md explains the keys. It has been run only with random
-# weights on simulated GPUs, so its rate and length are a usual starting point, and not a result.
+# weights, so its rate and length are a usual starting point, and not a result.
 # NLLB's weights are licensed CC-BY-NC 4.0, and so are models tuned from them.
 name: nllb-new-language
 model:

@@ -2,9 +2,11 @@
 
 #include <c10/core/InferenceMode.h>
 #include <c10/util/ScopeExit.h>
+#include <c10/util/accumulate.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "common/base/error.h"
 #include "common/os/memory.h"
@@ -17,9 +19,15 @@
 namespace muster {
 namespace {
 
-// An abandoned collective may yet write to what it receives into, so shares arrive in pieces of
-// this size, and are copied from there.
-constexpr int64_t kCarrierBytes = int64_t{4} << 20;
+// Outside the pool, which would never give it back. It is touched now, so that what is paid only
+// once isn't taken for the cost of a snapshot.
+void MakeRoom(at::Tensor& room, int64_t bytes) {
+  if (room.defined() && room.numel() == bytes) return;
+  room.reset();
+  room = LazyZeros(bytes, at::kByte);
+  constexpr int64_t kPage = 4096;
+  for (int64_t i = 0; i < bytes; i += kPage) static_cast<volatile char*>(room.data_ptr())[i] = 0;
+}
 
 std::optional<v1::SnapshotShares> LatestAmong(const std::vector<v1::Progress>& lists) {
   std::vector<v1::SnapshotShares> held;
@@ -112,37 +120,30 @@ Seconds Snapshots::Take() {
   const TrainingState& state = rank_.state();
   const std::vector<StateBuffer> buffers = state.Buffers();
   const std::vector<ShareLayout> layouts = LayoutsOf(buffers, placement_.world_size());
-  std::vector<int64_t> sizes(layouts.size());
-  std::ranges::transform(layouts, sizes.begin(), &ShareLayout::bytes);
-  const std::vector<int> shares = SharesToHold();
+  std::vector<int64_t> sizes;
+  for (const int share : SharesToHold()) sizes.push_back(layouts[share].bytes());
 
   Slot& slot = slots_.at(std::exchange(next_, 1 - next_));
   slot.held.Clear();
-  slot.shares.resize(shares.size());
-  for (size_t i = 0; i < shares.size(); ++i) {
-    if (slot.shares[i].defined() && slot.shares[i].numel() == sizes[shares[i]]) continue;
-    slot.shares[i].reset();
-    // Outside the pool, which would never give the memory back.
-    slot.shares[i] = LazyZeros(sizes[shares[i]], at::kByte);
-  }
-  layouts[placement_.rank()].CopyTo(slot.shares[0]);
+  slot.shares.clear();
+  MakeRoom(slot.own, sizes[0]);
+  const auto roomy = Clock::now();
+  layouts[placement_.rank()].CopyTo(slot.own);
+  const Seconds copying = Clock::now() - roomy;
   slot.progress = {state.loop(), state.findings()};
   slot.held.set_generation(placement_.generation());
   slot.held.set_step(state.loop().step());
   slot.held.set_ranks(placement_.world_size());
   slot.held.add_shares(placement_.rank());
-  const Seconds stood_still = Clock::now() - start;
-
-  copy_ = std::async(std::launch::async, [this, &slot, shares, sizes, stood_still] {
-    Link();
-    const auto linked = Clock::now();
-    Copy(slot, shares, sizes);
-    const Seconds cost = stood_still + (Clock::now() - linked);
-    due_ = Clock::now() +
-           std::chrono::round<Clock::duration>(Seconds(SnapshotPeriod(cost.count())) - cost);
+  slot.shares = {slot.own};
+  copy_ = std::async(std::launch::async, [this, &slot, sizes, start, copying] {
+    // The less of the last two, since one that something else held up says little of the next.
+    const Seconds cost = copying + Copy(slot, sizes);
+    const Seconds period(SnapshotPeriod(std::min(cost, std::exchange(last_cost_, cost)).count()));
+    due_ = start + std::chrono::round<Clock::duration>(period);
     Report();
   });
-  return stood_still;
+  return Clock::now() - start;
 }
 
 void Snapshots::TakeNow() {
@@ -224,26 +225,28 @@ std::string Snapshots::WhyTheyDoNotFit() const {
 
 Group& Snapshots::Link() { return link_ ? *link_ : link_.emplace(options_); }
 
-void Snapshots::Copy(Slot& slot, const std::vector<int>& shares,
-                     const std::vector<int64_t>& sizes) {
+Seconds Snapshots::Copy(Slot& slot, const std::vector<int64_t>& sizes) {
   const c10::InferenceMode no_autograd;
   Group& link = Link();
-  for (int64_t first = 0; link.size() > 1 && first < std::ranges::max(sizes);
-       first += kCarrierBytes) {
-    const auto piece = [&](size_t i) {
-      return slot.shares[i].slice(0, first, first + kCarrierBytes);
-    };
-    Group::Counts sent(link.size());
-    Group::Counts received(link.size());
-    sent[placement_.keepers(link.rank())] = piece(0).numel();
-    for (size_t i = 1; i < shares.size(); ++i) received[shares[i]] = piece(i).numel();
-    const at::Tensor carrier = link.Exchange(piece(0), sent, received);
-    // ATen's copy would start more threads, beside those that train.
-    const auto* next = static_cast<const char*>(carrier.const_data_ptr());
-    for (size_t i = 1; i < shares.size(); next += received[shares[i++]])
-      std::copy_n(next, received[shares[i]], static_cast<char*>(piece(i).data_ptr()));
+  if (link.size() == 1) return {};
+  const std::vector<int> shares = SharesToHold();
+  Group::Counts sent(link.size());
+  Group::Counts received(link.size());
+  sent[placement_.keepers(link.rank())] = sizes[0];
+  for (size_t i = 1; i < shares.size(); ++i) received[shares[i]] = sizes[i];
+  // If this is abandoned it may yet write to its tensor, so the slot gets that only at the end.
+  at::Tensor kept = std::exchange(slot.kept, {});
+  MakeRoom(kept, c10::sum_integers(received));
+  link.Confirm();  // So that a wait for a slower rank isn't counted.
+  const auto start = Clock::now();
+  link.Finish(link.StartExchangeInto(kept, slot.own, sent, received));
+  slot.kept = kept;
+  const std::vector<at::Tensor> by_rank = kept.split_with_sizes(received);
+  for (const int share : shares | std::views::drop(1)) {
+    slot.shares.push_back(by_rank[share]);
+    slot.held.add_shares(share);
   }
-  slot.held.mutable_shares()->Assign(shares.begin(), shares.end());
+  return Clock::now() - start;
 }
 
 void Snapshots::StopCopying() {

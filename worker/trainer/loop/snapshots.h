@@ -47,7 +47,8 @@ class Snapshots {
  private:
   struct Slot {
     v1::SnapshotShares held;         // It lists only the shares that are complete.
-    std::vector<at::Tensor> shares;  // In that order. Their memory is used again.
+    std::vector<at::Tensor> shares;  // In that order. They are parts of the next two,
+    at::Tensor own, kept;            // whose memory is used again.
     Progress progress;
   };
 
@@ -59,7 +60,8 @@ class Snapshots {
   std::vector<v1::Progress> ListAll() const;
   std::string WhyTheyDoNotFit() const;
   Group& Link();
-  void Copy(Slot& slot, const std::vector<int>& shares, const std::vector<int64_t>& sizes);
+  // `sizes` are those of SharesToHold. Returns how long the sending took.
+  Seconds Copy(Slot& slot, const std::vector<int64_t>& sizes);
   void StopCopying();
   void Report() const;
 
@@ -74,6 +76,7 @@ class Snapshots {
   std::array<Slot, 2> slots_;
   std::optional<Group> link_;  // Gloo's, so that a snapshot never queues on a GPU.
   Clock::time_point due_;
+  Seconds last_cost_ = Seconds::max();
   std::atomic<bool> stopping_ = false;
   std::future<void> copy_;
 };

@@ -55,10 +55,15 @@ Group::Transfer Group::StartJoin(const at::Tensor& own, const Counts& rows) {
 
 Group::Transfer Group::StartExchange(const at::Tensor& outgoing, Counts sent, Counts received) {
   if (size() == 1) return Start(outgoing, nullptr);
-  const at::Tensor input = outgoing.contiguous();
   const at::Tensor output = outgoing.new_empty(
       WithRows(outgoing, std::accumulate(received.begin(), received.end(), int64_t{0})));
-  return Start(output, [&] { return communicator_->Exchange(input, sent, output, received); });
+  return StartExchangeInto(output, outgoing.contiguous(), std::move(sent), std::move(received));
+}
+
+Group::Transfer Group::StartExchangeInto(const at::Tensor& incoming, const at::Tensor& outgoing,
+                                         Counts sent, Counts received) {
+  return Start(incoming,
+               [&] { return communicator_->Exchange(outgoing, sent, incoming, received); });
 }
 
 // Gloo's own reduce-scatter is an all-reduce, which sends twice as much.

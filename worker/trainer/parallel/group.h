@@ -63,6 +63,9 @@ class Group {
   Transfer StartJoin(const at::Tensor& own, const Counts& rows);
   // Sends each rank its run of rows, and gives those that come, in rank order.
   Transfer StartExchange(const at::Tensor& outgoing, Counts sent, Counts received);
+  // The same, into a tensor that the caller has. Both are contiguous, and there must be peers.
+  Transfer StartExchangeInto(const at::Tensor& incoming, const at::Tensor& outgoing, Counts sent,
+                             Counts received);
   // Sends each rank its run of rows, and gives those that come as [ranks, own rows, …].
   Transfer StartScatter(const at::Tensor& outgoing, const Counts& rows);
   at::Tensor Finish(const Transfer& transfer);

@@ -5,7 +5,6 @@
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
 
-#include <cstdlib>
 #include <map>
 #include <mutex>
 
@@ -32,7 +31,7 @@ class Cuda final : public Accelerator {
   }
 
   void Open(at::Device device) const override {
-    setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*overwrite=*/0);
+    // LibTorch gives cuBLAS a workspace for each stream, so this needs no CUBLAS_WORKSPACE_CONFIG.
     at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
     at::globalContext().setDeterministicFillUninitializedMemory(false);
     // With these, cuBLAS would add a 16-bit product's partial sums in 16 bits.
