@@ -36,8 +36,8 @@ struct Estimate {
 };
 
 // How long after one snapshot the next is due, if taking and sending it took so long. They then
-// have 5% of the time, and of the link.
-inline double SnapshotPeriod(double seconds) { return std::max(seconds / 0.05, 1.0); }
+// have 7% of the link. Most of that time is in the background, so training loses less.
+inline double SnapshotPeriod(double seconds) { return std::max(seconds / 0.07, 1.0); }
 
 // The model must be divisible so, and the ranks must make whole replicas.
 Estimate Predict(const PlannedJob& job, const Parallelism& layout, const Hardware& hardware);
