@@ -1,7 +1,7 @@
 """Trains the same models on the CPU with Muster and with Transformers, and prints the ratios.
 
 The two take turns, a step each. A figure is the median over steps, with the least and the most.
-It needs 24 GB of memory, and about half an hour on two cores.
+It needs 24 GB of memory, and about an hour on two cores.
 """
 
 import argparse
@@ -15,16 +15,19 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from fastest import documents, sparse_head
 from harness import BATCH_SIZE, cluster, wait_until
-from huggingface_hub import snapshot_download
 from scaled_link import scaled_link
 from stepping import Link, Row, Stepper, ratios, show, stepper
+from translating import translating
 from workloads import (
     DATA,
     QUESTIONS,
+    SMOL,
     TRANSLATION,
     Command,
     Workload,
+    download,
     start,
     useful_operations,
     write_model,
@@ -36,13 +39,15 @@ PARTS = (
     "questions",
     "equal",
     "long",
+    "documents",
+    "sparse",
     "nllb",
     "link",
     "scaled",
     "generation",
+    "ctranslate2",
     "start",
 )
-SMOL = "HuggingFaceTB/SmolLM2-135M"
 
 
 def best_gemm() -> float:
@@ -130,8 +135,7 @@ def one_rank(work: Workload, options: argparse.Namespace, with_study: bool = Tru
 
 def long_documents(folder: Path, options: argparse.Namespace) -> None:
     """SmolLM2-135M on one sequence of 4,096 tokens a step, where attention counts for most."""
-    model = folder / "smol"
-    snapshot_download(SMOL, local_dir=model, allow_patterns=["*.json", "*.safetensors"])
+    model = download(SMOL, folder / "smol")
     text = folder / "news.jsonl"
     text.write_text(json.dumps({"text": (DATA / "parallel/ntrex.eng.txt").read_text()}))
     lengths = {"min_target_tokens": 4000, "max_target_tokens": 4096}
@@ -283,6 +287,7 @@ def main() -> None:
     parser.add_argument("--data", default=TRANSLATION, help="in place of the translation workload")
     parser.add_argument("--steps", type=int, default=4, help="timed ones, after the first")
     parser.add_argument("--compile", action="store_true", help="also race torch.compile")
+    parser.add_argument("--lines", type=int, default=2000, help="the most to translate")
     options = parser.parse_args()
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     data = options.data if options.data == TRANSLATION else str(Path(options.data).resolve())
@@ -298,10 +303,13 @@ def main() -> None:
             "questions": lambda: one_rank(work(QUESTIONS), options),
             "equal": lambda: one_rank(work(data, **equal), options, with_study=False),
             "long": lambda: long_documents(Path(folder), options),
+            "documents": lambda: documents(Path(folder), options.steps, options.compile),
+            "sparse": lambda: sparse_head(Path(folder), options.steps, options.compile),
             "nllb": lambda: nllb(Path(folder), options),
             "link": lambda: slow_link(work(), options.steps),
             "scaled": lambda: scaled_link(model, options.steps, one_cores_gemm()),
             "generation": lambda: generation(work(), options.steps),
+            "ctranslate2": lambda: translating(Path(folder), options.lines),
             "start": lambda: first_step(work(), options.steps),
         }
         for name in options.only:

@@ -5,6 +5,7 @@ METRICS. With WORLD_SIZE above 1 it runs under DDP, and each rank takes every Nt
 """
 
 import argparse
+import ctypes
 import json
 import os
 import time
@@ -78,7 +79,7 @@ class Peer:
         self.rank = int(os.environ.get("RANK", "0"))
         self.ranks = int(os.environ.get("WORLD_SIZE", "1"))
         torch.backends.cuda.matmul.allow_tf32 = options.tf32
-        self.model = load_model(options)
+        self.model = load_model(options).to(torch.bfloat16 if options.pure_bf16 else torch.float32)
         self.collate = collate if self.model.config.is_encoder_decoder else collate_documents
         self.model.train(not options.generate)
         self.optimizer = torch.optim.AdamW(
@@ -138,11 +139,18 @@ def main() -> None:
     parser.add_argument("--pad", type=int, nargs=2, default=(None, None), help="fixed lengths")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--bf16", action="store_true", help="mixed precision")
+    parser.add_argument("--pure-bf16", action="store_true", help="weights and all")
     parser.add_argument("--tf32", action="store_true")
     parser.add_argument("--random", action="store_true", help="the model has no weights")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--generate", type=int, metavar="TOKENS", help="with four beams")
-    Peer(parser.parse_args()).run()
+    parser.add_argument("--keep-memory", action="store_true", help="spares page faults")
+    options = parser.parse_args()
+    if options.keep_memory:
+        # These are M_MMAP_MAX and M_TRIM_THRESHOLD, so glibc never gives freed memory back.
+        ctypes.CDLL(None).mallopt(-4, 0)
+        ctypes.CDLL(None).mallopt(-1, -1)
+    Peer(options).run()
 
 
 if __name__ == "__main__":

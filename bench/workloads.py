@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from harness import BATCH_SIZE, BIN, MT5_SMALL, ROOT
+from huggingface_hub import snapshot_download
 from safetensors.torch import save_file
 from stepping import Stepper, stepper
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, MT5Config, MT5ForConditionalGeneration
@@ -20,7 +21,14 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM, MT5Config, MT5ForCon
 DATA = Path(os.environ.get("MUSTER_TEST_DATA", ROOT.parent / "shared/data"))
 TRANSLATION = f"{DATA}/parallel/ntrex.eng.txt -> {DATA}/parallel/ntrex.*.txt"
 QUESTIONS = str(DATA / "instruct/xquad_10lang.jsonl")
+FLAN = "google/flan-t5-small"
+SMOL = "HuggingFaceTB/SmolLM2-135M"
 Command = list[object]
+
+
+def download(name: str, folder: Path) -> Path:
+    snapshot_download(name, local_dir=folder, allow_patterns=["*.json", "*.safetensors"])
+    return folder
 
 
 def write_weights(folder: Path, shape: dict[str, int] = MT5_SMALL) -> None:

@@ -204,6 +204,10 @@ std::vector<JobKey> Declare() {
        .help = "A LoRA job exports a whole model with the adapters `merged` in, which is the "
                "default, or an `adapter` for PEFT.",
        .choices = {"merged", "adapter"}},
+      {.key = "model.lora.base",
+       .help = "With `nf4`, the frozen matrices of the layers are held in four bits, as in QLoRA. "
+               "The default, `full`, holds them as `train.precision` says.",
+       .choices = {"full", "nf4"}},
       {"model.swap_tokenizer.vocab_size", "",
        "The size of a new tokenizer, learned from the training text, that replaces the model's "
        "own. It is 32768 if only `model.swap_tokenizer.init` is given.",
@@ -500,6 +504,11 @@ std::vector<JobKey> Declare() {
                "`bf16` also keeps the weights, gradients and optimiser state in 16 bits. `tf32` is "
                "`fp32` with faster and coarser products on Ampere and newer cards.",
        .choices = Words(kPrecisionNames)},
+      {.key = "train.head",
+       .help = "With `sparse`, the output head's backward pass visits only each token's likely "
+               "entries, and approximates the rest. That is faster for a pretrained model with a "
+               "large vocabulary. The default is `exact`.",
+       .choices = {"exact", "sparse"}},
       {.key = "train.rounding",
        .default_value = "compensated",
        .help = "How updates are rounded under `train.precision: bf16`. With `nearest`, small "
@@ -570,6 +579,10 @@ std::vector<JobKey> Declare() {
       {"generation.top_p", "1",
        "Sampling draws from only the likeliest tokens whose probabilities add up to this number.",
        0, 1},
+      {.key = "generation.precision",
+       .help = "With `int8`, a CPU generates with its matrices in 8 bits, which is faster and "
+               "changes some outputs. The default, `auto`, follows `train.precision`.",
+       .choices = {"auto", "int8"}},
       {"generation.batch_size", "16",
        "The number of examples that a rank generates for at once. Lowering it saves memory.", 1,
        4096},

@@ -47,7 +47,8 @@ ModelSettings ModelSettingsOf(const v1::JobSpec& spec) {
                   .modules = WordsIn(lora.modules()),
                   .exports_adapter = lora.export_() == "adapter",
                   .trains_vocabulary = vocabulary,
-                  .keeps_base = !model.random_init && !model.trim_vocabulary && !vocabulary};
+                  .keeps_base = !model.random_init && !model.trim_vocabulary && !vocabulary,
+                  .nf4_base = lora.base() == "nf4"};
   }
   return model;
 }
@@ -192,6 +193,7 @@ TrainSettings TrainSettingsOf(const v1::JobSpec::Train& keys) {
       .embeddings_only_steps = keys.embeddings_only_steps(),
       .send_gradients = ChoiceOf<GradientFormat>(kGradientFormatNames, keys.send_gradients()),
       .activation_checkpointing = keys.activation_checkpointing(),
+      .sparse_head = keys.head() == "sparse",
       .seed = keys.seed()};
 }
 
@@ -233,7 +235,8 @@ JobSettings SettingsOf(const v1::JobSpec& spec) {
                          If(generation.has_repetition_penalty(), generation.repetition_penalty()),
                      .early_stopping =
                          If(generation.has_early_stopping(), generation.early_stopping()),
-                     .from_model = WordsIn(generation.from_model())},
+                     .from_model = WordsIn(generation.from_model()),
+                     .int8 = generation.precision() == "int8"},
       .scores = {ChoiceOf<ScoredForm>(kScoredFormNames, spec.scores().normalize()),
                  spec.scores().sentencepiece()},
       .resources = {resources.ranks().min(), resources.ranks().max(), resources.priority(),

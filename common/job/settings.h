@@ -25,6 +25,7 @@ struct LoraSettings {
   bool exports_adapter = false;
   bool trains_vocabulary = false;  // The embedding and the head train whole.
   bool keeps_base = false;         // Its adapter, on model.from, is the whole of its result.
+  bool nf4_base = false;           // The layers' frozen matrices are held in four bits.
 };
 
 struct SwapSettings {
@@ -142,6 +143,7 @@ struct TrainSettings {
   int64_t embeddings_only_steps = 0;
   GradientFormat send_gradients = GradientFormat::kFp32;
   bool activation_checkpointing = false;
+  bool sparse_head = false;
   int64_t seed = 0;
 
   bool Multiplies16Bits() const {
@@ -170,6 +172,7 @@ struct GenerationSettings {
   std::optional<double> repetition_penalty;
   std::optional<bool> early_stopping;
   std::vector<std::string> from_model;  // Such as "beams".
+  bool int8 = false;
 };
 
 struct ResourceSettings {

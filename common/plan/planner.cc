@@ -99,16 +99,20 @@ std::string Explain(const LayoutPlan& plan, const Estimate& pick, const Hardware
 
 // Tries every set of these changes, those that cost only speed first.
 std::string FitByChangingKeys(const PlannedJob& job, const Hardware& hardware) {
-  const std::array<std::pair<const char*, void (*)(JobSettings&)>, 3> changes = {
+  const std::array<std::pair<const char*, void (*)(JobSettings&)>, 4> changes = {
       {{"train.micro_batch_tokens: 1024",
         [](JobSettings& settings) { settings.train.micro_batch_tokens = 1024; }},
        {"train.activation_checkpointing: true",
         [](JobSettings& settings) { settings.train.activation_checkpointing = true; }},
-       {"model.lora: {rank: 16}", [](JobSettings& settings) {
+       {"model.lora: {rank: 16}",
+        [](JobSettings& settings) {
           settings.model.lora = settings.model.lora.value_or(
               LoraSettings{.trains_vocabulary = settings.model.swap_tokenizer ||
                                                 settings.train.embeddings_only_steps > 0});
           settings.model.lora->rank = 16;
+        }},
+       {"model.lora.base: nf4", [](JobSettings& settings) {
+          if (settings.model.lora) settings.model.lora->nf4_base = true;
         }}}};
   for (unsigned chosen = 0; chosen < 1U << (job.settings.Trains() ? changes.size() : 1); ++chosen) {
     PlannedJob changed = job;

@@ -10,6 +10,7 @@ constexpr double kFloat = 4;
 constexpr double kHalf = 2;
 // By GradientFormat. A block of 256 in int8 also has a scale.
 constexpr std::array kGradientBytes = {kFloat, kHalf, 1 + kFloat / 256};
+constexpr double kNf4 = 0.5 + kFloat / 64;  // With its block's scale.
 constexpr double kPageBytes = 4096;
 constexpr double kGpuMemoryRate = 400e9;  // Bytes a second.
 constexpr double kHostMemoryRate = 10e9;
@@ -83,6 +84,7 @@ StageCost::StageCost(const PlannedJob& job, const Hardware& hardware,
     const Weights weights = WeightsOf(sublayer);
     layers_.trained += count * weights.trained;
     layers_.fixed += count * weights.fixed;
+    layers_.nf4 += count * weights.nf4;
     if (sublayer.kind == SublayerShape::Kind::kInput) embedding_ = vocabulary_rows_ * width_;
   }
   if (has_head_) (job_.model.vocabulary.tied ? embedding_ : head_) = vocabulary_rows_ * width_;
@@ -95,6 +97,7 @@ StageCost::Weights StageCost::WeightsOf(const SublayerShape& sublayer) const {
       static_cast<double>(sublayer.other_weights);
   for (const MatrixShape& matrix : sublayer.matrices) {
     (trains_ && !lora ? weights.trained : weights.fixed) += matrix.size();
+    if (lora && lora->nf4_base) weights.nf4 += matrix.size();
     if (lora && (lora->modules.empty() || std::ranges::count(lora->modules, matrix.module) > 0))
       weights.trained += static_cast<double>(lora->rank * (matrix.outputs + matrix.inputs));
   }
@@ -117,7 +120,7 @@ double StageCost::State(bool only_certain) const {
     const double mapped = only_certain ? 0 : rows * (width_ + kPageBytes / 2 / element_);
     elements -= (1 + moments) * std::max(embedding_ - mapped, 0.0);
   }
-  return elements * element_;
+  return elements * element_ - layers_.nf4 * ShareFrom(Sharding::kAll) * (element_ - kNf4);
 }
 
 double StageCost::Share() const {
@@ -177,9 +180,12 @@ double StageCost::Scratch(const StepLoad& step) const {
   double targets = 0;
   double caches = 0;
   double parts = 0;
+  double widened = 0;                  // A matrix in four bits is, for each of its products.
   std::vector<double> sizes = {0, 0};  // Of the sublayers' weights.
   for (const auto& [sublayer, count] : sublayers_) {
     sizes.push_back(WeightsOf(sublayer).all());
+    for (const MatrixShape& matrix : sublayer.matrices)
+      widened = std::max(widened, layers_.nf4 > 0 ? kFloat * matrix.size() : 0);
     for (const TokenLoad& load : step.batches) {
       saved = std::max(saved, SavedBy(sublayer, load));
       if (trains_ && hardware_.gpu) parts = std::max(parts, AttentionPartsIn(sublayer, load));
@@ -198,8 +204,8 @@ double StageCost::Scratch(const StepLoad& step) const {
   std::ranges::sort(sizes, std::greater());
   // Recomputing holds one sublayer's activations beside their gradients. Each sublayer reads the
   // hidden states or their gradient, and writes another such.
-  double bytes =
-      saved * (job_.settings.train.activation_checkpointing ? 2 : 1) + 2 * flow + caches + parts;
+  double bytes = saved * (job_.settings.train.activation_checkpointing ? 2 : 1) + 2 * flow +
+                 caches + parts + widened;
 
   // Two neighbouring sublayers are in flight, each with a gradient and the parts of its sum, and
   // with its gathered weights if those are sharded too.
@@ -214,11 +220,16 @@ double StageCost::Scratch(const StepLoad& step) const {
     bytes += kFloat * (chunk * vocabulary_rows_ + 3 * targets * width_);
     operands = std::max(operands, vocabulary_rows_ * (width_ + chunk));
   }
-  // A product in 16 bits rounds its operands into copies, which a CPU then widens again.
-  if (!job_.settings.train.Multiplies16Bits()) return bytes;
-  if (!hardware_.gpu) return bytes + operands * (kHalf + kFloat);
-  const double multiplied = layers_.all() * ShareFrom(Sharding::kAll) + head_ +
+  const double multiplied = (layers_.all() - layers_.nf4) * ShareFrom(Sharding::kAll) + head_ +
                             (job_.model.vocabulary.tied ? embedding_ : 0);
+  if (!hardware_.gpu && job_.settings.generation.int8) bytes += multiplied + layers_.nf4;
+  // A product in 16 bits rounds its operands into copies. A CPU needs none for bfloat16, and widens
+  // those of fp16 again.
+  if (!job_.settings.train.Multiplies16Bits()) return bytes;
+  if (!hardware_.gpu) {
+    const bool copies = job_.settings.train.precision == TrainingPrecision::kFp16Mixed;
+    return bytes + (copies ? operands * (kHalf + kFloat) : 0);
+  }
   const bool keeps_copy = element_ == kFloat && hardware_.HasRoomToRound(multiplied);
   return bytes + kHalf * std::max(operands, keeps_copy ? multiplied : 0);
 }

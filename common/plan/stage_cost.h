@@ -49,6 +49,7 @@ class StageCost {
   struct Weights {
     double trained = 0;
     double fixed = 0;
+    double nf4 = 0;  // Those of the fixed that are in four bits.
     double all() const { return trained + fixed; }
   };
 

@@ -77,6 +77,7 @@ Json MetricsToJson(const v1::StepMetrics& row) {
       {"time", static_cast<double>(row.time()) / 1000}};
   if (row.has_validation_loss()) json["validation_loss"] = row.validation_loss();
   if (row.has_validation_score()) json["validation_score"] = row.validation_score();
+  if (row.has_head_kept()) json["head_kept"] = row.head_kept();
   if (row.has_validation_bits_per_byte())
     json["validation_bits_per_byte"] = row.validation_bits_per_byte();
   for (const auto& [group, share] :

@@ -24,6 +24,13 @@ void ExpectClose(const std::string& what, const at::Tensor& actual, const at::Te
 // Each kernel against a slow twin, in fp64 with autograd.
 void CheckKernels(at::Device device);
 
+void CheckSparseGradients(at::Device device);
+void CheckNf4(at::Device device);
+// The products that only a CPU has, in bfloat16 and in int8.
+void CheckNarrowCpuProducts();
+// Prints the time of the head's two backward products at mT5-small's shape, dense and sparse.
+void TimeHead(at::Device device);
+
 // Those that take 16 bits on a GPU, against themselves in fp32. On the host they must be emulated.
 void CheckHalfKernels(at::Device device, Precision precision);
 

@@ -54,8 +54,9 @@ class HalfChecks {
     });
     check("a gate", [&](auto copy, auto) {
       const GatedActivation gate{Activation::kSilu, copy(x), copy(y), dropout};
-      const at::Tensor gradient = copy(z);
-      return at::stack({gate.Forward(), gate.Backward(gradient), gradient});
+      const at::Tensor out = gate.Forward();
+      gate.Backward(copy(z));
+      return at::stack({out, gate.x_tf, gate.gate_tf});
     });
     check("a rotation", [&](auto copy, auto) { return Rotate(copy(x), rotation, 0.3); });
     check("a loss", [&](auto copy, auto type) {
@@ -92,8 +93,11 @@ class HalfChecks {
           of.causal,
           of.window,
           {},
-          {in.query_te.to(type), in.key_te.to(type), in.value_te.to(type)}};
-      TORCH_INTERNAL_ASSERT(attention.TypeFor(type, of.head_width) == type);
+          {in.query_te.to(type), in.key_te.to(type), in.value_te.to(type)},
+          {},
+          0,
+          type == at::kFloat ? Precision::kFp32 : Precision::kBf16};
+      TORCH_INTERNAL_ASSERT(attention.TypeFor(device_, of.head_width) == type);
       const PackedAttention::Output out = attention.Forward();
       const auto [query, key, value] = attention.Backward(out, gradient.to(type), {});
       return std::array{out.mixed_te, query, key, value};

@@ -118,8 +118,9 @@ class KernelChecks {
   }
 
   void Activations(Activation kind, bool gated) const {
-    const GatedActivation fast{kind, Random({90, 37}).mul(4),
-                               gated ? Random({90, 37}) : at::Tensor(), DropoutOf(long_)};
+    const std::vector<at::Tensor> halves = Random({90, 2 * 37}).chunk(2, 1);
+    const GatedActivation fast{kind, halves[0].mul_(4), gated ? halves[1] : at::Tensor(),
+                               DropoutOf(long_)};
     fast.x_tf[0].narrow(0, 0, 2).copy_(at::tensor({-40.0F, 40.0F}));
     const at::Tensor x = Leaf(fast.x_tf);
     const at::Tensor gate = Leaf(gated ? fast.gate_tf : at::ones({1}));
@@ -130,14 +131,13 @@ class KernelChecks {
     const at::Tensor out = activated * gate * RowMasks(37);
     ExpectClose(c10::str("activation ", static_cast<int>(kind), gated ? ", gated" : ""),
                 fast.Forward(), out, 1e-6);
-    const at::Tensor gradient = BackFrom(out);
-    const at::Tensor gate_gradient = fast.Backward(gradient);
-    ExpectClose("  its input's gradient", gradient, x.grad());
-    if (gated) ExpectClose("  its gate's gradient", gate_gradient, gate.grad());
+    fast.Backward(BackFrom(out));
+    ExpectClose("  its input's gradient", fast.x_tf, x.grad());
+    if (gated) ExpectClose("  its gate's gradient", fast.gate_tf, gate.grad());
   }
 
   void Rotations(int64_t half) const {
-    const at::Tensor x = Random({9, 3 * 2 * half});
+    const at::Tensor x = Random({9, 4 * 2 * half}).narrow(1, 2 * half, 3 * 2 * half);
     const at::Tensor rotation = Random({2, 9, 1, half});
     const at::Tensor in = Leaf(x);
     const auto pairs = in.view({9, 3, 2, half}).unbind(2);
@@ -156,7 +156,9 @@ class KernelChecks {
     const Packing keys(of.keys, device_);
     const Packing queries(cross ? of.queries : of.keys, device_);
     const auto random = [&](const Packing& rows, int64_t heads) {
-      return Random({rows.tokens(), heads * of.head_width});
+      // Each is a part of longer rows, as it is when one product gives several.
+      return Random({rows.tokens(), (2 * heads + 1) * of.head_width})
+          .narrow(1, of.head_width, heads * of.head_width);
     };
     const PackedAttention fast{
         queries,
@@ -165,7 +167,7 @@ class KernelChecks {
         of.causal,
         of.window,
         DropoutOf(queries),
-        {random(queries, of.heads).div(3), random(keys, of.key_heads), random(keys, of.key_heads)},
+        {random(queries, of.heads).div_(3), random(keys, of.key_heads), random(keys, of.key_heads)},
         biased ? Random({of.heads, 2 * keys.longest - 1}).add(of.mean_bias) : at::Tensor(),
         of.score_cap};
     const QueryKeyValue in{Leaf(fast.in.query_te), Leaf(fast.in.key_te), Leaf(fast.in.value_te)};
@@ -428,6 +430,8 @@ void CheckKernels(at::Device device) {
   checks.Updates({37});
   checks.Int8();
   checks.Checksums();
+  CheckSparseGradients(device);
+  CheckNf4(device);
 }
 
 }  // namespace muster

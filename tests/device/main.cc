@@ -1,5 +1,6 @@
 // muster-device-check host                         every CPU instruction set, and CUDA emulated
 // muster-device-check DEVICE kernels               DEVICE is "cpu" or a GPU's number
+// muster-device-check DEVICE head                  times the sparse head against the dense one
 // muster-device-check DEVICE group RANK RANKS PORT
 // muster-device-check DEVICE steps FILE PRECISION mt5|llama SIZE...
 
@@ -44,6 +45,7 @@ void CheckHost() {
     std::cout << c10::demangle(typeid(*backend).name()) << '\n';
     ChooseHostKernels(backend);
     CheckKernels(device);
+    if (backend != backends.back()) CheckNarrowCpuProducts();
     for (const Precision precision : {Precision::kBf16, Precision::kFp16}) {
       if (backend == backends.back()) CheckHalfKernels(device, precision);
     }
@@ -61,6 +63,7 @@ void RunChecks(const std::vector<std::string>& words) {
   if (words[1] == "group")
     return CheckGroup(device, std::stoi(words.at(2)), std::stoi(words.at(3)),
                       std::stoi(words.at(4)));
+  if (words[1] == "head") return TimeHead(device);
   if (words[1] == "steps") {
     const std::map<std::string, Precision> precisions = {{"fp32", Precision::kFp32},
                                                          {"tf32", Precision::kTf32},

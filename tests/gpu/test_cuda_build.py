@@ -17,14 +17,17 @@ MEDIUM = {**CONFIG, "d_model": 512, "d_kv": 64, "d_ff": 2048, "num_heads": 8}
 # Of a steady step on one rank, at mT5-small's shape: kernels launched, the host's waits for the
 # stream that computes, collectives, megabytes sent, and the whole run's peak in megabytes.
 BUDGETS = {
-    "fp32": (1, (), (2800, 2, 0, 0, 6600)),
-    "bf16-mixed": (1, ("train.precision=bf16-mixed",), (5450, 2, 0, 0, 7050)),
-    "Adafactor": (1, ("train.optimizer=adafactor",), (3950, 382, 0, 0, 4150)),
-    "replicas": (4, (), (1900, 3, 24, 1050, 5850)),
-    "shard: vocabulary": (4, ("parallel.shard=vocabulary",), (2000, 14, 27, 280, 2450)),
-    "shard: all": (4, ("parallel.shard=all",), (2600, 14, 585, 415, 1950)),
-    "tensor: 2": (2, ("parallel.tensor=2",), (2950, 22, 205, 405, 3800)),
-    "pipeline: 2": (2, ("parallel.pipeline=2",), (8150, 13, 20, 12, 3200)),
+    "fp32": (1, (), (1480, 2, 0, 0, 6500)),
+    "bf16-mixed": (1, ("train.precision=bf16-mixed",), (1660, 2, 0, 0, 6400)),
+    "one micro-batch": (1, ("train.micro_batch_tokens=8192",), (760, 2, 0, 0, 6800)),
+    "the sparse head": (1, ("train.head=sparse",), (1570, 5, 0, 0, 6550)),
+    "host_optimizer": (1, ("parallel.host_optimizer=true",), (1560, 27, 0, 0, 4100)),
+    "Adafactor": (1, ("train.optimizer=adafactor",), (2830, 382, 0, 0, 4100)),
+    "replicas": (4, ("parallel.shard=none",), (760, 3, 24, 1050, 5800)),
+    "shard: vocabulary": (4, ("parallel.shard=vocabulary",), (870, 14, 27, 280, 2420)),
+    "shard: all": (4, ("parallel.shard=all",), (1950, 14, 153, 415, 1920)),
+    "tensor: 2": (2, ("parallel.tensor=2",), (1630, 22, 205, 405, 3720)),
+    "pipeline: 2": (2, ("parallel.pipeline=2",), (5750, 13, 20, 12, 3180)),
 }
 
 
@@ -82,6 +85,8 @@ def test_a_save_downloads_the_state_and_no_more(gpu, tiny, tmp_path):
         ("mt5", "{shard: vocabulary}", ["train.precision=bf16", "profile.steps=2-3"]),
         ("llama", "{shard: optimizer}", ["train.precision=bf16-mixed", "validation.keep=best"]),
         ("mistral", "{shard: all}", ["model.lora.rank=3", "train.activation_checkpointing=true"]),
+        ("llama", "{tensor: 2}", ["model.lora={rank: 3, base: nf4}", "train.head=sparse"]),
+        ("mt5", "{shard: vocabulary, host_optimizer: true}", ["train.head=sparse"]),
         ("llama", "{tensor: 2}", ["model.swap_tokenizer.vocab_size=333"]),
         ("mistral", "{pipeline: 2}", ["generation.beams=1", "generation.temperature=0.8"]),
         ("mt5", "{pipeline: 2}", ["train.precision=fp16-mixed", "model.trim_vocabulary=true"]),
@@ -104,6 +109,12 @@ def test_a_p100_is_refused_bf16(gpu, tmp_path):
     flags = ["--output", tmp_path / "out", "--set", "train.precision=bf16"]
     result = run(gpu.programs / "muster-trainer", "run", file, *flags, check=False)
     assert (result.returncode, "has no bfloat16" in result.stderr) == (2, True)
+
+
+def test_a_p100_is_told_that_fp16_gains_nothing(gpu, tiny, tmp_path):
+    for name, card in (("pascal", {}), ("ampere", AMPERE)):
+        gpu.train(tiny.file, tmp_path / name, "train.precision=fp16-mixed", "train.steps=3", **card)
+        assert ("gains no speed" in (tmp_path / f"{name}-0.log").read_text()) == (name == "pascal")
 
 
 def test_no_card_may_fuse_the_products_of_an_update(gpu):

@@ -47,7 +47,8 @@ def test_four_go_through_a_kill_and_it_is_scored_and_exported(gpu, job_file, tmp
         cluster.add_workers("e")
         status = cluster.finish(job, timeout="20m")
         assert status["restarts"] == 1
-        assert cluster.events(job, "rollback") == []
+        # Its vocabulary is sharded by default, so the lost part comes from a neighbour's memory.
+        assert all("snapshot of step" in each for each in cluster.events(job, "rollback"))
         assert "chrf" in status["result"]["test"]["scores"]
         cluster.jobctl("export", job, tmp_path / "model")
     tokenizer = AutoTokenizer.from_pretrained(tmp_path / "model")

@@ -3,6 +3,7 @@
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from support import llama
 from support.cluster import Cluster
 from support.demo import assert_learned_dates, run_demo
 from support.families import FAMILIES
@@ -25,6 +26,13 @@ STORIES = {
         *(*SETTINGS, *AT_ONCE, *BEST, *RISING),
     ),
     "all, LoRA": ("mistral", "{shard: all}", 2, *SETTINGS, *AT_ONCE, "model.lora.rank=3"),
+    "tensor, LoRA on NF4": (
+        "mistral",
+        "{tensor: 2}",
+        2,
+        *SETTINGS,
+        "model.lora={rank: 3, base: nf4}",
+    ),
     "tensor, a new tokenizer": ("llama", "{tensor: 2}", 2, "model.swap_tokenizer.vocab_size=333"),
     "NLLB, a new language": ("nllb", "{shard: vocabulary}", 2, *SETTINGS, *NEW_LANGUAGE),
     "BART, tensor": ("bart", "{tensor: 2}", 2, *SETTINGS, "generation.repetition_penalty=1.2"),
@@ -84,6 +92,35 @@ def test_each_family_with_bfloat16_between_its_products(family, jobs):
 def test_lora_in_bfloat16(jobs):
     settings = (*SETTINGS, "train.precision=bf16-mixed", "model.lora={rank: 2, dropout: 0.1}")
     jobs.compare("qwen3", "{shard: none}", 1, *settings, tolerance=5e-2)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 3e-2)])
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_sparse_head(ranks, precision, tolerance, device, tmp_path):
+    job = llama.write_peaked_job(tmp_path, sharpness=40)
+    settings = (f"train.precision={precision}", "parallel.shard=vocabulary", "train.steps=6")
+    exact, sparse = (
+        train_on_ranks(
+            job,
+            tmp_path / head,
+            *settings,
+            f"train.head={head}",
+            ranks=ranks,
+            programs=device.programs,
+        )
+        for head in ("exact", "sparse")
+    )
+    assert sparse.losses == pytest.approx(exact.losses, rel=tolerance)
+    assert sparse.result["weights_sha256"] != exact.result["weights_sha256"]
+
+
+def test_int8_is_left_to_cpus_with_a_warning(jobs):
+    plain, asked = (
+        jobs.divided("mt5", "{shard: none}", 1, *SETTINGS, *extra)
+        for extra in ([], ["generation.precision=int8"])
+    )
+    assert asked.predictions == plain.predictions
+    assert "int8 is for CPUs" in log_of(asked)
 
 
 def test_tf32_and_gradients_in_eight_bits(jobs):

@@ -103,6 +103,24 @@ def test_a_layout_outlives_a_killed_worker_and_a_pause(layout, gpu, job_file, tm
         assert_same_run(cluster, job, clean, restarts=1)
 
 
+@pytest.mark.parametrize("layout", ["{shard: vocabulary}", "{shard: all}", "{pipeline: 3}"])
+def test_a_layout_goes_on_from_a_snapshot_in_the_same_processes(layout, gpu, job_file, tmp_path):
+    ranks, steps = LAYOUTS[layout]
+    settings = (f"resources.ranks={ranks}", f"parallel={layout}", f"train.steps={2 * steps}")
+    with gpu.cluster(tmp_path / "cluster") as cluster:
+        cluster.add_workers(*"abc")
+        cluster.finish(clean := cluster.submit(job_file, *settings))
+        job = cluster.submit(job_file, *settings)
+        cluster.await_step(job, 10)
+        before = [rank["pid"] for rank in cluster.status(job)["ranks"]]
+        os.kill(before[1], signal.SIGKILL)
+        cluster.await_status(job, lambda status: status["restarts"] == 1, "it is noticed", 20)
+        status = cluster.await_state(job, "RUNNING")
+        assert [rank["pid"] for rank in status["ranks"]][::2] == before[::2]
+        assert_same_run(cluster, job, clean, restarts=1)
+        assert "took the snapshot of step" in cluster.jobctl("logs", job).stdout
+
+
 def test_a_cards_error_is_reported_as_that_with_the_nodes_name(gpu, job_file, tmp_path):
     with gpu.cluster(tmp_path / "cluster", b=["SIMULATED_GPU_FAULT=ecc@40"]) as cluster:
         cluster.add_workers("a", "b")

@@ -6,6 +6,7 @@ import random
 import tokenizers
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 from support.programs import write_lines
 from support.reference import cross_entropy
@@ -81,6 +82,15 @@ def write_job(folder, model, rows, **train):
     }
     (folder / "job.yaml").write_text(json.dumps(job))
     return folder / "job.yaml"
+
+
+def write_peaked_job(folder, sharpness=7):
+    """Its softmax is nearly empty, as a pretrained model's is."""
+    model = write_model(folder / "model", vocab_size=3001)
+    weights = load_file(model / "model.safetensors")
+    weights["lm_head.weight"] *= sharpness
+    save_file(weights, model / "model.safetensors")
+    return write_job(folder, model, documents(), learning_rate=1e-3)
 
 
 def documents(count=60, **options):

@@ -116,14 +116,18 @@ TEST_F(Blobs, WrongBytesKeptFromBeforeAreThrownAway) {
   EXPECT_TRUE(store.Verify(blob));
 }
 
-TEST_F(Blobs, DamageIsNeverPassedOn) {
+TEST_F(Blobs, DamageIsNeverTakenIn) {
   bytes[100] ^= 1;
   const fs::path damaged = scratch.Write("damaged", bytes);
   EXPECT_THAT(ErrorOf([&] { UploadBlob(Connect(), blob, damaged); }, ErrorKind::kDamaged),
               HasSubstr("hash"));
   EXPECT_TRUE(fs::is_empty(store.folder()));
+}
 
-  fs::copy_file(damaged, store.PathOf(blob));
+// Apart from the upload, whose last receipt may reach the server late and find the damage first.
+TEST_F(Blobs, DamageIsNeverPassedOn) {
+  bytes[100] ^= 1;
+  fs::copy_file(scratch.Write("damaged", bytes), store.PathOf(blob));
   EXPECT_THAT(ErrorOf([&] { Download(); }, ErrorKind::kDamaged), HasSubstr("damaged"));
   EXPECT_FALSE(fs::exists(scratch / "copy"));
   EXPECT_THAT(ErrorOf([&] { Download(); }, ErrorKind::kNotFound), HasSubstr("missing"));

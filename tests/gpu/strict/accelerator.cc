@@ -57,7 +57,7 @@ class StrictAccelerator final : public Accelerator {
   at::DeviceType Type() const override { return kType; }
   int Count() const override { return 1; }
   Card Describe(at::Device /*device*/) const override {
-    return {"Strict device", TotalBytes(), /*has_bf16=*/true};
+    return {"Strict device", TotalBytes(), /*has_bf16=*/true, /*has_tensor_cores=*/true};
   }
   void Open(at::Device /*device*/) const override {}
   int64_t PeakBytes(at::Device /*device*/) const override { return strict::PeakBytes(); }

@@ -1,3 +1,4 @@
+#include <ATen/ops/empty_strided.h>
 #include <ATen/ops/from_blob.h>
 
 #include "tests/gpu/strict/strict_device.h"
@@ -16,12 +17,20 @@ T* Host(T* pointer) {
 // lives. It is then rounded back.
 class Widened {
  public:
-  Widened(Numbers numbers, int64_t size) {
+  struct Rows {
+    int64_t rows, width, stride;
+  };
+
+  Widened(Numbers numbers, int64_t size) : Widened(numbers, Rows{1, size, size}) {}
+  // What lies between the rows is neither read nor written.
+  Widened(Numbers numbers, const auto& shape) {
     if (!numbers) return;
     const std::array types = {at::kFloat, at::kBFloat16, at::kHalf};
-    stored_ =
-        at::from_blob(Reach(numbers.data), {size}, types.at(static_cast<size_t>(numbers.type)));
-    wide_ = stored_.to(at::kFloat);
+    stored_ = at::from_blob(Reach(numbers.data), {shape.rows, shape.width}, {shape.stride, 1},
+                            types.at(static_cast<size_t>(numbers.type)));
+    wide_ = numbers.type == Numbers::Type::kFp32
+                ? stored_
+                : at::empty_strided(stored_.sizes(), stored_.strides()).copy_(stored_);
   }
   Widened(const Widened&) = delete;
   Widened& operator=(const Widened&) = delete;
@@ -29,7 +38,7 @@ class Widened {
     if (!wide_.is_same(stored_)) stored_.copy_(wide_);
   }
 
-  Numbers operator*() const { return NumbersOf(wide_); }
+  Numbers operator*() const { return NumbersOfRows(wide_); }
 
  private:
   at::Tensor stored_, wide_;
@@ -38,6 +47,8 @@ class Widened {
 // Each of the overloads below names every pointer of its arguments. One that is left out faults.
 template <typename Args, typename... Members>
 Args With(Args args, Members... members);
+
+HeadRows Host(HeadRows rows) { return {Host(rows.data), rows.stride}; }
 
 DropoutArgs Host(const DropoutArgs& args) {
   using A = DropoutArgs;
@@ -61,6 +72,13 @@ AttentionArgs Host(const AttentionArgs& args) {
               &A::bias_ho, &A::dropout, &A::out_te, &A::softmax_th);
 }
 
+void RunGate(void (KernelBackend::*kernel)(const GateArgs&, Numbers) const, const GateArgs& args,
+             Numbers other_tf) {
+  (CpuKernels().*kernel)({args.rows, args.width, args.activation, *Widened(args.x_tf, args),
+                          *Widened(args.gate_tf, args), args.stride, Host(args.dropout)},
+                         *Widened(other_tf, args.rows * args.width));
+}
+
 // The CPU's kernels, which are given only the device's memory.
 class StrictKernels final : public KernelBackend {
  public:
@@ -78,20 +96,13 @@ class StrictKernels final : public KernelBackend {
     CpuKernels().NormBackward(Host(args), With(gradient, &G::out_td, &G::x_td, &G::weight_partial));
   }
   void Gate(const GateArgs& args, Numbers out_tf) const override {
-    const int64_t size = args.rows * args.width;
-    CpuKernels().Gate({args.rows, args.width, args.activation, *Widened(args.x_tf, size),
-                       *Widened(args.gate_tf, size), Host(args.dropout)},
-                      *Widened(out_tf, size));
+    RunGate(&KernelBackend::Gate, args, out_tf);
   }
-  void GateBackward(const GateArgs& args, Numbers gradient_tf,
-                    Numbers gate_gradient_tf) const override {
-    const int64_t size = args.rows * args.width;
-    CpuKernels().GateBackward({args.rows, args.width, args.activation, *Widened(args.x_tf, size),
-                               *Widened(args.gate_tf, size), Host(args.dropout)},
-                              *Widened(gradient_tf, size), *Widened(gate_gradient_tf, size));
+  void GateBackward(const GateArgs& args, Numbers out_gradient_tf) const override {
+    RunGate(&KernelBackend::GateBackward, args, out_gradient_tf);
   }
   void Rotate(const RotationArgs& args) const override {
-    const Widened x_te(args.x_te, args.rows * args.width);
+    const Widened x_te(args.x_te, args);
     RotationArgs own = With(args, &RotationArgs::cosines, &RotationArgs::sines);
     own.x_te = *x_te;
     CpuKernels().Rotate(own);
@@ -112,10 +123,32 @@ class StrictKernels final : public KernelBackend {
                              &A::scores_rhn, &A::out_re));
   }
   void Loss(const LossArgs& args) const override {
-    const Widened logits_tv(args.logits_tv, args.rows * args.stride);
+    const Widened logits_tv(args.logits_tv, args);
     LossArgs own = With(args, &LossArgs::labels_t, &LossArgs::loss_t);
     own.logits_tv = *logits_tv;
     CpuKernels().Loss(own);
+  }
+  void Sift(const SiftArgs& args) const override {
+    using A = SiftArgs;
+    const Widened gradient_tv(args.gradient_tv, args);
+    A own = With(args, &A::kept_tw, &A::kept_bv, &A::count_tp, &A::dropped_tp, &A::dropped_bv);
+    own.gradient_tv = *gradient_tv;
+    CpuKernels().Sift(own);
+  }
+  void AddKept(const KeptProduct& args) const override {
+    using A = KeptProduct;
+    const Widened sparse(args.sparse, args.PlaceOf(args.rows - 1, args.columns - 1) + 1);
+    const Widened dense_cd(args.dense_cd, args.columns * args.width);
+    const Widened out_srd(args.out_srd, args.slices * args.rows * args.width);
+    A own = With(args, &A::kept, &A::factors_r, &A::rest_2d);
+    own.sparse = *sparse;
+    own.dense_cd = *dense_cd;
+    own.out_srd = *out_srd;
+    CpuKernels().AddKept(own);
+  }
+  void FromNf4(const Nf4Args& args) const override {
+    CpuKernels().FromNf4({args.rows, args.width, Host(args.codes), Host(args.scales),
+                          *Widened(args.out, args.rows * args.width)});
   }
   void AddRows(const AddRowsArgs& args) const override {
     using A = AddRowsArgs;

@@ -80,6 +80,8 @@ class Responder {
           spec_.trained_length);
     const SearchInput input{source, OpeningOf(tokenizer_.vocabulary().tags, example.Target()),
                             RandomKey(settings_.train.seed, RandomUse::kSampling, answered_++)};
+    const Parameters::InInt8 precision(model_->parameters,
+                                       settings_.generation.int8 ? &int8_ : nullptr);
     Tokens written = Search(*model_, {&input, 1}, search_, [] {})[0];
     if (std::ranges::count(search_.end_tokens, written.back()) > 0) written.pop_back();
     return prompting_ ? prompting_->Unwrap(tokenizer_.Decode(written)) : tokenizer_.Decode(written);
@@ -133,6 +135,7 @@ class Responder {
   std::unique_ptr<Prompting> prompting_;
   SearchOptions search_;
   std::unique_ptr<Model> model_;
+  Parameters::Int8Copies int8_;
   int64_t answered_ = 0;
 };
 

@@ -49,6 +49,7 @@ void Predictor::Generate(const std::vector<int>& places, const Pulse& pulse,
     inputs.push_back({job_.ModelIds(job_.dataset.examples.Prompt(id)), job_.OpeningOf(id),
                       RandomKey(job_.settings.train.seed, RandomUse::kSampling, place)});
   }
+  const Parameters::InInt8 precision = AsInGeneration();
   const std::vector<Tokens> written = Search(model_, inputs, job_.search, pulse);
   for (size_t i = 0; i < written.size(); ++i)
     owners[i]->mutable_tokens()->Assign(written[i].begin(), written[i].end());
@@ -66,6 +67,7 @@ void Predictor::AddLogProbabilities(const MicroBatch& examples, const Pulse& pul
                      batch.sequences(i).tokens(), 0, job_.OpeningOf(examples[i]).start});
     owners.push_back(batch.mutable_sequences(i));
   }
+  const Parameters::InInt8 precision = AsInGeneration();
   const std::vector<double> losses =
       LossOfEach(model_, pairs, job_.settings.train.micro_batch_tokens, pulse);
   for (size_t i = 0; i < losses.size(); ++i) owners[i]->add_losses(losses[i]);

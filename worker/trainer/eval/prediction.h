@@ -13,7 +13,7 @@ namespace muster {
 // no number of ranks, and no failure, changes a prediction. `found` is those that are done.
 class Predictor {
  public:
-  // The job and the model must outlive it.
+  // The job and the model must outlive it, and the weights be the same in every round.
   Predictor(const PreparedJob& job, const Model& model, std::vector<ExampleId> examples);
 
   bool Done(const v1::Predictions& found) const {
@@ -33,6 +33,9 @@ class Predictor {
                     const std::function<void(std::string_view)>& write) const;
 
  private:
+  Parameters::InInt8 AsInGeneration() const {
+    return {model_.parameters, job_.settings.generation.int8 ? &int8_ : nullptr};
+  }
   v1::Predictions::Batch Predict(const std::vector<int>& places, const Pulse& pulse) const;
   void Generate(const std::vector<int>& places, const Pulse& pulse,
                 v1::Predictions::Batch& batch) const;
@@ -45,6 +48,7 @@ class Predictor {
   std::vector<ExampleId> examples_;
   TestKind kind_ = TestKind::kGeneration;
   std::vector<std::vector<int>> batches_;  // Of places in `examples_`.
+  mutable Parameters::Int8Copies int8_;
 };
 
 }  // namespace muster

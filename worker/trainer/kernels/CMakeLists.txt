@@ -6,8 +6,9 @@ set_target_properties(muster_cpu_kernels PROPERTIES UNITY_BUILD OFF)
 
 muster_library(muster_kernels
   SOURCES activation.cc adafactor.cc adamw.cc attention.cc cpu/cpu_backend.cc dispatch.cc dropout.cc
-          flash_attention.cc int8_blocks.cc memory.cc multiply.cc norm.cc packing.cc reductions.cc
-          rotation.cc tokens.cc trace.cc trouble.cc $<TARGET_OBJECTS:muster_cpu_kernels>
+          flash_attention.cc int8_blocks.cc int8_matrix.cc memory.cc multiply.cc nf4.cc norm.cc
+          packing.cc reductions.cc rotation.cc sparse_gradient.cc tokens.cc trace.cc trouble.cc
+          $<TARGET_OBJECTS:muster_cpu_kernels>
   LINKS torch OpenMP::OpenMP_CXX)
 target_compile_options(muster_kernels PRIVATE -O3 -fno-math-errno -fno-trapping-math -ffp-contract=off)
 set_target_properties(muster_kernels PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

@@ -6,7 +6,8 @@
 
 namespace muster {
 
-// dropout(activation(x) × gate), in one pass. `gate_tf` may be undefined.
+// dropout(activation(x) × gate), in one pass. `gate_tf` may be undefined. The two may be the
+// halves of one tensor's rows.
 struct GatedActivation {
   Activation activation;
   at::Tensor x_tf;
@@ -14,8 +15,8 @@ struct GatedActivation {
   Dropout dropout;
 
   at::Tensor Forward() const;
-  // Turns the output's gradient into that of x, and returns the gate's if there is a gate.
-  at::Tensor Backward(const at::Tensor& gradient_tf) const;
+  // Replaces x and the gate with their gradients.
+  void Backward(const at::Tensor& out_gradient_tf) const;
 };
 
 }  // namespace muster

@@ -11,6 +11,11 @@
 namespace muster {
 namespace {
 
+HeadRows HeadRowsOf(const at::Tensor& x_te) {
+  TORCH_INTERNAL_ASSERT(x_te.stride(1) == 1);
+  return {x_te.const_data_ptr<float>(), x_te.stride(0)};
+}
+
 AttentionArgs ArgsOf(const PackedAttention& attention, const PackedAttention::Output& out) {
   const int64_t head_width = attention.in.query_te.size(1) / attention.heads;
   return {.sequences = attention.keys.sequences(),
@@ -22,12 +27,13 @@ AttentionArgs ArgsOf(const PackedAttention& attention, const PackedAttention::Ou
           .most_keys = attention.keys.longest,
           .query_offsets = Data<int64_t>(attention.queries.device_offsets),
           .key_offsets = Data<int64_t>(attention.keys.device_offsets),
-          .query_te = Data(attention.in.query_te),
-          .key_te = Data(attention.in.key_te),
-          .value_te = Data(attention.in.value_te),
+          .query_te = HeadRowsOf(attention.in.query_te),
+          .key_te = HeadRowsOf(attention.in.key_te),
+          .value_te = HeadRowsOf(attention.in.value_te),
           .bias_ho = Data(attention.bias_ho),
           .score_cap = static_cast<float>(attention.score_cap),
           .causal = attention.causal,
+          .may_round = attention.UsesBf16(head_width),
           .window = std::min(attention.window, attention.keys.longest),
           .dropout = attention.dropout.Args(),
           .out_te = Data(out.mixed_te),
@@ -42,16 +48,17 @@ at::Tensor SumOver(int64_t dimension, const at::Tensor& x) {
 
 // FlashAttention has no bias or cap, and its dropout would depend on the packing. It lacks some
 // widths on some cards, and lays its results out in another way for single queries.
-at::ScalarType PackedAttention::TypeFor(at::ScalarType operands, int64_t head_width) const {
+bool PackedAttention::UsesBf16(int64_t head_width) const {
   const bool plain = !bias_ho.defined() && score_cap == 0 && dropout.rate == 0;
   const bool fits = head_width % 8 == 0 && (head_width <= 128 || head_width == 256);
-  return operands == at::kBFloat16 && plain && fits && queries.longest > 1 ? operands : at::kFloat;
+  return precision == Precision::kBf16 && plain && fits && queries.longest > 1;
 }
 
 PackedAttention::Output PackedAttention::Forward() const {
   const TraceSpan span("attention");
   if (in.query_te.scalar_type() == at::kBFloat16) return FlashForward(*this);
-  Output out{at::empty_like(in.query_te), in.query_te.new_empty({queries.tokens(), heads, 2})};
+  Output out{in.query_te.new_empty(in.query_te.sizes()),
+             in.query_te.new_empty({queries.tokens(), heads, 2})};
   KernelsFor(out.mixed_te).Attend(ArgsOf(*this, out));
   return out;
 }

@@ -7,9 +7,11 @@
 #include <cstdint>
 
 #include "worker/trainer/kernels/dropout.h"
+#include "worker/trainer/kernels/multiply.h"
 
 namespace muster {
 
+// In training, their rows may be parts of longer ones.
 struct QueryKeyValue {
   at::Tensor query_te;
   at::Tensor key_te;
@@ -35,9 +37,13 @@ struct PackedAttention {
   QueryKeyValue in;
   at::Tensor bias_ho;    // May be undefined.
   double score_cap = 0;  // Above 0, a score becomes cap × tanh(score / cap). Only with no bias.
+  Precision precision = Precision::kFp32;  // Only bfloat16 is ever used, and only if it suits.
 
-  // The type in which `in` is best given, where products take `operands`. It doesn't read `in`.
-  at::ScalarType TypeFor(at::ScalarType operands, int64_t head_width) const;
+  // These two don't read `in`. The second is the type in which that is best given.
+  bool UsesBf16(int64_t head_width) const;
+  at::ScalarType TypeFor(at::Device device, int64_t head_width) const {
+    return OperandType(UsesBf16(head_width) ? Precision::kBf16 : Precision::kFp32, device);
+  }
   Output Forward() const;
   // Adds each sequence's part to `bias_gradient_sho`, if that is defined.
   QueryKeyValue Backward(const Output& out, const at::Tensor& mixed_gradient_te,

@@ -22,7 +22,8 @@ inline constexpr float kGeluCubic = kGeluLinear * 0.044715F;
 inline constexpr float kRootHalf = 0.70710678119F;
 inline constexpr float kNormalPeak = 0.3989422804F;  // The normal density at 0.
 
-// An array that a GPU may hold in 16 bits. The CPU's kernels take only fp32.
+// An array that a GPU may hold in 16 bits. The CPU's kernels take only fp32, but for weights and
+// their gradients, which may be bfloat16.
 struct Numbers {
   enum class Type : uint8_t { kFp32, kBf16, kFp16 };
 
@@ -105,12 +106,13 @@ struct GateArgs {
   int64_t rows, width;
   Activation activation;
   Numbers x_tf, gate_tf;
+  int64_t stride;  // Of those two.
   DropoutArgs dropout;
 };
 
 // Element i of each head turns with element i + half, in place.
 struct RotationArgs {
-  int64_t rows, width, half;
+  int64_t rows, width, stride, half;
   Numbers x_te;
   const float* cosines;  // These two have `half` for each row.
   const float* sines;
@@ -128,6 +130,12 @@ struct TokenRun {
   int64_t begin = 0, end = 0;
 
   constexpr int64_t size() const { return end - begin; }
+};
+
+// The queries, keys or values, whose rows may be parts of longer ones.
+struct HeadRows {
+  const float* data;
+  int64_t stride;
 };
 
 // One head of one sequence, as AttentionArgs::Pair locates it.
@@ -151,12 +159,11 @@ struct AttentionArgs {
   int64_t most_queries, most_keys;
   const int64_t* query_offsets;
   const int64_t* key_offsets;
-  const float* query_te;
-  const float* key_te;
-  const float* value_te;
+  HeadRows query_te, key_te, value_te;
   const float* bias_ho;  // May be null. Offset 0 is in column most_keys - 1.
   float score_cap;       // Above 0, a score becomes cap × tanh(score / cap). Only with no bias.
   bool causal;
+  bool may_round;  // Products may round their operands to bfloat16, where that is sooner.
   int64_t window;  // The most keys that a causal query sees. It is at most most_keys.
   DropoutArgs dropout;
   float* out_te;  // These two are written forwards, and read backwards.
@@ -164,7 +171,6 @@ struct AttentionArgs {
 
   constexpr int64_t pairs() const { return sequences * heads; }
   constexpr int64_t width() const { return heads * head_width; }
-  constexpr int64_t key_width() const { return key_heads * head_width; }
   constexpr AttentionPair Pair(int64_t index) const {
     const int64_t i = index / heads;
     const int64_t head = index % heads;
@@ -195,8 +201,12 @@ struct AttentionArgs {
   constexpr int64_t QueryAt(const AttentionPair& pair, int64_t query) const {
     return NumberOf(pair, query) * head_width;
   }
-  constexpr int64_t KeyAt(const AttentionPair& pair, int64_t key) const {
-    return ((pair.first_key + key) * key_heads + pair.key_head) * head_width;
+  constexpr HeadRows QueriesFrom(const AttentionPair& pair, int64_t query) const {
+    return {query_te.data + (pair.first_query + query) * query_te.stride + pair.head * head_width,
+            query_te.stride};
+  }
+  constexpr HeadRows KeysFrom(HeadRows of, const AttentionPair& pair, int64_t key) const {
+    return {of.data + (pair.first_key + key) * of.stride + pair.key_head * head_width, of.stride};
   }
   constexpr int64_t KeyGradientAt(const AttentionPair& pair, int64_t key) const {
     return ((pair.first_key + key) * heads + pair.head) * head_width;
@@ -253,6 +263,70 @@ struct LossArgs {
   float* loss_t;
   float gradient_scale;
   float smoothing = 0;  // Of the labels. It changes the gradient, and not the loss.
+};
+
+inline constexpr int64_t kMaskBits = 32;
+inline constexpr int64_t kSiftPiece = 2048;
+
+constexpr int64_t MaskWords(int64_t bits) { return (bits + kMaskBits - 1) / kMaskBits; }
+
+// An entry is dropped if, with the shift added, it is from `least` to `most`. Here w is a word of
+// bits for kMaskBits columns, b one for a band of so many rows, and p a piece of the columns.
+struct SiftArgs {
+  int64_t rows, width, stride;
+  Numbers gradient_tv;
+  float shift, least, most;
+  uint32_t* kept_tw = nullptr;
+  uint32_t* kept_bv = nullptr;
+  int32_t* count_tp = nullptr;  // Of those kept.
+  float* dropped_tp = nullptr;  // These two are sums, in which a negative entry counts as 0.
+  float* dropped_bv = nullptr;
+
+  constexpr int64_t pieces() const { return (width + kSiftPiece - 1) / kSiftPiece; }
+};
+
+// out += (sparse + shift, where its bit is set) × dense. Each slice of the columns has its own out.
+// With factors, row r of the first slice also gets factors[r] × rest[0] + rest[1].
+struct KeptProduct {
+  int64_t rows, columns, width, slices;
+  Numbers sparse;
+  int64_t row_stride, column_stride;
+  const uint32_t* kept;
+  int64_t kept_row_stride, kept_word_stride;
+  Numbers dense_cd, out_srd;
+  float shift = 0;
+  const float* factors_r = nullptr;
+  const float* rest_2d = nullptr;
+
+  constexpr int64_t FirstWord(int64_t slice) const { return MaskWords(columns) * slice / slices; }
+  constexpr uint32_t Word(int64_t row, int64_t word) const {
+    const int64_t left = columns - word * kMaskBits;
+    return kept[row * kept_row_stride + word * kept_word_stride] &
+           (left < kMaskBits ? (1U << left) - 1 : ~0U);
+  }
+  constexpr int64_t PlaceOf(int64_t row, int64_t column) const {
+    return row * row_stride + column * column_stride;
+  }
+};
+
+inline constexpr int64_t kNf4Block = 64;
+
+// Each row has whole blocks. A byte has two codes, the first in its low bits.
+struct Nf4Args {
+  int64_t rows = 0, width = 0;
+  const uint8_t* codes = nullptr;
+  const float* scales = nullptr;
+  Numbers out{};
+
+  constexpr int64_t blocks() const { return (width + kNf4Block - 1) / kNf4Block; }
+  // They are quantiles of the normal distribution.
+  static constexpr float Level(int code) {
+    constexpr float kLevels[] = {-1.0F,        -0.69619280F, -0.52507305F,  -0.39491749F,
+                                 -0.28444138F, -0.18477343F, -0.091050036F, 0.0F,
+                                 0.079580300F, 0.16093020F,  0.24611230F,   0.33791524F,
+                                 0.44070983F,  0.56261700F,  0.72295684F,   1.0F};
+    return kLevels[code];
+  }
 };
 
 // table[ids[t]] += rows[t], in the order of t.
@@ -377,9 +451,8 @@ class KernelBackend {
   virtual void Norm(const NormArgs& args, float epsilon, Numbers out_td) const = 0;
   virtual void NormBackward(const NormArgs& args, const NormGradients& gradient) const = 0;
   virtual void Gate(const GateArgs& args, Numbers out_tf) const = 0;
-  // `gradient_tf` goes in as that of the output, and comes out as that of x.
-  virtual void GateBackward(const GateArgs& args, Numbers gradient_tf,
-                            Numbers gate_gradient_tf) const = 0;
+  // Replaces x and the gate with their gradients.
+  virtual void GateBackward(const GateArgs& args, Numbers out_gradient_tf) const = 0;
   virtual void Rotate(const RotationArgs& args) const = 0;
   virtual void Attend(const AttentionArgs& args) const = 0;
   // For AttendBackward, so that a few long sequences keep the whole processor busy.
@@ -388,6 +461,8 @@ class KernelBackend {
                               const AttentionGradients& gradient) const = 0;
   virtual void LookUp(const LookupArgs& args) const = 0;
   virtual void Loss(const LossArgs& args) const = 0;
+  virtual void Sift(const SiftArgs& args) const = 0;
+  virtual void AddKept(const KeptProduct& args) const = 0;
   virtual void AddRows(const AddRowsArgs& args) const = 0;
   // The rest give the same bits on every kind of processor, for numbers above 1e-38, so that
   // replicas on different ones stay identical. The three updates also zero the gradient.
@@ -398,6 +473,7 @@ class KernelBackend {
   virtual void ToInt8(const Int8Args& args, uint64_t key) const = 0;
   // `int8` has `parts` runs of `blocks`, and x becomes their sum.
   virtual void SumInt8(const Int8Args& args, int64_t parts) const = 0;
+  virtual void FromNf4(const Nf4Args& args) const = 0;
   virtual void Checksum(const ChecksumArgs& args) const = 0;
 };
 

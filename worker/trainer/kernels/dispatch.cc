@@ -30,13 +30,17 @@ void ChooseHostKernels(const KernelBackend* backend) { chosen = backend; }
 
 void ChooseDeviceKernels(const KernelBackend& backend) { chosen_for_devices = &backend; }
 
+Numbers NumbersAt(const at::Tensor& tensor) {
+  if (tensor.scalar_type() == at::kFloat) return {tensor.data_ptr()};
+  if (tensor.scalar_type() == at::kHalf) return {tensor.data_ptr(), Numbers::Type::kFp16};
+  return {tensor.data_ptr<at::BFloat16>(), Numbers::Type::kBf16};
+}
+
 Numbers NumbersOfRows(const at::Tensor& tensor) {
   if (!tensor.defined()) return {};
   TORCH_INTERNAL_ASSERT(tensor.stride(-1) == 1 || tensor.size(-1) == 1);
-  if (tensor.scalar_type() == at::kFloat) return {tensor.data_ptr()};
-  TORCH_INTERNAL_ASSERT(&KernelsFor(tensor) != &CpuKernels());
-  if (tensor.scalar_type() == at::kHalf) return {tensor.data_ptr(), Numbers::Type::kFp16};
-  return {tensor.data_ptr<at::BFloat16>(), Numbers::Type::kBf16};
+  TORCH_INTERNAL_ASSERT(tensor.scalar_type() == at::kFloat || &KernelsFor(tensor) != &CpuKernels());
+  return NumbersAt(tensor);
 }
 
 at::Tensor Upload(const at::Tensor& on_host, at::Device device) {

@@ -25,6 +25,8 @@ T* Data(const at::Tensor& tensor) {
   return tensor.data_ptr<T>();
 }
 
+// From its first element on, whatever its strides.
+Numbers NumbersAt(const at::Tensor& tensor);
 // Of a tensor whose rows are contiguous; null for an undefined one.
 Numbers NumbersOfRows(const at::Tensor& tensor);
 inline Numbers NumbersOf(const at::Tensor& tensor) {

@@ -17,15 +17,18 @@ at::ScalarType RoundedType(Precision precision) {
 }
 
 Matrix MatrixOf(const at::Tensor& x) {
-  if (x.is_contiguous()) return {Data(x), x.size(1)};
-  return {Data(x.t()), x.size(0), /*transposed=*/true};
+  const bool transposed = !x.is_contiguous();
+  TORCH_INTERNAL_ASSERT(!transposed || x.t().is_contiguous());
+  return {x.const_data_ptr(), x.size(transposed ? 0 : 1), transposed, NumbersAt(x).type};
 }
 
 void ProductOnCpu(at::Tensor& out, const at::Tensor& a, const at::Tensor& b, at::ScalarType type,
                   bool accumulate) {
-  if (type == at::kFloat) {
+  if (type != at::kHalf) {
+    TORCH_INTERNAL_ASSERT(out.is_contiguous());
     return CpuKernels().Multiply({a.size(0), b.size(1), a.size(1), MatrixOf(a), MatrixOf(b),
-                                  Data(out), out.size(1), accumulate});
+                                  nullptr, out.size(1), accumulate},
+                                 NumbersAt(out), /*rounds=*/type == at::kBFloat16);
   }
   const at::Tensor product =
       Multiply(a.to(type).to(at::kFloat), b.to(type).to(at::kFloat), Precision::kFp32).to(type);

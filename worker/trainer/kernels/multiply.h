@@ -10,8 +10,8 @@
 namespace muster {
 
 // In 16 bits the operands are rounded and the sums are in fp32, as under PyTorch's autocast. A CPU
-// rounds the operands and the product, and gains nothing by it. kTf32 is kFp32 on a CPU, and on a
-// card that has no TF32.
+// rounds to bfloat16 as it packs the operands, so it needs no copies. It only imitates fp16, at a
+// cost. kTf32 is kFp32 on a CPU, and on a card that has no TF32.
 enum class Precision : uint8_t { kFp32, kBf16, kFp16, kTf32 };
 
 // The type in which an operand needs no conversion.

@@ -9,8 +9,8 @@ at::Tensor Rotate(const at::Tensor& x_te, const at::Tensor& rotation, double sca
   if (!rotation.defined()) return scale == 1 ? x_te : x_te.mul_(scale);
   const int64_t rows = x_te.size(0);
   const int64_t half = rotation.size(3);
-  KernelsFor(x_te).Rotate({rows, x_te.size(1), half, NumbersOf(x_te), Data(rotation),
-                           Data(rotation) + rows * half, static_cast<float>(scale),
+  KernelsFor(x_te).Rotate({rows, x_te.size(1), x_te.stride(0), half, NumbersOfRows(x_te),
+                           Data(rotation), Data(rotation) + rows * half, static_cast<float>(scale),
                            static_cast<float>(backwards ? -scale : scale)});
   return x_te;
 }

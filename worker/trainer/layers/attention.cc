@@ -51,6 +51,13 @@ at::Tensor Attention::RotationIn(const Flow& flow) const {
                                             : flow.rotation.narrow(0, 2 * rotary_, 2);
 }
 
+QueryKeyValue Attention::Project(const Batch* batch, const at::Tensor& x_td,
+                                 const at::Tensor& attended_td, at::ScalarType type) const {
+  if (!attended_td.defined()) return {query_.Forward(batch, x_td, type)};
+  const std::vector<at::Tensor> found = OfAttended().Forward(batch, attended_td, type);
+  return {cross_ ? query_.Forward(batch, x_td, type) : found[0], found.end()[-2], found.back()};
+}
+
 at::Tensor Attention::Forward(const Batch& batch, const at::Tensor& x_td, const Flow& flow,
                               Saved& saved) const {
   saved.attended_td = cross_ ? flow.memory_td.to(x_td.scalar_type()) : x_td;
@@ -58,16 +65,12 @@ at::Tensor Attention::Forward(const Batch& batch, const at::Tensor& x_td, const 
   if (!cross_)
     saved.bias_ho =
         own_bias_ ? own_bias_->Forward(site_.TokensOf(batch).packing.longest) : flow.bias_ho;
-  const at::ScalarType type =
-      Kernel(batch, saved).TypeFor(query_.OperandType(x_td.device()), head_width_);
-  const auto project = [&](const Projection& matrix, const at::Tensor& from_td, const Norm& norm,
-                           Norm::Saved& of_norm) {
-    return norm.Forward(matrix.Forward(&batch, from_td, norm.InputType(type)), &of_norm, type);
-  };
+  const at::ScalarType type = Kernel(batch, saved).TypeFor(x_td.device(), head_width_);
+  const auto [query, key, value] =
+      Project(&batch, x_td, saved.attended_td, query_norm_.InputType(key_norm_.InputType(type)));
   saved.in = {
-      Rotate(project(query_, x_td, query_norm_, saved.query_norm), saved.rotation, query_scale_),
-      Rotate(project(key_, saved.attended_td, key_norm_, saved.key_norm), saved.rotation, 1),
-      value_.Forward(&batch, saved.attended_td, type)};
+      Rotate(query_norm_.Forward(query, &saved.query_norm, type), saved.rotation, query_scale_),
+      Rotate(key_norm_.Forward(key, &saved.key_norm, type), saved.rotation, 1), value.to(type)};
   saved.out = Kernel(batch, saved).Forward();
   return output_.Forward(&batch, saved.out.mixed_te);
 }
@@ -92,35 +95,33 @@ at::Tensor Attention::Backward(const Batch& batch, const at::Tensor& x_td,
   const auto turn_back = [&](const at::Tensor& x_te, double scale) {
     return Rotate(x_te, saved.rotation, scale, /*backwards=*/true);
   };
-  at::Tensor x_gradient_td;
-  at::Tensor& attended_gradient_td = cross_ ? gradient.memory_td : x_gradient_td;
-  query_.Backward(
-      batch, x_td,
+  const std::vector<at::Tensor> projected = {
       query_norm_.Backward(saved.query_norm, turn_back(in_gradient.query_te, query_scale_)),
-      x_gradient_td);
-  key_.Backward(batch, saved.attended_td,
-                key_norm_.Backward(saved.key_norm, turn_back(in_gradient.key_te, 1)),
-                attended_gradient_td);
-  value_.Backward(batch, saved.attended_td, in_gradient.value_te, attended_gradient_td);
+      key_norm_.Backward(saved.key_norm, turn_back(in_gradient.key_te, 1)), in_gradient.value_te};
+  at::Tensor x_gradient_td;
+  if (cross_) query_.Backward(batch, x_td, projected[0], x_gradient_td);
+  OfAttended().Backward(batch, saved.attended_td, at::TensorList(projected).slice(cross_ ? 1 : 0),
+                        cross_ ? gradient.memory_td : x_gradient_td);
   return groups_.Sum(x_gradient_td);
 }
 
 at::Tensor Attention::Decode(const DecodingStep& step, const at::Tensor& x_rd, const Flow& flow,
                              SublayerCache& cache) const {
   const at::Tensor rotation = RotationIn(flow);
-  const auto keys_of = [&](const at::Tensor& x) {
-    return Rotate(key_norm_.Forward(key_.Forward(nullptr, x)), rotation, 1);
-  };
+  // The encoder's output comes only with the first token.
+  const auto [query, key, value] =
+      Project(nullptr, x_rd, !cross_ ? x_rd : (step.position == 0 ? flow.memory_td : at::Tensor()));
+  const at::Tensor key_re = key.defined() ? Rotate(key_norm_.Forward(key), rotation, 1) : key;
   at::Tensor bias_hn;
   if (!cross_) {
-    AppendRows(cache.keys, step.rows_before, keys_of(x_rd));
-    AppendRows(cache.values, step.rows_before, value_.Forward(nullptr, x_rd));
+    AppendRows(cache.keys, step.rows_before, key_re);
+    AppendRows(cache.values, step.rows_before, value);
     bias_hn = own_bias_ ? own_bias_->LastRow(step.position + 1) : flow.bias_ho;
-  } else if (step.position == 0) {
-    cache = {keys_of(flow.memory_td), value_.Forward(nullptr, flow.memory_td)};
+  } else if (key.defined()) {
+    cache = {key_re.contiguous(), value.contiguous()};
   }
   const at::Tensor query_re =
-      Rotate(query_norm_.Forward(query_.Forward(nullptr, x_rd)), rotation, query_scale_);
+      Rotate(query_norm_.Forward(query), rotation, query_scale_).contiguous();
   return output_.Forward(nullptr, AttendToListed({query_re, cache.keys, cache.values}, Heads(),
                                                  cross_ ? step.source_rn : step.past_rn.at(window_),
                                                  bias_hn, score_cap_));
@@ -137,7 +138,8 @@ PackedAttention Attention::Kernel(const Batch& batch, const Saved& saved) const 
                                     heads_in_group_),
           .in = saved.in,
           .bias_ho = saved.bias_ho,
-          .score_cap = score_cap_};
+          .score_cap = score_cap_,
+          .precision = query_.precision()};
 }
 
 }  // namespace muster

@@ -36,7 +36,8 @@ class Attention {
                     SublayerCache& cache) const;
   // What generation keeps of a prompt.
   static SublayerCache CacheOf(const Saved& saved) {
-    return {saved.in.key_te.to(at::kFloat), saved.in.value_te.to(at::kFloat)};
+    return {saved.in.key_te.to(at::kFloat).contiguous(),
+            saved.in.value_te.to(at::kFloat).contiguous()};
   }
 
  private:
@@ -44,6 +45,13 @@ class Attention {
   Attention(const Blueprint& from, const AttentionSpec& spec,
             const std::vector<MatrixSpec>& matrices);
 
+  // Those that read what is attended to: the keys and values, after the queries unless it is cross.
+  Projections OfAttended() const {
+    return cross_ ? Projections({&key_, &value_}) : Projections({&query_, &key_, &value_});
+  }
+  // Before their norms. With no `attended_td`, only the queries.
+  QueryKeyValue Project(const Batch* batch, const at::Tensor& x_td, const at::Tensor& attended_td,
+                        at::ScalarType type = at::kFloat) const;
   at::Tensor RotationIn(const Flow& flow) const;
   PackedAttention Kernel(const Batch& batch, const Saved& saved) const;
 

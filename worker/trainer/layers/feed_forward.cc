@@ -16,8 +16,9 @@ FeedForward::FeedForward(const Blueprint& from)
 
 at::Tensor FeedForward::Apply(const Batch* batch, const at::Tensor& x_td, Saved& saved) const {
   const at::ScalarType type = last().OperandType(x_td.device());
-  saved.in_tf = matrices_[0].Forward(batch, x_td, type);
-  if (IsGated()) saved.gate_tf = matrices_[1].Forward(batch, x_td, type);
+  const std::vector<at::Tensor> inputs = Inputs().Forward(batch, x_td, type);
+  saved.in_tf = inputs[0];
+  if (IsGated()) saved.gate_tf = inputs[1];
   saved.activated_tf = GatedActivation{activation_, saved.in_tf, saved.gate_tf,
                                        batch == nullptr ? Dropout() : DropoutOf(*batch)}
                            .Forward();
@@ -30,12 +31,10 @@ at::Tensor FeedForward::Backward(const Batch& batch, const at::Tensor& x_td,
   at::Tensor gradient_tf;
   matrices_.back().Backward(batch, std::exchange(saved.activated_tf, {}), out_gradient_td,
                             gradient_tf, saved.in_tf.scalar_type());
-  const at::Tensor gate_gradient_tf = GatedActivation{activation_, std::move(saved.in_tf),
-                                                      std::move(saved.gate_tf), DropoutOf(batch)}
-                                          .Backward(gradient_tf);
+  GatedActivation{activation_, saved.in_tf, saved.gate_tf, DropoutOf(batch)}.Backward(
+      std::exchange(gradient_tf, {}));
   at::Tensor x_gradient_td;
-  matrices_[0].Backward(batch, x_td, gradient_tf, x_gradient_td);
-  if (IsGated()) matrices_[1].Backward(batch, x_td, gate_gradient_tf, x_gradient_td);
+  Inputs().Backward(batch, x_td, {saved.in_tf, saved.gate_tf}, x_gradient_td);
   return features_.Sum(x_gradient_td);
 }
 

@@ -35,6 +35,9 @@ class FeedForward {
 
  private:
   bool IsGated() const { return matrices_.size() == 3; }
+  Projections Inputs() const {
+    return IsGated() ? Projections({&matrices_[0], &matrices_[1]}) : Projections({&matrices_[0]});
+  }
   Dropout DropoutOf(const Batch& batch) const {
     return features_.PartOf(site_.InnerDropout(batch, batch.dropout.rates.activation));
   }

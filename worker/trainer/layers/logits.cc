@@ -23,7 +23,7 @@ LogitMaker::LogitMaker(const VocabularyWeights& weights, Precision precision, in
       most_(std::clamp<int64_t>(elements / columns / (weights.cap > 0 ? 2 : 1), 1, 1024)) {}
 
 void LogitMaker::Fill(const at::Tensor& logits_tv, const at::Tensor& hidden_td) const {
-  MultiplyInto(logits_tv, hidden_td, matrix_vd().Operand(precision_).t(), precision_);
+  matrix_vd().Project(logits_tv, hidden_td, precision_);
   if (weights_.bias_1v) logits_tv.add_(weights_.bias_1v->Weight());
   if (weights_.cap > 0) logits_tv.div_(weights_.cap).tanh_().mul_(weights_.cap);
 }
@@ -52,24 +52,39 @@ void LogitMaker::ForEachChunk(const at::Tensor& hidden_td, const Visit& visit) {
   }
 }
 
-at::Tensor LogitMaker::WithBackward(const at::Tensor& hidden_td, const Visit& visit,
-                                    const std::function<void()>& on_gradients) {
+at::Tensor LogitMaker::WithBackward(const at::Tensor& hidden_td, HeadObjective objective,
+                                    const Visit& visit, const std::function<void()>& on_gradients) {
   // The matrix comes first, so that its gradient can travel during all the rest.
-  return Backward(hidden_td, visit, [&](const std::function<void()>& work, bool last) {
+  return Backward(hidden_td, objective, visit, [&](const std::function<void()>& work, bool last) {
     work();
     if (last) on_gradients();
   });
 }
 
-at::Tensor LogitMaker::WithBackwardPutOff(const at::Tensor& hidden_td, const Visit& visit,
-                                          std::function<void()>& rest) {
-  return Backward(hidden_td, visit, [&](std::function<void()> work, bool last) {
+at::Tensor LogitMaker::WithBackwardPutOff(const at::Tensor& hidden_td, HeadObjective objective,
+                                          const Visit& visit, std::function<void()>& rest) {
+  return Backward(hidden_td, objective, visit, [&](std::function<void()> work, bool last) {
     if (!last) return work();
     rest = std::move(work);
   });
 }
 
-at::Tensor LogitMaker::Backward(const at::Tensor& hidden_td, const Visit& visit,
+std::shared_ptr<SparseGradient> LogitMaker::Sparse(const at::Tensor& gradient_tv,
+                                                   HeadObjective objective) const {
+  if (objective.sparse == nullptr) return nullptr;
+  const auto vocabulary = static_cast<double>(matrix_vd().info().shape[0]);
+  auto sparse = std::make_shared<SparseGradient>(
+      gradient_tv, objective.scale, objective.scale * objective.smoothing / vocabulary);
+  const auto entries = static_cast<double>(gradient_tv.numel());
+  const auto kept = static_cast<double>(sparse->CountKept());
+  objective.sparse->entries += entries;
+  objective.sparse->kept += kept;
+  return kept <= entries * SparseGradient::BreakEven(gradient_tv.device(), precision_) ? sparse
+                                                                                       : nullptr;
+}
+
+at::Tensor LogitMaker::Backward(const at::Tensor& hidden_td, HeadObjective objective,
+                                const Visit& visit,
                                 const std::function<void(std::function<void()>, bool)>& add) {
   at::Tensor hidden_gradient_td = at::empty_like(hidden_td);
   const double cap = weights_.cap;
@@ -79,15 +94,22 @@ at::Tensor LogitMaker::Backward(const at::Tensor& hidden_td, const Visit& visit,
     const at::Tensor slopes_tv = cap > 0 ? x_tv.square().div_(-cap * cap).add_(1) : at::Tensor();
     visit(tokens, x_tv);
     if (cap > 0) x_tv.mul_(slopes_tv);
-    const at::Tensor rounded_tv = x_tv.to(type);
+    const std::shared_ptr<SparseGradient> sparse = Sparse(x_tv, objective);
+    const at::Tensor rounded_tv = sparse ? at::Tensor() : x_tv.to(type);
     add(
-        [this, rounded_tv, chunk_td = tokens.In(rounded_td)] {
-          if (at::Tensor gradient_vd = matrix_vd().Gradient(); gradient_vd.defined())
-            AddProduct(gradient_vd, rounded_tv.t(), chunk_td, precision_);
+        [this, sparse, rounded_tv, chunk_td = tokens.In(rounded_td)] {
+          at::Tensor gradient_vd = matrix_vd().Gradient();
+          if (!gradient_vd.defined()) return;
+          sparse ? sparse->AddTransposedTimes(gradient_vd, chunk_td)
+                 : AddProduct(gradient_vd, rounded_tv.t(), chunk_td, precision_);
         },
         tokens.end == hidden_td.size(0));
-    MultiplyInto(tokens.In(hidden_gradient_td), rounded_tv, matrix_vd().Operand(precision_),
-                 precision_);
+    const at::Tensor matrix = matrix_vd().Operand(precision_);
+    if (sparse) {
+      tokens.In(hidden_gradient_td).copy_(sparse->Times(matrix));
+    } else {
+      MultiplyInto(tokens.In(hidden_gradient_td), rounded_tv, matrix, precision_);
+    }
   });
   return hidden_gradient_td;
 }

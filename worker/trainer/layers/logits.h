@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "worker/trainer/kernels/multiply.h"
+#include "worker/trainer/kernels/sparse_gradient.h"
 #include "worker/trainer/layers/parameters.h"
 
 namespace muster {
@@ -23,6 +24,19 @@ struct VocabularyWeights {
   Parameters::Handle matrix_vd;  // The head's.
   std::optional<Parameters::Handle> bias_1v;
   double cap;
+};
+
+// Of the logits that a sparse head has looked at.
+struct SparseTally {
+  double entries = 0;
+  double kept = 0;
+};
+
+// Which gradient is wanted: that of scale × the loss against smoothed labels.
+struct HeadObjective {
+  double scale = 0;
+  double smoothing = 0;
+  SparseTally* sparse = nullptr;  // With one, it may be approximated as a SparseGradient is.
 };
 
 // Makes the logits of the rows of the head that this rank holds.
@@ -45,18 +59,21 @@ class LogitMaker {
   void ForEachChunk(const at::Tensor& hidden_td, const Visit& visit);
   // As that, where `visit` turns the logits into their gradient. Returns the gradient of the hidden
   // states, and calls `on_gradients` once the matrix's is complete.
-  at::Tensor WithBackward(const at::Tensor& hidden_td, const Visit& visit,
+  at::Tensor WithBackward(const at::Tensor& hidden_td, HeadObjective objective, const Visit& visit,
                           const std::function<void()>& on_gradients);
   // The same, but the last chunk's part of the matrix's gradient is left to `rest`, which may then
   // run while other gradients travel. The chunk waits in the buffer, so that costs no memory.
-  at::Tensor WithBackwardPutOff(const at::Tensor& hidden_td, const Visit& visit,
-                                std::function<void()>& rest);
+  at::Tensor WithBackwardPutOff(const at::Tensor& hidden_td, HeadObjective objective,
+                                const Visit& visit, std::function<void()>& rest);
 
  private:
   // Gives `add` the work of adding each chunk's part of the matrix's gradient, and if it is the
   // last.
-  at::Tensor Backward(const at::Tensor& hidden_td, const Visit& visit,
+  at::Tensor Backward(const at::Tensor& hidden_td, HeadObjective objective, const Visit& visit,
                       const std::function<void(std::function<void()>, bool)>& add);
+  // Null if the objective is exact, or the softmax too flat to gain by it.
+  std::shared_ptr<SparseGradient> Sparse(const at::Tensor& gradient_tv,
+                                         HeadObjective objective) const;
   void Fill(const at::Tensor& logits_tv, const at::Tensor& hidden_td) const;
 
   VocabularyWeights weights_;

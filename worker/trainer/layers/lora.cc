@@ -62,7 +62,9 @@ Parameters::Choice LoraOperations::Fixed() const {
 
 std::unique_ptr<Linear> LoraOperations::MakeLinear(Parameters& parameters,
                                                    ParameterInfo info) const {
+  info.nf4 = options_.nf4_base;
   std::unique_ptr<Linear> whole = base_.MakeLinear(parameters, info);
+  info.nf4 = false;
   if (!options_.modules.empty() && std::ranges::count(options_.modules, ModuleOf(info.name)) == 0)
     return whole;
   const auto make = [&](char half, std::vector<int64_t> shape, double deviation) {

@@ -14,6 +14,7 @@ struct LoraOptions {
   double alpha = 0;
   std::vector<std::string> modules;  // Such as "q_proj". Empty for every matrix of the layers.
   bool trains_vocabulary = false;    // The embedding and the head train whole.
+  bool nf4_base = false;             // The fixed matrices of the layers are held in four bits.
 
   double scale() const { return alpha / static_cast<double>(rank); }
 };

@@ -121,9 +121,10 @@ Model::Pass Model::Forward(const Batch& batch, const Training& training) const {
 at::Tensor Model::Backward(const Batch& batch, Pass pass, const Training& training) const {
   Head::Output out{.loss = batch.labels_t.new_zeros({}, at::kDouble)};
   if (HasHead()) {
-    out = vocabulary.head->LossAndGradients(LabelledRows(pass.flow, batch), batch.labels_t,
-                                            {training.scale, training.label_smoothing},
-                                            [&] { training.on_gradients(std::ssize(sublayers)); });
+    out = vocabulary.head->LossAndGradients(
+        LabelledRows(pass.flow, batch), batch.labels_t,
+        {training.scale, training.label_smoothing, training.sparse_head},
+        [&] { training.on_gradients(std::ssize(sublayers)); });
     if (batch.labels_t.numel() == 0) out.hidden_gradient_td = at::zeros_like(pass.flow.hidden_td);
   }
   Flow gradient{.hidden_td = std::move(out.hidden_gradient_td)};

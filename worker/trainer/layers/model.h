@@ -23,6 +23,7 @@ struct Model {
     // the end.
     std::function<void(int64_t)> on_gradients = [](int64_t) {};
     double label_smoothing = 0;  // It changes the gradient, and not the loss that is returned.
+    SparseTally* sparse_head = nullptr;  // As in HeadObjective.
   };
 
   // A batch between its two passes.

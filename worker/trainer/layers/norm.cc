@@ -30,11 +30,11 @@ at::Tensor Norm::Factors(const Parameters::Handle& weight_d) const {
 
 at::Tensor Norm::Forward(const at::Tensor& x_td, Saved* saved, at::ScalarType type) const {
   if (!weight_d_) return x_td.to(type);
-  Normalization norm{x_td.view({-1, width_}), Factors(*weight_d_),
+  Normalization norm{x_td.contiguous().view({-1, width_}), Factors(*weight_d_),
                      bias_d_ ? bias_d_->Weight().to(at::kFloat) : at::Tensor()};
   const at::Tensor out_td = norm.Forward(epsilon_, type);
   if (saved != nullptr) *saved = {norm.x_td, norm.scale_t, norm.mean_t};
-  return out_td.view_as(x_td);
+  return out_td.view(x_td.sizes());
 }
 
 at::Tensor Norm::Backward(const Saved& saved, const at::Tensor& out_gradient_td,

@@ -16,7 +16,9 @@ class DenseLinear final : public Linear {
 
   at::Tensor Forward(const at::Tensor& x, const Dropout& /*dropout*/,
                      at::ScalarType type) const override {
-    return Multiply(x, matrix_.Operand(precision_).t(), precision_, type);
+    at::Tensor out = x.new_empty({x.size(0), matrix_.rows()}, type);
+    matrix_.Project(out, x, precision_);
+    return out;
   }
 
   void Backward(const at::Tensor& x, const Dropout& /*dropout*/, const at::Tensor& out_gradient,
@@ -25,6 +27,13 @@ class DenseLinear final : public Linear {
     if (at::Tensor gradient = matrix_.Gradient(); gradient.defined())
       AddProduct(gradient, rounded.t(), x, precision_);
     AddProduct(x_gradient, rounded, matrix_.Operand(precision_), precision_, type);
+  }
+
+  std::unique_ptr<Linear> JoinedWith(const Linear& next) const override {
+    const auto* dense = dynamic_cast<const DenseLinear*>(&next);
+    if (dense == nullptr || dense->precision_ != precision_) return nullptr;
+    const std::optional<Parameters::Handle> joined = matrix_.JoinedWith(dense->matrix_);
+    return joined ? std::make_unique<DenseLinear>(*joined, precision_) : nullptr;
   }
 
  private:
@@ -65,8 +74,8 @@ class ChunkedHead final : public Head {
                           Objective objective, const std::function<void()>& on_gradients) override {
     const TraceSpan span("head");
     const at::Tensor losses_t = hidden_td.new_empty({hidden_td.size(0)});
-    const at::Tensor gradient_td =
-        logits_.WithBackward(hidden_td, LossesInto(losses_t, labels_t, objective), on_gradients);
+    const at::Tensor gradient_td = logits_.WithBackward(
+        hidden_td, objective, LossesInto(losses_t, labels_t, objective), on_gradients);
     return {losses_t.sum(at::kDouble), gradient_td};
   }
 

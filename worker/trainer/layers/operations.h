@@ -48,6 +48,9 @@ class Linear {
   // Adds to `x_gradient`, or defines it.
   virtual void Backward(const at::Tensor& x, const Dropout& dropout, const at::Tensor& out_gradient,
                         at::Tensor& x_gradient, at::ScalarType type) const = 0;
+  // The one whose outputs are this one's and then those of the next, or null if that would need
+  // more than one product. It holds only until the parameters next move.
+  virtual std::unique_ptr<Linear> JoinedWith(const Linear& /*next*/) const { return nullptr; }
 };
 
 class Embedding {
@@ -67,11 +70,7 @@ class Head {
     std::function<void()> rest;
   };
 
-  // Which gradient is wanted: that of scale × the loss against smoothed labels.
-  struct Objective {
-    double scale = 0;
-    double smoothing = 0;
-  };
+  using Objective = HeadObjective;
 
   virtual ~Head() = default;
   // Each token's.

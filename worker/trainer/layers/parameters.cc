@@ -12,13 +12,26 @@
 #include "worker/trainer/kernels/memory.h"
 
 namespace muster {
+namespace {
+
+int64_t WithGap(int64_t size) {
+  constexpr int64_t kCacheLine = 16;
+  return (size + kCacheLine - 1) / kCacheLine * kCacheLine;
+}
+
+// Blocks are those of the whole matrix, so that every layout trains on the same base.
+Box HeldBlocks(const ParameterInfo& info) {
+  const auto [begin, end] = info.held.columns;
+  return {info.held.rows,
+          {begin / kNf4Block * kNf4Block,
+           std::min((end + kNf4Block - 1) / kNf4Block * kNf4Block, info.shape[1])}};
+}
+
+}  // namespace
 
 int64_t ParameterInfo::size() const { return c10::multiply_integers(shape); }
 
-Extent ParameterInfo::Place() const {
-  constexpr int64_t kCacheLine = 16;
-  return {offset, offset + (held.size() + kCacheLine - 1) / kCacheLine * kCacheLine};
-}
+Extent ParameterInfo::Place() const { return {offset, offset + (nf4 ? 0 : WithGap(held.size()))}; }
 
 at::Tensor ParameterInfo::In(const at::Tensor& flat) const {
   const std::array sizes = {held.rows.size(), held.columns.size()};
@@ -47,19 +60,44 @@ const ParameterInfo& Parameters::Handle::info() const {
   return (fixed_ ? owner_->fixed_infos_ : owner_->infos_)[index_];
 }
 
+at::Tensor Parameters::Handle::In(const at::Tensor& flat, int64_t first) const {
+  if (info().shape.size() == 1) return info().In(flat);
+  const int64_t columns = info().held.columns.size();
+  return flat.as_strided({info().held.rows.size() + joined_rows_, columns}, {columns, 1},
+                         flat.storage_offset() + info().offset - first);
+}
+
+int64_t Parameters::Handle::rows() const {
+  const auto loan = owner_->loans_.find(&info());
+  return loan != owner_->loans_.end() ? loan->second.weight.size(0)
+                                      : info().held.rows.size() + joined_rows_;
+}
+
+std::optional<Parameters::Handle> Parameters::Handle::JoinedWith(const Handle& next) const {
+  const int64_t columns = info().held.columns.size();
+  if (fixed_ != next.fixed_ || info().nf4 || owner_->loans_.contains(&info()) ||
+      next.info().held.columns.size() != columns ||
+      next.info().offset != info().offset + rows() * columns)
+    return std::nullopt;
+  Handle joined = *this;
+  joined.joined_rows_ += next.rows();
+  return joined;
+}
+
 at::Tensor Parameters::Handle::Weight() const {
   const auto loan = owner_->loans_.find(&info());
   if (loan != owner_->loans_.end()) return loan->second.weight;
-  return info().In(fixed_ ? owner_->fixed_ : owner_->weights_);
+  if (info().nf4) return owner_->Read(info(), info().held);
+  return In(fixed_ ? owner_->fixed_ : owner_->weights_);
 }
 
 at::Tensor Parameters::Handle::Operand(Precision precision) const {
   const at::Tensor& stored = fixed_ ? owner_->fixed_ : owner_->weights_;
   const at::ScalarType type = OperandType(precision, stored.device());
   const std::shared_ptr<Rounded> rounded = owner_->rounded_.lock();
-  if (type == at::kFloat || type == stored.scalar_type() || !rounded ||
-      owner_->loans_.contains(&info()))
-    return Weight();
+  if (owner_->loans_.contains(&info())) return Weight();
+  if (info().nf4) return owner_->FromNf4(info(), info().held, type);
+  if (type == at::kFloat || type == stored.scalar_type() || !rounded) return Weight();
   at::Tensor& flat = rounded->flat.at(fixed_ ? 1 : 0);
   int64_t& first = rounded->first.at(fixed_ ? 1 : 0);
   if (!flat.defined()) {
@@ -68,15 +106,25 @@ at::Tensor Parameters::Handle::Operand(Precision precision) const {
     first = front.sparse ? front.Place().end : 0;
     flat = stored.slice(0, first).to(type);
   }
-  const Box& held = info().held;
-  return flat.as_strided({held.rows.size(), held.columns.size()}, {held.columns.size(), 1},
-                         info().offset - first);
+  return In(flat, first);
+}
+
+void Parameters::Handle::Project(const at::Tensor& out, const at::Tensor& x,
+                                 Precision precision) const {
+  Int8Copies* copies = owner_->int8_;
+  if (copies == nullptr || !x.is_cpu() || info().adapter)
+    return MultiplyInto(out, x, Operand(precision).t(), precision);
+  // A copy of every loan would undo what sharding saves.
+  if (owner_->loans_.contains(&info())) return Int8Matrix(Weight()).MultiplyInto(out, x);
+  const std::pair key(&info(), joined_rows_);
+  if (!copies->contains(key)) copies->emplace(key, Weight());
+  copies->at(key).MultiplyInto(out, x);
 }
 
 at::Tensor Parameters::Handle::Gradient() const {
   if (fixed_ || !owner_->Trains(info())) return {};
   const auto loan = owner_->loans_.find(&info());
-  return loan != owner_->loans_.end() ? loan->second.gradient : info().In(owner_->gradients_);
+  return loan != owner_->loans_.end() ? loan->second.gradient : In(owner_->gradients_);
 }
 
 void Parameters::Handle::AddColumnSums(const at::Tensor& out_gradient) const {
@@ -90,7 +138,8 @@ Parameters::Handle Parameters::Declare(ParameterInfo info) {
   std::vector<ParameterInfo>& infos = fixed ? fixed_infos_ : infos_;
   info.sublayer = sublayer_;
   info.held = info.owned = info.Whole();
-  info.offset = info.whole_offset = size;
+  info.offset = size;
+  info.whole_offset = infos.empty() ? 0 : infos.back().whole_offset + WithGap(infos.back().size());
   size = info.Place().end;
   infos.push_back(std::move(info));
   return {*this, infos.size() - 1, fixed};
@@ -109,15 +158,47 @@ void Parameters::Allocate(at::Device device, bool with_gradients, at::ScalarType
   if (with_gradients) gradients_ = ZerosFor(infos_, weights_.options());
 }
 
-void Parameters::ForEach(
-    const std::function<void(const ParameterInfo&, const at::Tensor&)>& visit) const {
-  for (const ParameterInfo& info : infos_) visit(info, info.In(weights_));
-  for (const ParameterInfo& info : fixed_infos_) visit(info, info.In(fixed_));
+void Parameters::ForEach(const std::function<void(const ParameterInfo&)>& visit) const {
+  std::ranges::for_each(infos_, visit);
+  std::ranges::for_each(fixed_infos_, visit);
 }
 
-void Parameters::InitializeRandomly(int64_t seed, const Choice& which) const {
-  ForEach([&](const ParameterInfo& info, const at::Tensor& weight) {
+void Parameters::Fill(const Choice& which,
+                      const std::function<void(const ParameterInfo&, const at::Tensor&)>& write) {
+  ForEach([&](const ParameterInfo& info) {
     if (which && !which(info)) return;
+    if (!info.nf4) return write(info, info.In(IsFixed(info) ? fixed_ : weights_));
+    ParameterInfo wider = info;
+    wider.held = HeldBlocks(info);
+    const at::Tensor values = at::empty({wider.held.rows.size(), wider.held.columns.size()});
+    write(wider, values);
+    nf4_[&info] = Nf4Matrix(values, weights_.device());
+  });
+}
+
+at::Tensor Parameters::FromNf4(const ParameterInfo& info, const Box& part,
+                               at::ScalarType type) const {
+  if (part.size() == 0) return weights_.new_empty({part.rows.size(), part.columns.size()}, type);
+  const int64_t top = info.held.rows.begin;
+  return part
+      .In(nf4_.at(&info).Rows(part.rows.begin - top, part.rows.end - top, type),
+          {part.rows, HeldBlocks(info).columns})
+      .contiguous();
+}
+
+at::Tensor Parameters::Read(const ParameterInfo& info, const Box& part) const {
+  return info.nf4 ? FromNf4(info, part, weights_.scalar_type())
+                  : info.In(IsFixed(info) ? fixed_ : weights_, part);
+}
+
+int64_t Parameters::FixedBytes() const {
+  auto bytes = static_cast<int64_t>(fixed_.nbytes());
+  for (const auto& [info, matrix] : nf4_) bytes += matrix.bytes();
+  return bytes;
+}
+
+void Parameters::InitializeRandomly(int64_t seed, const Choice& which) {
+  Fill(which, [&](const ParameterInfo& info, const at::Tensor& weight) {
     const uint64_t key = RandomKey(seed, RandomUse::kWeights,
                                    IsFixed(info) ? ~info.whole_offset : info.whole_offset);
     const Box& box = info.held;

@@ -7,11 +7,14 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "worker/trainer/kernels/int8_matrix.h"
 #include "worker/trainer/kernels/multiply.h"
+#include "worker/trainer/kernels/nf4.h"
 #include "worker/trainer/layers/box.h"
 
 namespace muster {
@@ -31,6 +34,7 @@ struct ParameterInfo {
   bool sparse = false;   // Only the rows of the step's tokens get a gradient.
   bool adapter = false;  // LoRA's.
   bool frozen = false;   // It is saved with the weights that train, and never changes.
+  bool nf4 = false;      // A fixed matrix that is held in four bits, outside the flat buffers.
   // It is applied to each head or inner feature, so a rank that has some of those finds a part of
   // its gradient.
   bool serves_units = false;
@@ -68,6 +72,9 @@ class Parameters {
  public:
   using Choice = std::function<bool(const ParameterInfo&)>;
 
+  // Copies of the matrices for generation on a CPU, each made when it is first needed.
+  using Int8Copies = std::map<std::pair<const ParameterInfo*, int64_t>, Int8Matrix>;
+
   // A handle that stays valid when the buffers are replaced.
   class Handle {
    public:
@@ -76,6 +83,11 @@ class Parameters {
     at::Tensor Weight() const;
     // A matrix for a product: its rounded copy if one is kept, and otherwise the weight.
     at::Tensor Operand(Precision precision) const;
+    // out = x × the matrix's transpose.
+    void Project(const at::Tensor& out, const at::Tensor& x, Precision precision) const;
+    // The matrix that has this one's rows and then those of the next, if they lie so in memory.
+    std::optional<Handle> JoinedWith(const Handle& next) const;
+    int64_t rows() const;
     // Undefined unless it trains now.
     at::Tensor Gradient() const;
     // The backward pass of a bias that was added to every row.
@@ -83,9 +95,13 @@ class Parameters {
     const ParameterInfo& info() const;
 
    private:
+    // `first` is where `flat` begins among the parameters.
+    at::Tensor In(const at::Tensor& flat, int64_t first = 0) const;
+
     const Parameters* owner_;
     size_t index_;
     bool fixed_;
+    int64_t joined_rows_ = 0;  // Beyond its own.
   };
 
   // What stands in for a parameter of which the buffers have too little to compute with.
@@ -109,6 +125,19 @@ class Parameters {
     at::Tensor original_;
   };
 
+  // For as long as it lives, forward products use these copies. With null it does nothing. The
+  // weights must be the same whenever the same copies are given.
+  class InInt8 {
+   public:
+    InInt8(const Parameters& owner, Int8Copies* copies) : owner_(owner) { owner_.int8_ = copies; }
+    InInt8(const InInt8&) = delete;
+    InInt8& operator=(const InInt8&) = delete;
+    ~InInt8() { owner_.int8_ = nullptr; }
+
+   private:
+    const Parameters& owner_;
+  };
+
   // The weights and the fixed ones in 16 bits, from `first` on. Each is made when first needed.
   struct Rounded {
     std::array<at::Tensor, 2> flat;
@@ -129,10 +158,16 @@ class Parameters {
   // After both. Everything starts at zero.
   void Allocate(at::Device device, bool with_gradients = true, at::ScalarType type = at::kFloat);
   // The same on every device, and in every layout.
-  void InitializeRandomly(int64_t seed, const Choice& which = nullptr) const;
+  void InitializeRandomly(int64_t seed, const Choice& which = nullptr);
   bool IsFixed(const ParameterInfo& info) const { return is_fixed_ && is_fixed_(info); }
-  // The fixed ones too, each with what is held of it.
-  void ForEach(const std::function<void(const ParameterInfo&, const at::Tensor&)>& visit) const;
+  // The fixed ones too.
+  void ForEach(const std::function<void(const ParameterInfo&)>& visit) const;
+  // Has `write` set each chosen one. It gets a tensor for the `held` of the info that it gets,
+  // which for a matrix in four bits reaches to the ends of its blocks.
+  void Fill(const Choice& which,
+            const std::function<void(const ParameterInfo&, const at::Tensor&)>& write);
+  // A part of what is held of one of this object's own infos, in the weights' type.
+  at::Tensor Read(const ParameterInfo& info, const Box& part) const;
   // For as long as the result lives, the weights must not change, and each is rounded only once.
   // Otherwise, or if there is no room for such a copy, each product rounds its own.
   std::shared_ptr<Rounded> KeepRounded() const;
@@ -148,14 +183,15 @@ class Parameters {
   Loans& loans() { return loans_; }
   const std::vector<ParameterInfo>& infos() const { return infos_; }
   const std::vector<ParameterInfo>& fixed_infos() const { return fixed_infos_; }
-  const at::Tensor& fixed() const { return fixed_; }
   bool only_vocabulary() const { return only_vocabulary_; }
   int64_t size() const { return size_; }
-  int64_t fixed_size() const { return fixed_size_; }
+  int64_t FixedBytes() const;
   const at::Tensor& weights() const { return weights_; }
   const at::Tensor& gradients() const { return gradients_; }
 
  private:
+  at::Tensor FromNf4(const ParameterInfo& info, const Box& part, at::ScalarType type) const;
+
   std::vector<ParameterInfo> infos_;
   int64_t size_ = 0;
   at::Tensor weights_;
@@ -165,10 +201,12 @@ class Parameters {
   std::vector<ParameterInfo> fixed_infos_;
   int64_t fixed_size_ = 0;
   at::Tensor fixed_;
+  std::map<const ParameterInfo*, Nf4Matrix> nf4_;
   int64_t sublayer_ = -1;
   Loans loans_;
   bool room_to_round_ = true;
   mutable std::weak_ptr<Rounded> rounded_;
+  mutable Int8Copies* int8_ = nullptr;
 };
 
 }  // namespace muster

@@ -1,8 +1,26 @@
 #include "worker/trainer/layers/projection.h"
 
+#include <ATen/ops/cat.h>
+
+#include <algorithm>
 #include <utility>
 
 namespace muster {
+namespace {
+
+// With no copy, if they are still the parts of the rows that a forward pass gave.
+at::Tensor SideBySide(at::TensorList parts) {
+  const at::Tensor& first = parts.front();
+  int64_t columns = 0;
+  for (const at::Tensor& part : parts) {
+    if (!part.is_alias_of(first) || part.storage_offset() != first.storage_offset() + columns)
+      return at::cat(parts, 1);
+    columns += part.size(1);
+  }
+  return first.as_strided({first.size(0), columns}, first.strides());
+}
+
+}  // namespace
 
 Projection::Projection(const Blueprint& from, const std::vector<MatrixSpec>& matrices,
                        size_t number, Units units)
@@ -10,6 +28,7 @@ Projection::Projection(const Blueprint& from, const std::vector<MatrixSpec>& mat
   const auto& [weight, outputs, inputs, reads_memory] = matrices.at(number);
   site_.in_encoder |= reads_memory;
   if (inputs.units > 0) inputs_in_unit_ = inputs.size / inputs.units;
+  if (outputs.units > 0) outputs_ = outputs.size / outputs.units * units_.count;
   matrix_ =
       from.operations.MakeLinear(from.parameters, {.name = weight.name,
                                                    .shape = {outputs.size, inputs.size},
@@ -41,6 +60,33 @@ void Projection::Backward(const Batch& batch, const at::Tensor& x, const at::Ten
                           at::Tensor& x_gradient, at::ScalarType type) const {
   if (bias_) bias_->AddColumnSums(out_gradient);
   matrix_->Backward(x, AdapterDropout(batch), out_gradient, x_gradient, type);
+}
+
+Projections::Projections(std::vector<const Projection*> parts) : parts_(std::move(parts)) {
+  if (std::ranges::any_of(parts_, [](const Projection* part) { return part->bias_.has_value(); }))
+    return;
+  for (size_t i = 1; i < parts_.size() && (i == 1 || joined_); ++i)
+    joined_ = (i == 1 ? *parts_[0]->matrix_ : *joined_).JoinedWith(*parts_[i]->matrix_);
+}
+
+std::vector<at::Tensor> Projections::Forward(const Batch* batch, const at::Tensor& x,
+                                             at::ScalarType type) const {
+  std::vector<at::Tensor> outputs;
+  const at::Tensor all = joined_ ? joined_->Forward(x, {}, type) : at::Tensor();
+  int64_t first = 0;
+  for (const Projection* part : parts_) {
+    outputs.push_back(joined_ ? all.narrow(1, first, part->outputs_)
+                              : part->Forward(batch, x, type));
+    first += part->outputs_;
+  }
+  return outputs;
+}
+
+void Projections::Backward(const Batch& batch, const at::Tensor& x, at::TensorList out_gradients,
+                           at::Tensor& x_gradient) const {
+  if (joined_) return joined_->Backward(x, {}, SideBySide(out_gradients), x_gradient, at::kFloat);
+  for (size_t i = 0; i < parts_.size(); ++i)
+    parts_[i]->Backward(batch, x, out_gradients[i].contiguous(), x_gradient);
 }
 
 }  // namespace muster

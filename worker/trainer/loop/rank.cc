@@ -12,7 +12,9 @@ void LogSizes(const Rank& rank) {
   const Parameters& parameters = rank.model().parameters;
   double all = 0;
   double trained = 0;
-  parameters.ForEach([&](const ParameterInfo& info, const at::Tensor&) {
+  double held = 0;
+  parameters.ForEach([&](const ParameterInfo& info) {
+    held += static_cast<double>(info.held.size()) / 1e6;
     all += static_cast<double>(info.size()) / 1e6;
     if (!parameters.IsFixed(info)) trained += static_cast<double>(info.size()) / 1e6;
   });
@@ -27,9 +29,8 @@ void LogSizes(const Rank& rank) {
   const Extent sublayers = rank.place().Sublayers();
   spdlog::info(
       "with parallel: {}, this rank holds {:.1f}M of them, and runs sublayers {} to {} of {}",
-      DescribeLayout(rank.coordinate().layout),
-      static_cast<double>(parameters.size() + parameters.fixed_size()) / 1e6, sublayers.begin + 1,
-      sublayers.end, rank.model().sublayers.size());
+      DescribeLayout(rank.coordinate().layout), held, sublayers.begin + 1, sublayers.end,
+      rank.model().sublayers.size());
 }
 
 }  // namespace

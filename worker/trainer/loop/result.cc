@@ -10,7 +10,7 @@ namespace {
 int64_t StateBytes(const Rank& rank) {
   const Parameters& parameters = rank.model().parameters;
   int64_t bytes =
-      (2 * parameters.size() + parameters.fixed_size()) * parameters.weights().element_size();
+      2 * parameters.size() * parameters.weights().element_size() + parameters.FixedBytes();
   for (const StateBuffer& buffer : rank.state().optimizer().State())
     bytes += buffer.flat.numel() * buffer.flat.element_size();
   return bytes;

@@ -85,10 +85,12 @@ StepOutcome ComputeGradients(const Rank& rank, Work& work, double loss_scale, Sa
   GradientSum sum(rank.place(), rank.model(), work.used_tokens, train.send_gradients,
                   RandomKey(train.seed, RandomUse::kSentGradients, rank.state().loop().step() + 1));
   work.used_rows = sum.used_rows();
+  SparseTally tally;
   const auto loss = RunBatches(rank.model(), coordinate, work.batches,
                                {.scale = loss_scale / target_tokens,
                                 .recompute = train.activation_checkpointing,
-                                .label_smoothing = train.label_smoothing},
+                                .label_smoothing = train.label_smoothing,
+                                .sparse_head = train.sparse_head ? &tally : nullptr},
                                [&](int64_t sublayer, bool last_batch) {
                                  pulse();
                                  sum.Advance(sublayer, last_batch);
@@ -99,11 +101,22 @@ StepOutcome ComputeGradients(const Rank& rank, Work& work, double loss_scale, Sa
   for (const Batch& batch : work.batches) tokens += static_cast<double>(batch.tokens);
 
   sum.Finish();
-  enum : uint8_t { kLoss, kSquaredNorm, kTokens, kSeconds, kDue, kBusy, kSnapshot, kMemory };
+  enum : uint8_t {
+    kLoss,
+    kSquaredNorm,
+    kTokens,
+    kSeconds,
+    kDue,
+    kBusy,
+    kSnapshot,
+    kMemory,
+    kLogits,
+    kKept
+  };
   const RankTable table = rank.world().AllGather(
       {coordinate.Leads() ? loss : 0, sum.ShareOfSquaredNorm(), tokens, own_time.count(),
        vote.due ? 1.0 : 0.0, vote.busy ? 1.0 : 0.0, vote.snapshot ? 1.0 : 0.0,
-       static_cast<double>(PeakMemoryBytes(rank.device()))});
+       static_cast<double>(PeakMemoryBytes(rank.device())), tally.entries, tally.kept});
   StepOutcome outcome{.vote = {Total(table, kDue) > 0, Total(table, kBusy) > 0,
                                Total(table, kSnapshot) == coordinate.ranks}};
   // Ranks can't be compared if they are stages, or mostly work on other replicas' tokens.
@@ -123,6 +136,7 @@ StepOutcome ComputeGradients(const Rank& rank, Work& work, double loss_scale, Sa
   metrics.set_ranks(coordinate.ranks);
   metrics.set_data_seconds(work.time_taken.count());
   metrics.set_peak_memory_bytes(std::llround(std::ranges::max(Column(table, kMemory))));
+  if (Total(table, kLogits) > 0) metrics.set_head_kept(Total(table, kKept) / Total(table, kLogits));
   return outcome;
 }
 

@@ -14,6 +14,7 @@
 #include "worker/trainer/loop/snapshots.h"
 #include "worker/trainer/loop/warnings.h"
 #include "worker/trainer/parallel/device.h"
+#include "worker/trainer/setup/model_setup.h"
 
 namespace muster {
 namespace {
@@ -104,6 +105,7 @@ class Generation {
       entry.set_reading(job_.dataset.reading);
       host_.Record(entry);
       for (const std::string& text : job_.warnings) Warn(text);
+      for (const std::string& text : WarningsFor(job_.settings, rank_.device())) Warn(text);
     }
     // Such a job is under way, so this can't wait for a first step.
     if (first_ && !job_.reading_change.empty()) Warn(job_.reading_change);

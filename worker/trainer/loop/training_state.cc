@@ -21,7 +21,7 @@ TrainingState::TrainingState(const PreparedJob& job, RankPlace& place, at::Devic
   const PlannedJob planned{settings, job.pretrained.spec(), workload};
   model_ = AllocateModel(planned, place, device);
   plan_ = Predict(planned, settings.layout, OwnHardware(device, place.coordinate().ranks));
-  const Parameters& parameters = model_->parameters;
+  Parameters& parameters = model_->parameters;
   if (settings.Trains()) optimizer_ = MakeOptimizer(settings, parameters);
   LoadWeights(settings, stored, parameters, [&](const ParameterInfo& info) {
     return !settings.Trains() || parameters.IsFixed(info);
@@ -29,7 +29,7 @@ TrainingState::TrainingState(const PreparedJob& job, RankPlace& place, at::Devic
 }
 
 void TrainingState::AdoptFromStorage(const LocalJob& local, const TensorMap& stored) {
-  const Parameters& parameters = model_->parameters;
+  Parameters& parameters = model_->parameters;
   if (const auto& checkpoint = local.checkpoint) {
     SetLoop(checkpoint->manifest.loop());
     findings_ = LoadCheckpoint(checkpoint->manifest, checkpoint->store, Buffers());

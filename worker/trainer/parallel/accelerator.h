@@ -16,6 +16,7 @@ class Accelerator {
     std::string name;
     int64_t memory_bytes = 0;
     bool has_bf16 = false;
+    bool has_tensor_cores = false;
   };
 
   virtual ~Accelerator() = default;

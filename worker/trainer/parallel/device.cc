@@ -57,6 +57,8 @@ bool SupportsBf16(at::Device device) {
   return device.is_cpu() || Gpus()->Describe(device).has_bf16;
 }
 
+bool HasTensorCores(at::Device gpu) { return Gpus()->Describe(gpu).has_tensor_cores; }
+
 void Settle(at::Device device) {
   if (!device.is_cpu()) Gpus()->Settle(device);
 }

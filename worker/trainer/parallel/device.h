@@ -20,6 +20,7 @@ int64_t GpuMemoryBytes(at::Device gpu);
 int64_t PeakMemoryBytes(at::Device device);
 
 bool SupportsBf16(at::Device device);
+bool HasTensorCores(at::Device gpu);
 // Waits for this thread's work on the device, but not for collectives.
 void Settle(at::Device device);
 

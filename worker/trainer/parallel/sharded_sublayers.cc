@@ -38,11 +38,8 @@ std::vector<Group::Counts> ShardedSublayers::SizesOf(const Infos& infos) const {
 std::optional<Group::Transfer> ShardedSublayers::StartGather(int64_t sublayer) {
   if (sublayer < 0 || current_[sublayer] || by_sublayer_[sublayer].empty()) return std::nullopt;
   std::vector<at::Tensor> own;
-  for (const ParameterInfo* info : by_sublayer_[sublayer]) {
-    const at::Tensor& flat =
-        parameters_.IsFixed(*info) ? parameters_.fixed() : parameters_.weights();
-    own.push_back(info->In(flat, info->owned).flatten());
-  }
+  for (const ParameterInfo* info : by_sublayer_[sublayer])
+    own.push_back(parameters_.Read(*info, info->owned).flatten());
   Group::Counts totals;
   for (const Group::Counts& sizes : SizesOf(by_sublayer_[sublayer]))
     totals.push_back(c10::sum_integers(sizes));

@@ -101,8 +101,8 @@ class ShardedHead final : public Head {
         WithLosses(all, labels_t, objective, [&](const LogitMaker::Visit& visit) {
           // In lockstep no other rank has these rows, so their gradient needn't travel.
           partial_td = mesh_.coordinate().InLockstep()
-                           ? logits_.WithBackwardPutOff(all.hidden_td, visit, rest)
-                           : logits_.WithBackward(all.hidden_td, visit, [] {});
+                           ? logits_.WithBackwardPutOff(all.hidden_td, objective, visit, rest)
+                           : logits_.WithBackward(all.hidden_td, objective, visit, [] {});
         });
     on_gradients();
     return {losses_t.sum(at::kDouble),
@@ -185,7 +185,8 @@ class ShardedHead final : public Head {
   // As CrossEntropy. The softmax of this rank's logits is off by one factor a token.
   at::Tensor CrossEntropyOfPart(const at::Tensor& logits_tv, const at::Tensor& labels_t,
                                 Objective objective) const {
-    const auto [scale, smoothing] = objective;
+    const double scale = objective.scale;
+    const double smoothing = objective.smoothing;
     Group& group = mesh_.vocabulary();
     const int64_t tokens = logits_tv.size(0);
     const int64_t width = logits_tv.size(1);

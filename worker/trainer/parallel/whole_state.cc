@@ -26,10 +26,10 @@ void SupplyState(Group& group, std::span<const at::Tensor> buffers, int supplier
   group.Confirm();
 }
 
-at::Tensor CollectRows(const RankPlace& place, const ParameterInfo& info, const at::Tensor& flat,
-                       Extent rows) {
+at::Tensor CollectRows(const RankPlace& place, const ParameterInfo& info, Extent rows,
+                       const std::function<at::Tensor(const Box&)>& read) {
   const Box wanted{rows, info.Whole().columns};
-  if (place.coordinate().HoldsAll()) return info.In(flat, wanted);
+  if (place.coordinate().HoldsAll()) return read(wanted);
   Group& world = place.mesh().world();
   const auto part_of = [&](int rank) { return place.ShareOf(info, rank).Within(wanted); };
   Group::Counts sent(world.size());
@@ -37,8 +37,7 @@ at::Tensor CollectRows(const RankPlace& place, const ParameterInfo& info, const 
   sent[0] = part_of(world.rank()).size();
   for (int rank = 0; world.rank() == 0 && rank < world.size(); ++rank)
     received[rank] = part_of(rank).size();
-  const at::Tensor own =
-      sent[0] == 0 ? flat.new_empty({0}) : info.In(flat, part_of(world.rank())).flatten();
+  const at::Tensor own = read(sent[0] == 0 ? Box{} : part_of(world.rank())).flatten();
   const at::Tensor parts = world.Exchange(own.to(world.device()), sent, received);
   if (world.rank() != 0) return {};
 

@@ -14,9 +14,10 @@ void SupplyState(Group& group, std::span<const at::Tensor> buffers, int supplier
                  const std::function<void()>& on_progress);
 
 // Whole rows of a parameter, on rank 0; undefined on the others. If ranks hold the whole model,
-// each takes its own, and needs no other.
-at::Tensor CollectRows(const RankPlace& place, const ParameterInfo& info, const at::Tensor& flat,
-                       Extent rows);
+// each takes its own, and needs no other. `read` gives a part, perhaps empty, of what this one
+// holds.
+at::Tensor CollectRows(const RankPlace& place, const ParameterInfo& info, Extent rows,
+                       const std::function<at::Tensor(const Box&)>& read);
 
 // Equal on all ranks if and only if the replicas' copies of the weights agree.
 uint64_t FingerprintOfCopy(const RankPlace& place, const Parameters& parameters,

@@ -95,6 +95,11 @@ void WarnOfExport(const PreparedJob& job, std::vector<std::string>& warnings) {
         "this adapter is for the text model alone, and PEFT can't put it on the one that also sees "
         "images; export it with --merge");
   }
+  if (model.lora && model.lora->exports_adapter && model.lora->nf4_base) {
+    warnings.emplace_back(
+        "this adapter is trained on the base in NF4, and gives other outputs on the base as it is "
+        "stored; load the base with bitsandbytes' nf4, or set model.lora.export: merged");
+  }
   if (const TagStyle& style = job.tokenizer->vocabulary().tags;
       style.place == TagStyle::Place::kAfterEach && !style.starts_decoder) {
     warnings.emplace_back(

@@ -48,6 +48,24 @@ Precision PrecisionOf(const TrainSettings& train, at::Device device) {
   return Precision::kBf16;
 }
 
+std::vector<std::string> WarningsFor(const JobSettings& settings, at::Device device) {
+  std::vector<std::string> warnings;
+  if (device.is_cpu()) return warnings;
+  if (settings.train.precision == TrainingPrecision::kFp16Mixed && !HasTensorCores(device)) {
+    warnings.push_back(
+        std::format("the {} has no tensor cores, so train.precision: fp16-mixed gains no speed on "
+                    "it; use fp32, unless memory is short",
+                    HardwareName(device)));
+  }
+  if (settings.generation.int8) {
+    warnings.push_back(
+        std::format("generation.precision: int8 is for CPUs, so the {} generates as it would "
+                    "without it; remove it",
+                    HardwareName(device)));
+  }
+  return warnings;
+}
+
 Hardware OwnHardware(at::Device device, int ranks) {
   return {
       .ranks = ranks,
@@ -67,22 +85,22 @@ std::unique_ptr<Model> AllocateModel(const PlannedJob& job, RankPlace& place, at
         "the vocabulary has fewer tokens than there are ranks to shard it; use fewer ranks");
   const auto operations = place.MakeOperations(PrecisionOf(settings.train, device));
   const std::optional<LoraSettings>& lora = settings.model.lora;
-  auto model =
-      lora ? BuildWithLora(job.model, *operations,
-                           {lora->rank, lora->alpha, lora->modules, lora->trains_vocabulary})
-           : std::make_unique<Model>(job.model, *operations);
+  auto model = lora ? BuildWithLora(job.model, *operations,
+                                    {lora->rank, lora->alpha, lora->modules,
+                                     lora->trains_vocabulary, lora->nf4_base})
+                    : std::make_unique<Model>(job.model, *operations);
   place.Divide(*model, CutPipeline(job.model, job.workload, place.coordinate().layout.pipeline));
   model->parameters.Allocate(device, /*with_gradients=*/settings.Trains(),
                              settings.train.StoresBf16() ? at::kBFloat16 : at::kFloat);
   double multiplied = 0;
-  model->parameters.ForEach([&](const ParameterInfo& info, const at::Tensor& held) {
-    if (!info.sparse) multiplied += static_cast<double>(held.numel());
+  model->parameters.ForEach([&](const ParameterInfo& info) {
+    if (!info.sparse && !info.nf4) multiplied += static_cast<double>(info.held.size());
   });
   model->parameters.SetRoomToRound(hardware.HasRoomToRound(multiplied));
   return model;
 }
 
-void LoadWeights(const JobSettings& settings, const TensorMap& stored, const Parameters& parameters,
+void LoadWeights(const JobSettings& settings, const TensorMap& stored, Parameters& parameters,
                  const Parameters::Choice& which) {
   const auto drawn = [&](bool wanted) {
     return [&, wanted](const ParameterInfo& info) {

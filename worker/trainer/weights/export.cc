@@ -15,7 +15,7 @@ void ModelExporter::WriteWeights(const at::Tensor& weights,
   std::map<std::string, const ParameterInfo*> by_name;
   std::map<std::string, const ParameterInfo*> written;
   std::map<std::string, std::vector<int64_t>> shapes;
-  parameters_.ForEach([&](const ParameterInfo& info, const at::Tensor&) {
+  parameters_.ForEach([&](const ParameterInfo& info) {
     by_name[info.name] = &info;
     if (info.adapter != AsAdapter()) return;
     const std::string name = (AsAdapter() ? kAdapterPrefix : "") + info.name;
@@ -23,8 +23,9 @@ void ModelExporter::WriteWeights(const at::Tensor& weights,
     shapes[name] = info.shape;
   });
   const auto collect = [&](const ParameterInfo& info, Extent rows) {
-    return CollectRows(place_, info, parameters_.IsFixed(info) ? parameters_.fixed() : weights,
-                       rows);
+    return CollectRows(place_, info, rows, [&](const Box& part) {
+      return parameters_.IsFixed(info) ? parameters_.Read(info, part) : info.In(weights, part);
+    });
   };
   const double scale = model_.lora ? LoraOptions{model_.lora->rank, model_.lora->alpha}.scale() : 0;
   sink(SafetensorsHeader(shapes, StoredTypeOf(weights)));

@@ -176,10 +176,9 @@ void Pretrained::ChangeVocabulary(const NewVocabulary& vocabulary) {
   ChangeFiles(vocabulary.files);
 }
 
-void CopyWeights(const TensorMap& weights, const Parameters& parameters,
+void CopyWeights(const TensorMap& weights, Parameters& parameters,
                  const Parameters::Choice& which) {
-  parameters.ForEach([&](const ParameterInfo& info, const at::Tensor& weight) {
-    if (!which(info)) return;
+  parameters.Fill(which, [&](const ParameterInfo& info, const at::Tensor& weight) {
     CopyStored(info.held.In(Stored(weights, info.name, info.shape), info.Whole()), weight);
     if (std::ranges::count(parameters.infos(), AdapterName(info.name, 'A'), &ParameterInfo::name) ==
         0)

@@ -63,7 +63,6 @@ class Pretrained {
 
 // Gives the chosen parameters what they hold, in their type. A stored adapter is merged into its
 // matrix, unless the parameters have one of their own for that.
-void CopyWeights(const TensorMap& weights, const Parameters& parameters,
-                 const Parameters::Choice& which);
+void CopyWeights(const TensorMap& weights, Parameters& parameters, const Parameters::Choice& which);
 
 }  // namespace muster

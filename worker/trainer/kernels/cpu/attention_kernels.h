@@ -52,40 +52,51 @@ struct ScoreTile {
   // Rows start on cache lines, and not all in the same few sets of the cache.
   int64_t stride() const { return ((keys.size() + kLine - 1) / kLine | 1) * kLine; }
   int64_t floats() const { return queries.size() * stride(); }
-  // These two are the tile's rows of a tensor.
-  Matrix OfQueries(const float* x_te) const {
+  // These three are the tile's rows of a tensor.
+  HeadRows Queries() const { return args.QueriesFrom(pair, queries.begin); }
+  HeadRows OfQueries(const float* x_te) const {
     return {x_te + args.QueryAt(pair, queries.begin), args.width()};
   }
-  Matrix OfKeys(const float* x_te, bool transposed = false) const {
-    return {x_te + args.KeyAt(pair, keys.begin), args.key_width(), transposed};
+  Matrix OfKeys(HeadRows x_te, bool transposed = false) const {
+    const HeadRows rows = args.KeysFrom(x_te, pair, keys.begin);
+    return {rows.data, rows.stride, transposed};
+  }
+
+  void Multiply(const Product& product) const {
+    args.may_round ? MultiplyInCache<Bf16Pairs>(product) : MultiplyInCache<Singles<false>>(product);
   }
 
   // out [queries, keys] = a × bᵀ.
-  void Compare(const float* a_te, const float* b_te, float* out) const {
-    MultiplyInCache({queries.size(), keys.size(), args.head_width, OfQueries(a_te),
-                     OfKeys(b_te, /*transposed=*/true), out, stride()});
+  void Compare(HeadRows a, HeadRows b_te, float* out) const {
+    Multiply({queries.size(),
+              keys.size(),
+              args.head_width,
+              {a.data, a.stride},
+              OfKeys(b_te, /*transposed=*/true),
+              out,
+              stride()});
   }
   // Adds weights × x to the queries' rows of `out_te`, which the first tile replaces.
-  void AddToQueries(const float* weights, const float* x_te, float* out_te) const {
-    MultiplyInCache({queries.size(),
-                     args.head_width,
-                     keys.size(),
-                     {weights, stride()},
-                     OfKeys(x_te),
-                     out_te + args.QueryAt(pair, queries.begin),
-                     args.width(),
-                     !first});
+  void AddToQueries(const float* weights, HeadRows x_te, float* out_te) const {
+    Multiply({queries.size(),
+              args.head_width,
+              keys.size(),
+              {weights, stride()},
+              OfKeys(x_te),
+              out_te + args.QueryAt(pair, queries.begin),
+              args.width(),
+              !first});
   }
   // Adds weightsᵀ × x to the keys' rows of `out_te`, which the first queries' tiles replace.
-  void AddToKeys(const float* weights, const float* x_te, float* out_te) const {
-    MultiplyInCache({keys.size(),
-                     args.head_width,
-                     queries.size(),
-                     {weights, stride(), true},
-                     OfQueries(x_te),
-                     out_te + args.KeyGradientAt(pair, keys.begin),
-                     args.width(),
-                     queries.begin > 0});
+  void AddToKeys(const float* weights, HeadRows x, float* out_te) const {
+    Multiply({keys.size(),
+              args.head_width,
+              queries.size(),
+              {weights, stride(), true},
+              {x.data, x.stride},
+              out_te + args.KeyGradientAt(pair, keys.begin),
+              args.width(),
+              queries.begin > 0});
   }
 
   // The columns that a query sees, which may be none.
@@ -134,7 +145,7 @@ inline void AttendPair(const AttentionArgs args, int64_t index) {
   const Mask mask = args.MaskOf(pair);
   ScoreTile::ForAll(args, pair, [&](const ScoreTile& tile) {
     float* scores = ThreadScratch(ScratchUse::kRows, tile.floats());
-    tile.Compare(args.query_te, args.key_te, scores);
+    tile.Compare(tile.Queries(), args.key_te, scores);
     for (int64_t q = tile.queries.begin; q < tile.queries.end; ++q) {
       Exponentiate(tile, q, mask.After(q * pair.keys),
                    scores + (q - tile.queries.begin) * tile.stride(),
@@ -193,8 +204,8 @@ inline void AttendPairBackward(const AttentionArgs args, const AttentionGradient
   ScoreTile::ForAll(args, pair, [&](const ScoreTile& tile) {
     float* scores = ThreadScratch(ScratchUse::kRows, 2 * tile.floats());
     float* gradients = scores + tile.floats();
-    tile.Compare(args.query_te, args.key_te, scores);
-    tile.Compare(gradient.out_te, args.value_te, gradients);
+    tile.Compare(tile.Queries(), args.key_te, scores);
+    tile.Compare(tile.OfQueries(gradient.out_te), args.value_te, gradients);
     for (int64_t q = tile.queries.begin; q < tile.queries.end; ++q) {
       const int64_t row = (q - tile.queries.begin) * tile.stride();
       SoftmaxBackward(tile, gradient, q, mask.After(q * pair.keys), scores + row, gradients + row);
@@ -204,40 +215,54 @@ inline void AttendPairBackward(const AttentionArgs args, const AttentionGradient
         std::fill_n(x_te + args.KeyGradientAt(pair, written), args.head_width, 0);
     }
     written = std::max(written, tile.keys.end);
-    tile.AddToKeys(scores, gradient.out_te, gradient.value_te);
-    tile.AddToKeys(gradients, args.query_te, gradient.key_te);
+    tile.AddToKeys(scores, tile.OfQueries(gradient.out_te), gradient.value_te);
+    tile.AddToKeys(gradients, tile.Queries(), gradient.key_te);
     tile.AddToQueries(gradients, args.key_te, gradient.query_pte);
   });
 }
 
-inline void LookUpRow(const LookupArgs args, int64_t row) {
+inline void LookUpHead(const LookupArgs args, int64_t row, int64_t head) {
+  constexpr int64_t kAtOnce = 4;
   const int64_t* listed = args.keys_rn + row * args.most_keys;
-  const int64_t width = args.heads * args.head_width;
-  float* scores_hn = args.scores_rhn + row * args.heads * args.most_keys;
-  float* out = args.out_re + row * width;
-  int64_t keys = 0;
-  for (; keys < args.most_keys && listed[keys] >= 0; ++keys) {
-    for (int64_t head = 0; head < args.heads; ++head) {
-      const int64_t first = head * args.head_width;
-      scores_hn[head * args.most_keys + keys] =
-          Dot(args.query_re + row * width + first, args.key_te + args.KeyAt(listed[keys], head),
-              args.head_width);
+  const int64_t keys = std::find(listed, listed + args.most_keys, -1) - listed;
+  const int64_t stride = args.key_heads * args.head_width;
+  const int64_t first = args.KeyAt(0, head);
+  const float* query = args.query_re + (row * args.heads + head) * args.head_width;
+  float* scores = args.scores_rhn + (row * args.heads + head) * args.most_keys;
+  for (int64_t key = 0; key < keys; key += kAtOnce) {
+    Floats sums[kAtOnce] = {};
+    ForVectors(args.head_width, [&](int64_t i, int64_t count) {
+#pragma GCC unroll 4
+      for (int64_t j = 0; j < kAtOnce; ++j) {
+        const float* of_key = args.key_te + listed[std::min(key + j, keys - 1)] * stride + first;
+        sums[j] += Load(query + i, count) * Load(of_key + i, count);
+      }
+    });
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < kAtOnce; ++j) {
+      if (key + j < keys) scores[key + j] = SumOf(sums[j]);
     }
   }
-  for (int64_t head = 0; head < args.heads; ++head) {
-    float* scores = scores_hn + head * args.most_keys;
-    CapScores(scores, keys, args.score_cap);
-    if (args.bias_hn != nullptr) AddScaled(scores, args.bias_hn + head * args.most_keys, 1, keys);
-    Scale(scores, keys, 1 / SumOfExponentials(scores, keys, Largest(scores, keys), scores));
-  }
-  std::memset(out, 0, width * sizeof(float));
-  for (int64_t key = 0; key < keys; ++key) {
-    for (int64_t head = 0; head < args.heads; ++head) {
-      const int64_t first = head * args.head_width;
-      AddScaled(out + first, args.value_te + args.KeyAt(listed[key], head),
-                scores_hn[head * args.most_keys + key], args.head_width);
+  CapScores(scores, keys, args.score_cap);
+  if (args.bias_hn != nullptr) AddScaled(scores, args.bias_hn + head * args.most_keys, 1, keys);
+  const float share = 1 / SumOfExponentials(scores, keys, Largest(scores, keys), scores);
+  float* out = args.out_re + (row * args.heads + head) * args.head_width;
+  const auto mix = [&]<int64_t kVectors>(int64_t left, int64_t count) {
+    Floats sums[kVectors] = {};
+    for (int64_t key = 0; key < keys; ++key) {
+      const float* value = args.value_te + listed[key] * stride + first + left;
+#pragma GCC unroll 4
+      for (int64_t j = 0; j < kVectors; ++j)
+        sums[j] += scores[key] * Load(value + j * kLanes, count);
     }
-  }
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < kVectors; ++j) Store(out + left + j * kLanes, sums[j] * share, count);
+  };
+  int64_t left = 0;
+  for (; left + kAtOnce * kLanes <= args.head_width; left += kAtOnce * kLanes)
+    mix.template operator()<kAtOnce>(left, kLanes);
+  for (; left < args.head_width; left += kLanes)
+    mix.template operator()<1>(left, args.head_width - left);
 }
 
 }  // namespace muster::MUSTER_ISA

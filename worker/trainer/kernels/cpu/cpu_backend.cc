@@ -48,7 +48,7 @@ MUSTER_VECTORIZE void RotateRow(const RotationArgs args, int64_t row) {
   const float* cosines = args.cosines + row * args.half;
   const float* sines = args.sines + row * args.half;
   for (int64_t head = 0; head < args.width; head += 2 * args.half) {
-    float* x = args.x_te.As<float>() + row * args.width + head;
+    float* x = args.x_te.As<float>() + row * args.stride + head;
     for (int64_t i = 0; i < args.half; ++i) args.Turn(cosines[i], sines[i], x[i], x[args.half + i]);
   }
 }
@@ -101,6 +101,24 @@ MUSTER_VECTORIZE void BlockToInt8(const float* __restrict x, int64_t count, uint
 MUSTER_VECTORIZE void AddInt8Block(const Int8Block& __restrict block, int64_t count,
                                    float* __restrict x) {
   for (int i = 0; i < count; ++i) x[i] += block.At(i);
+}
+
+MUSTER_VECTORIZE void RowFromNf4(const Nf4Args args, int64_t row) {
+  static constexpr auto kPairs = [] {
+    std::array<std::array<float, 2>, 256> pairs{};
+    for (int byte = 0; byte < 256; ++byte)
+      pairs[byte] = {Nf4Args::Level(byte % 16), Nf4Args::Level(byte / 16)};
+    return pairs;
+  }();
+  for (int64_t left = 0; left < args.width; left += kNf4Block) {
+    const int64_t block = row * args.blocks() + left / kNf4Block;
+    std::array<float, kNf4Block> x;
+    for (int64_t i = 0; i < kNf4Block / 2; ++i)
+      std::memcpy(&x[2 * i], &kPairs[args.codes[block * kNf4Block / 2 + i]], sizeof kPairs[0]);
+    float* out = args.out.As<float>() + row * args.width + left;
+    const float scale = args.scales[block];
+    for (int64_t i = 0; i < std::min(kNf4Block, args.width - left); ++i) out[i] = x[i] * scale;
+  }
 }
 
 // One thread takes each kSquareRows, in order.
@@ -191,6 +209,10 @@ void CpuBackend::SumInt8(const Int8Args& args, int64_t parts) const {
   });
 }
 
+void CpuBackend::FromNf4(const Nf4Args& args) const {
+  ForRowsInRuns(args.rows, [&](int64_t row) { RowFromNf4(args, row); });
+}
+
 void CpuBackend::Checksum(const ChecksumArgs& args) const {
 #pragma omp parallel for if (args.size > kChecksumBlock)
   for (int64_t begin = 0; begin < args.size; begin += kChecksumBlock) {
@@ -202,7 +224,15 @@ void CpuBackend::Checksum(const ChecksumArgs& args) const {
 const std::vector<const CpuBackend*>& CpuBackends() {
   static const std::vector<const CpuBackend*> kBackends = [] {
     std::vector<const CpuBackend*> backends;
-    if (__builtin_cpu_supports("x86-64-v4")) backends.push_back(&Avx512Kernels());
+    if (__builtin_cpu_supports("x86-64-v4")) {
+      // Intel's processors with AMX multiply pairs of bfloat16 more slowly than they do fp32.
+      const Extensions extensions{
+          __builtin_cpu_supports("avx512bf16") && !__builtin_cpu_supports("amx-bf16"),
+          __builtin_cpu_supports("avx512vnni") != 0};
+      static const std::array kAvx512 = {MakeAvx512Kernels(extensions), MakeAvx512Kernels({})};
+      if (extensions.vnni) backends.push_back(kAvx512[0].get());
+      backends.push_back(kAvx512[1].get());
+    }
     if (__builtin_cpu_supports("x86-64-v3")) backends.push_back(&Avx2Kernels());
     backends.push_back(&BaselineKernels());
     return backends;

@@ -10,6 +10,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -20,23 +21,57 @@ namespace muster {
 
 // Either its rows or, if it is transposed, its columns are contiguous and `stride` apart.
 struct Matrix {
-  const float* data;
-  int64_t stride;
+  const void* data;
+  int64_t stride = 0;
   bool transposed = false;
+  Numbers::Type type = Numbers::Type::kFp32;
 
+  int64_t element() const { return type == Numbers::Type::kFp32 ? 4 : 2; }
+  const float* floats() const { return static_cast<const float*>(data); }
+  Numbers numbers() const { return {const_cast<void*>(data), type}; }
   Matrix From(int64_t row, int64_t column) const {
-    return {data + (transposed ? column * stride + row : row * stride + column), stride,
-            transposed};
+    const int64_t skipped = transposed ? column * stride + row : row * stride + column;
+    return {static_cast<const char*>(data) + skipped * element(), stride, transposed, type};
   }
 };
 
 // c [m, n] = a [m, k] × b [k, n], or += if it accumulates. k is at least 1.
 struct Product {
-  int64_t m, n, k;
-  Matrix a, b;
-  float* c;
-  int64_t c_stride;
+  int64_t m = 0, n = 0, k = 0;
+  Matrix a{}, b{};
+  float* c = nullptr;
+  int64_t c_stride = 0;
   bool accumulate = false;
+};
+
+struct Int8Scale {
+  float scale;
+  int32_t sum;  // Of the bytes.
+};
+
+inline constexpr int64_t kInt8Run = 128;
+
+// Rounds the Hadamard transform of each block of kInt8Run in a row to bytes, with a scale of its
+// own. Zeros fill the last block up. The transform makes dot products kInt8Run times as large.
+struct QuantizeArgs {
+  int64_t rows, width;
+  const float* x;
+  int8_t* bytes = nullptr;
+  Int8Scale* scales = nullptr;
+
+  int64_t blocks() const { return (width + kInt8Run - 1) / kInt8Run; }
+};
+
+inline constexpr int64_t kInt8Strip = 64;
+
+// c [rows, n] = a × b. Strips of b are [words, kInt8Strip], and a word has four bytes along k, each
+// with 128 added. Strips of its scales are [blocks, kInt8Strip].
+struct Int8Product {
+  QuantizeArgs a;
+  int64_t n;
+  const int32_t* b;
+  const float* b_scales;
+  float* c;
 };
 
 // The `count` likeliest tokens of each row, best first, and their log-probabilities.
@@ -47,10 +82,13 @@ struct BestArgs {
   int64_t* tokens;
 };
 
-// A GPU leaves the first two to LibTorch.
+// A GPU leaves the first four to LibTorch, or does without them.
 class CpuBackend : public KernelBackend {
  public:
-  virtual void Multiply(const Product& product) const = 0;
+  // `c` stands for the product's. If it `rounds`, the operands count as bfloat16.
+  virtual void Multiply(const Product& product, Numbers c, bool rounds) const = 0;
+  virtual void Quantize(const QuantizeArgs& args) const = 0;
+  virtual void Multiply(const Int8Product& product) const = 0;
   virtual void Best(const BestArgs& args) const = 0;
   // These are the same for every instruction set.
   void Rotate(const RotationArgs& args) const final;
@@ -61,17 +99,24 @@ class CpuBackend : public KernelBackend {
   void Squares(const SquaresArgs& args) const final;
   void ToInt8(const Int8Args& args, uint64_t key) const final;
   void SumInt8(const Int8Args& args, int64_t parts) const final;
+  void FromNf4(const Nf4Args& args) const final;
   void Checksum(const ChecksumArgs& args) const final;
+};
+
+// What some processors have beside AVX-512.
+struct Extensions {
+  bool bf16 = false;
+  bool vnni = false;
 };
 
 // Those that this processor can run, the fastest first.
 const std::vector<const CpuBackend*>& CpuBackends();
-const CpuBackend& Avx512Kernels();
+std::unique_ptr<CpuBackend> MakeAvx512Kernels(Extensions extensions);
 const CpuBackend& Avx2Kernels();
 const CpuBackend& BaselineKernels();
 
 // Aligned memory that the calling thread keeps, until it next asks for the same use.
-enum class ScratchUse : uint8_t { kLeftPanel, kRightBlock, kSlices, kRows, kCount };
+enum class ScratchUse : uint8_t { kLeftPanel, kRightBlock, kWideSums, kSlices, kRows, kCount };
 float* ThreadScratch(ScratchUse use, int64_t floats);
 
 // The floats that may stay in a core's second-level cache while others stream through it.

@@ -2,12 +2,26 @@
 #pragma once
 
 #include "worker/trainer/kernels/cpu/attention_kernels.h"
+#include "worker/trainer/kernels/cpu/int8_multiply.h"
+#include "worker/trainer/kernels/cpu/sparse_kernels.h"
 
 namespace muster::MUSTER_ISA {
 
 class Kernels final : public CpuBackend {
  public:
-  void Multiply(const Product& product) const override { MultiplyOnAllThreads(product); }
+  explicit Kernels(Extensions extensions = {}) : extensions_(extensions) {}
+
+  void Multiply(const Product& product, Numbers c, bool rounds) const override {
+    if (!rounds) return MultiplyOnAllThreads<Singles<false>>(product, c);
+    extensions_.bf16 ? MultiplyOnAllThreads<Bf16Pairs>(product, c)
+                     : MultiplyOnAllThreads<Singles<true>>(product, c);
+  }
+  void Quantize(const QuantizeArgs& args) const override {
+    ForRows(args, [&](int64_t row) { QuantizeRow(args, row); });
+  }
+  void Multiply(const Int8Product& product) const override {
+    extensions_.vnni ? MultiplyInt8<Vnni>(product) : MultiplyInt8<Widening>(product);
+  }
   void Best(const BestArgs& args) const override {
     ForRows(args, [&](int64_t row) { BestOfRow(args, row); });
   }
@@ -24,35 +38,52 @@ class Kernels final : public CpuBackend {
   void Gate(const GateArgs& args, Numbers out_tf) const override {
     ForRows(args, [&](int64_t row) { GateRow(args, out_tf.As<float>(), row); });
   }
-  void GateBackward(const GateArgs& args, Numbers gradient_tf,
-                    Numbers gate_gradient_tf) const override {
-    ForRows(args, [&](int64_t row) {
-      GateRowBackward(args, gradient_tf.As<float>(), gate_gradient_tf.As<float>(), row);
-    });
+  void GateBackward(const GateArgs& args, Numbers out_gradient_tf) const override {
+    ForRows(args, [&](int64_t row) { GateRowBackward(args, out_gradient_tf.As<float>(), row); });
   }
   void Attend(const AttentionArgs& args) const override {
-    ForPairs(args, [&](int64_t pair) { AttendPair(args, pair); });
+    ForPairs(args, [&](int64_t pair) { AttendPair(AsAble(args), pair); });
   }
   int64_t AttentionParts(int64_t /*most_keys*/) const override { return 1; }
   void AttendBackward(const AttentionArgs& args,
                       const AttentionGradients& gradient) const override {
-    ForPairs(args, [&](int64_t pair) { AttendPairBackward(args, gradient, pair); });
+    ForPairs(args, [&](int64_t pair) { AttendPairBackward(AsAble(args), gradient, pair); });
   }
   void LookUp(const LookupArgs& args) const override {
-    ForEach(args.rows, args.rows * args.most_keys * args.heads * args.head_width,
-            [&](int64_t row) { LookUpRow(args, row); });
+    // Beams are neighbours, and share most of their keys, so each head takes its rows in order.
+    ForEach(args.heads * args.rows, args.rows * args.most_keys * args.heads * args.head_width,
+            [&](int64_t i) { LookUpHead(args, i % args.rows, i / args.rows); });
   }
   void Loss(const LossArgs& args) const override {
     ForRows(args, [&](int64_t row) { LossOfRow(args, row); });
   }
+  void Sift(const SiftArgs& args) const override {
+    ForEach(MaskWords(args.rows) * args.pieces(), args.rows * args.width,
+            [&](int64_t i) { SiftTile(args, i / args.pieces(), i % args.pieces()); });
+  }
+  // Neighbouring rows share cache lines, so a thread takes many at once.
+  void AddKept(const KeptProduct& args) const override {
+    WithType(args.dense_cd, [&](const auto* dense) {
+      WithType(args.out_srd, [&](auto* out) {
+        ForEach(args.slices * args.rows, args.rows * args.columns / 8,
+                [&](int64_t i) { AddKeptRow(args, i / args.rows, i % args.rows, dense, out); });
+      });
+    });
+  }
 
  private:
+  AttentionArgs AsAble(AttentionArgs args) const {
+    args.may_round &= extensions_.bf16;
+    return args;
+  }
   static void ForRows(const auto& args, const auto& body) {
     ForEach(args.rows, args.rows * args.width, body);
   }
   static void ForPairs(const AttentionArgs& args, const auto& body) {
     ForEach(args.pairs(), args.queries * args.most_keys * args.width() / 8, body);
   }
+
+  Extensions extensions_;
 };
 
 }  // namespace muster::MUSTER_ISA

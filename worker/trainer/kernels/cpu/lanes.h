@@ -51,6 +51,36 @@ inline void Store(float* to, Floats x, int64_t count = kLanes) {
 #endif
 }
 
+// To the nearest. A NaN becomes the usual one, whose bits can't carry into the sign.
+inline Floats RoundedToBf16(Floats x) {
+  const auto bits = __builtin_bit_cast(Words, x == x ? x : Splat(NAN));
+  return __builtin_bit_cast(Floats, (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000);
+}
+
+using Halves = uint16_t __attribute__((vector_size(kLanes * 2)));
+
+// These two are over the bits of bfloat16.
+inline Floats Load(const uint16_t* from, int64_t count = kLanes) {
+#if MUSTER_LANES == 16
+  const __mmask16 lanes = count >= kLanes ? 0xffff : (1U << std::max<int64_t>(count, 0)) - 1;
+  const auto bits = __builtin_bit_cast(
+      Words, _mm512_maskz_cvtepu16_epi32(lanes, _mm256_maskz_loadu_epi16(lanes, from)));
+#else
+  Halves x{};
+  count >= kLanes ? std::memcpy(&x, from, sizeof x)
+                  : std::memcpy(&x, from, std::max<int64_t>(count, 0) * sizeof *from);
+  const auto bits = __builtin_convertvector(x, Words);
+#endif
+  return __builtin_bit_cast(Floats, bits << 16);
+}
+
+inline void Store(uint16_t* to, Floats x, int64_t count = kLanes) {
+  const auto halves =
+      __builtin_convertvector(__builtin_bit_cast(Words, RoundedToBf16(x)) >> 16, Halves);
+  count >= kLanes ? std::memcpy(to, &halves, sizeof halves)
+                  : std::memcpy(to, &halves, count * sizeof *to);
+}
+
 // Calls body(first, count) for each vector of `size` elements. Only the last can be short.
 template <typename Body>
 [[gnu::always_inline, gnu::flatten]] inline void ForVectors(int64_t size, const Body& body) {

@@ -92,27 +92,28 @@ struct Factor {
 inline void GateRow(const GateArgs args, float* out_tf, int64_t row) {
   const Mask mask = args.dropout.OfRow(row, args.width);
   ForVectors(args.width, [&](int64_t i, int64_t count) {
-    const int64_t at = row * args.width + i;
+    const int64_t at = row * args.stride + i;
     const Floats x = Load(args.x_tf.As<float>() + at, count);
     const Floats gate = !args.gate_tf ? Splat(1) : Load(args.gate_tf.As<float>() + at, count);
     const Floats out = x * FactorOf(args.activation, x).value * gate * args.dropout.scale;
-    Store(out_tf + at, IfKept(mask, i, out), count);
+    Store(out_tf + row * args.width + i, IfKept(mask, i, out), count);
   });
 }
 
-inline void GateRowBackward(const GateArgs args, float* gradient_tf, float* gate_gradient_tf,
-                            int64_t row) {
+inline void GateRowBackward(const GateArgs args, const float* gradient_tf, int64_t row) {
   const Mask mask = args.dropout.OfRow(row, args.width);
   ForVectors(args.width, [&](int64_t i, int64_t count) {
-    const int64_t at = row * args.width + i;
+    const int64_t at = row * args.stride + i;
     const Floats x = Load(args.x_tf.As<float>() + at, count);
     const Factor factor = FactorOf(args.activation, x);
-    Floats gradient = IfKept(mask, i, Load(gradient_tf + at, count) * args.dropout.scale);
+    Floats gradient =
+        IfKept(mask, i, Load(gradient_tf + row * args.width + i, count) * args.dropout.scale);
     if (args.gate_tf) {
-      Store(gate_gradient_tf + at, gradient * x * factor.value, count);
-      gradient *= Load(args.gate_tf.As<float>() + at, count);
+      const Floats gate = Load(args.gate_tf.As<float>() + at, count);
+      Store(args.gate_tf.As<float>() + at, gradient * x * factor.value, count);
+      gradient *= gate;
     }
-    Store(gradient_tf + at, gradient * (factor.value + x * factor.slope), count);
+    Store(args.x_tf.As<float>() + at, gradient * (factor.value + x * factor.slope), count);
   });
 }
 

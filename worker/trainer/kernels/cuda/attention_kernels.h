@@ -29,8 +29,11 @@ struct ScoreTile {
   MUSTER_DEVICE Rows<Float> OfQueries(Float* x_te) const {
     return RowsOf(x_te + args.QueryAt(pair, queries.begin), args.width(), queries);
   }
-  MUSTER_DEVICE Rows<const float> OfKeys(const float* x_te) const {
-    return RowsOf(x_te + args.KeyAt(pair, keys.begin), args.key_width(), keys);
+  MUSTER_DEVICE Rows<const float> Queries() const {
+    return RowsOf(args.QueriesFrom(pair, queries.begin).data, args.query_te.stride, queries);
+  }
+  MUSTER_DEVICE Rows<const float> OfKeys(HeadRows x_te) const {
+    return RowsOf(args.KeysFrom(x_te, pair, keys.begin).data, x_te.stride, keys);
   }
   MUSTER_DEVICE Rows<float> OfKeyGradients(float* x_te) const {
     return RowsOf(x_te + args.KeyGradientAt(pair, keys.begin), args.width(), keys);
@@ -39,7 +42,7 @@ struct ScoreTile {
   // With the bias or the cap, and -∞ wherever there is no query, or one that doesn't see the key.
   template <typename Thread>
   MUSTER_DEVICE Patch Scores(const Tiles<Thread>& tiles) const {
-    Patch scores = tiles.Compare(OfQueries(args.query_te), OfKeys(args.key_te));
+    Patch scores = tiles.Compare(Queries(), OfKeys(args.key_te));
     for (int i = 0; i < 4; ++i) {
       const int64_t q = queries.begin + tiles.row() + i;
       const TokenRun seen = q < queries.end ? args.KeysOf(pair, {q, q + 1}) : TokenRun{};
@@ -160,8 +163,7 @@ struct AttendPartBackward {
                   top > seeing.begin);
         tiles.Hold(scores, /*transposed=*/false);
         if (gradient.bias_psho != nullptr) AddToBias(tiles, tile, part, thread.index);
-        tiles.Mix(tile.OfQueries(args.query_te), tile.OfKeyGradients(gradient.key_te),
-                  top > seeing.begin);
+        tiles.Mix(tile.Queries(), tile.OfKeyGradients(gradient.key_te), top > seeing.begin);
         tiles.Hold(scores, /*transposed=*/true);
         tiles.Mix(tile.OfKeys(args.key_te), tile.OfQueries(query_te), /*adds=*/true);
       }

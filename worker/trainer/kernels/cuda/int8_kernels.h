@@ -1,7 +1,8 @@
-// CUDA twins of the kernels for gradients in 8 bits. A warp takes a block.
+// CUDA twins of the kernels for gradients in 8 bits, where a warp takes a block, and for weights
+// in 4.
 #pragma once
 
-#include "worker/trainer/kernels/cuda/threads.h"
+#include "worker/trainer/kernels/cuda/quads.h"
 
 namespace muster::gpu {
 
@@ -36,6 +37,21 @@ struct BlockSum {
         sum += args.int8[part * args.blocks + block].At(i);
       args.x[block * kInt8Block + i] = sum;
     }
+  }
+};
+
+struct Nf4Piece {
+  Nf4Args args;
+
+  MUSTER_DEVICE void operator()(int64_t row, Columns columns) const {
+    columns.ForEach([&](int column, int count) {
+      const int64_t at = row * args.blocks() * kNf4Block + column;
+      const int codes = *reinterpret_cast<const uint16_t*>(args.codes + at / 2);
+      const float scale = args.scales[at / kNf4Block];
+      Quad x;
+      for (int i = 0; i < 4; ++i) x.x[i] = Nf4Args::Level(codes >> 4 * i & 15) * scale;
+      StoreQuad(args.out, row * args.width + column, x, count);
+    });
   }
 };
 

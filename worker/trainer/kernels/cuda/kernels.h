@@ -5,6 +5,7 @@
 #include "worker/trainer/kernels/cuda/attention_kernels.h"
 #include "worker/trainer/kernels/cuda/int8_kernels.h"
 #include "worker/trainer/kernels/cuda/row_kernels.h"
+#include "worker/trainer/kernels/cuda/sparse_kernels.h"
 #include "worker/trainer/kernels/cuda/state_kernels.h"
 
 namespace muster::gpu {
@@ -24,9 +25,8 @@ class Kernels final : public KernelBackend {
   void Gate(const GateArgs& args, Numbers out_tf) const override {
     ForPieces(args, GatePiece{args, out_tf});
   }
-  void GateBackward(const GateArgs& args, Numbers gradient_tf,
-                    Numbers gate_gradient_tf) const override {
-    ForPieces(args, GatePieceBackward{args, gradient_tf, gate_gradient_tf});
+  void GateBackward(const GateArgs& args, Numbers out_gradient_tf) const override {
+    ForPieces(args, GatePieceBackward{args, out_gradient_tf});
   }
   void Rotate(const RotationArgs& args) const override { ForRows(args.rows, RotateRow{args}); }
 
@@ -49,6 +49,14 @@ class Kernels final : public KernelBackend {
     ForRows(args.rows * args.heads, LookUpHead{args});
   }
   void Loss(const LossArgs& args) const override { Launcher::Launch(args.rows, LossOfRow{args}); }
+  void Sift(const SiftArgs& args) const override {
+    ForRows(args.rows * args.pieces(), SiftPiece{args});
+    ForPieces(SiftArgs{.rows = MaskWords(args.rows), .width = args.width}, SiftBand{args});
+  }
+  void AddKept(const KeptProduct& args) const override {
+    const AddKeptPiece piece{args};
+    ForRows(args.slices * args.rows * piece.InRow(), piece);
+  }
   void AddRows(const AddRowsArgs& args) const override {
     Launcher::Launch(AddOwnRows::kBlocks, AddOwnRows{args});
   }
@@ -70,6 +78,7 @@ class Kernels final : public KernelBackend {
   void SumInt8(const Int8Args& args, int64_t parts) const override {
     ForRows(args.blocks, BlockSum{args, parts});
   }
+  void FromNf4(const Nf4Args& args) const override { ForPieces(args, Nf4Piece{args}); }
   void Checksum(const ChecksumArgs& args) const override {
     Launcher::Launch(BlocksFor(args.size, kChecksumBlock), BlockChecksum{args});
   }

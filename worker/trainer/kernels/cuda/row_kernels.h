@@ -149,12 +149,13 @@ struct GatePiece {
   MUSTER_DEVICE void operator()(int64_t row, Columns columns) const {
     const Mask mask = args.dropout.OfRow(row, args.width);
     columns.ForEach([&](int column, int count) {
-      const int64_t at = row * args.width + column;
+      const int64_t at = row * args.stride + column;
       Quad x = LoadQuad(args.x_tf, at, count);
       const Quad gate = GateAt(args, at, count);
       for (int i = 0; i < 4; ++i)
         x.x[i] = x.x[i] * FactorOf(args.activation, x.x[i]).value * gate.x[i];
-      StoreQuad(out_tf, at, Dropped(x, mask, column, args.dropout.scale), count);
+      StoreQuad(out_tf, row * args.width + column, Dropped(x, mask, column, args.dropout.scale),
+                count);
     });
   }
 };
@@ -162,23 +163,23 @@ struct GatePiece {
 struct GatePieceBackward {
   GateArgs args;
   Numbers gradient_tf;
-  Numbers gate_gradient_tf;
 
   MUSTER_DEVICE void operator()(int64_t row, Columns columns) const {
     const Mask mask = args.dropout.OfRow(row, args.width);
     columns.ForEach([&](int column, int count) {
-      const int64_t at = row * args.width + column;
+      const int64_t at = row * args.stride + column;
       const Quad x = LoadQuad(args.x_tf, at, count);
       Quad gate = GateAt(args, at, count);
-      Quad gradient = Dropped(LoadQuad(gradient_tf, at, count), mask, column, args.dropout.scale);
+      Quad gradient = Dropped(LoadQuad(gradient_tf, row * args.width + column, count), mask, column,
+                              args.dropout.scale);
       for (int i = 0; i < 4; ++i) {
         const Factor factor = FactorOf(args.activation, x.x[i]);
         const float of_activated = gradient.x[i] * gate.x[i];
         gate.x[i] = gradient.x[i] * x.x[i] * factor.value;
         gradient.x[i] = of_activated * (factor.value + x.x[i] * factor.slope);
       }
-      if (args.gate_tf) StoreQuad(gate_gradient_tf, at, gate, count);
-      StoreQuad(gradient_tf, at, gradient, count);
+      if (args.gate_tf) StoreQuad(args.gate_tf, at, gate, count);
+      StoreQuad(args.x_tf, at, gradient, count);
     });
   }
 };
@@ -194,7 +195,7 @@ struct RotateRow {
     for (int number = lane; number < quads; number += kWarp) {
       const int pair = number % in_head * 4;
       const int count = half - pair;
-      const int64_t at = row * args.width + int64_t{number / in_head} * 2 * half + pair;
+      const int64_t at = row * args.stride + int64_t{number / in_head} * 2 * half + pair;
       const Quad cosines = LoadQuad(args.cosines + row * half + pair, count);
       const Quad sines = LoadQuad(args.sines + row * half + pair, count);
       Quad first = LoadQuad(args.x_te, at, count);

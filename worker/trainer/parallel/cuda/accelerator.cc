@@ -25,7 +25,7 @@ class Cuda final : public Accelerator {
       cudaDeviceProp card{};
       C10_CUDA_CHECK(cudaGetDeviceProperties(&card, device.index()));
       cards_[device.index()] = {card.name, static_cast<int64_t>(card.totalGlobalMem),
-                                card.major >= 8};
+                                card.major >= 8, card.major >= 7};
     }
     return cards_[device.index()];
   }
