@@ -27,8 +27,7 @@ def train(folder: Path, job: dict[str, Any], *overrides: str) -> tuple[float, li
 
 
 def sparse_head(folder: Path, options: argparse.Namespace) -> None:
-    """Flan-T5 knows German, and not Turkish."""
-    for language in ("deu", "tur"):
+    for language in options.languages:
         pairs = f"{DATA}/parallel/ntrex.eng.txt -> {DATA}/parallel/ntrex.{language}.txt"
         job = {
             "model": {"from": FLAN},
@@ -66,8 +65,10 @@ def main() -> None:
     parts = {"sparse": sparse_head, "nf4": nf4}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--seeds", type=int, default=3)
+    # Flan-T5 knows German, and not Turkish.
+    parser.add_argument("--languages", nargs="+", default=["deu", "tur"], help="of NTREX's files")
     options = parser.parse_args()
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     with tempfile.TemporaryDirectory() as folder:

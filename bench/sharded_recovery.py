@@ -38,7 +38,7 @@ def fsdp_regains(folder: Path, kills: int) -> list[float]:
 
 
 def slowdown(muster: Cluster, layout: str) -> float:
-    """The mean step over that of steps which no snapshot was near, so the machine's drift cancels."""
+    """The mean step over that of steps which no snapshot was near, so that drift cancels."""
     job = muster.submit(JOB, *ENDLESS, f"parallel={layout}")
     muster.await_training(job, ranks=2)
     time.sleep(75)

@@ -157,7 +157,7 @@ std::string FormatPlan(const PlannedJob& job, const Hardware& hardware, const La
          DescribeLayout(each.layout) + (own ? " (the job's)" : ""), size(each.memory_bytes),
          size(each.host_bytes), size(each.wire_bytes), FormatStep(each),
          each.redo_seconds > 0 ? std::format("a snapshot ({} more)", size(each.snapshot_bytes))
-         : each.recovers_live  ? "memory"
+         : each.recovers_live  ? "a replica"
                                : "a checkpoint"});
   }
   return facts + (rows.size() > 1 ? "\n" + FormatTable(rows) : "") +

@@ -118,7 +118,7 @@ class KernelChecks {
   }
 
   void Activations(Activation kind, bool gated) const {
-    const std::vector<at::Tensor> halves = Random({90, 2 * 37}).chunk(2, 1);
+    const std::vector<at::Tensor> halves = Random({90, 74}).chunk(2, 1);
     const GatedActivation fast{kind, halves[0].mul_(4), gated ? halves[1] : at::Tensor(),
                                DropoutOf(long_)};
     fast.x_tf[0].narrow(0, 0, 2).copy_(at::tensor({-40.0F, 40.0F}));
@@ -137,7 +137,7 @@ class KernelChecks {
   }
 
   void Rotations(int64_t half) const {
-    const at::Tensor x = Random({9, 4 * 2 * half}).narrow(1, 2 * half, 3 * 2 * half);
+    const at::Tensor x = Random({9, 8 * half}).narrow(1, 2 * half, 6 * half);
     const at::Tensor rotation = Random({2, 9, 1, half});
     const at::Tensor in = Leaf(x);
     const auto pairs = in.view({9, 3, 2, half}).unbind(2);
@@ -335,8 +335,8 @@ class KernelChecks {
     constexpr int64_t kSize = 3 * kInt8Block - 5;
     const at::Tensor x = Random({kSize}).mul(at::logspace(-6, 3, kSize).to(device_));
     x[7] = 0;
-    std::vector<at::Tensor> draws;
-    for (uint64_t key = 0; key < 40; ++key) draws.push_back(ToInt8Blocks(x, 4, key));
+    std::vector<at::Tensor> draws(40);
+    for (uint64_t key = 0; key < draws.size(); ++key) draws[key] = ToInt8Blocks(x, 4, key);
     Expect("int8 blocks are the CPU's",
            draws[0].cpu().equal(OnPlainCpu([&] { return ToInt8Blocks(x.cpu(), 4, 0); })));
     const at::Tensor steps = at::constant_pad_nd(x.cpu(), {0, 5})

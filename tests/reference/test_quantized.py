@@ -4,6 +4,7 @@ import json
 import shutil
 import statistics
 
+import peft
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -68,10 +69,27 @@ def test_every_layout_has_the_same_base(layout, job, trained, tmp_path):
         assert ours[name].equal(theirs[name]), name
 
 
-def test_an_adapter_warns_of_its_base(job, tmp_path):
-    flags = ["--set", NF4, "--set", "model.lora.export=adapter", "--set", "train.precision=bf16"]
+def test_an_adapter_brings_its_rounded_base_along(job, trained, tmp_path):
+    flags = ["--set", NF4, "--set", "model.lora.export=adapter"]
     result = run("muster-trainer", "run", job, "--output", tmp_path / "out", *flags)
     assert "trained on the base in NF4" in result.stderr
+    adapter = tmp_path / "out/model"
+    assert peft.PeftConfig.from_pretrained(adapter).r == 4
+    run("muster-trainer", "merge", "--model", adapter, "--output", tmp_path / "merged")
+    merged = (tmp_path / "merged/model.safetensors").read_bytes()
+    assert merged == (trained.model / "model.safetensors").read_bytes()
+    # It trains on with the base held in full, and with that divided.
+    settings = (f"model.from={adapter}", NF4, "model.lora.base=full", "parallel.tensor=2")
+    settings += ("train.steps=1", "model.lora.export=adapter")
+    further = train_on_ranks(job, tmp_path / "further", *settings, ranks=2)
+    expected = pytest.approx(trained.result["validation_loss"], rel=1e-5)
+    assert further.result["validation_loss"] == expected
+    assert json.loads((further.model / "adapter_config.json").read_text())["muster_base"] == "nf4"
+
+
+def test_pure_bfloat16_rounds_the_base_once_more(job, trained, tmp_path):
+    pure = train(job, tmp_path / "out", NF4, "train.precision=bf16")
+    assert pure.losses == pytest.approx(trained.losses, rel=1e-2)
 
 
 @pytest.fixture(scope="module")

@@ -97,8 +97,8 @@ void WarnOfExport(const PreparedJob& job, std::vector<std::string>& warnings) {
   }
   if (model.lora && model.lora->exports_adapter && model.lora->nf4_base) {
     warnings.emplace_back(
-        "this adapter is trained on the base in NF4, and gives other outputs on the base as it is "
-        "stored; load the base with bitsandbytes' nf4, or set model.lora.export: merged");
+        "this adapter is trained on the base in NF4, and PEFT will put it on the unrounded one; "
+        "there, load the base with bitsandbytes' nf4, or set model.lora.export: merged");
   }
   if (const TagStyle& style = job.tokenizer->vocabulary().tags;
       style.place == TagStyle::Place::kAfterEach && !style.starts_decoder) {

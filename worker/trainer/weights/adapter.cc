@@ -15,6 +15,7 @@ namespace muster {
 namespace {
 
 constexpr const char* kScaleName = "the adapter's scale";
+constexpr const char* kNf4Suffix = " was in NF4";
 
 void RequirePlainLora(const ConfigReader& config) {
   RequireSetting(config, "peft_type", "LORA");
@@ -44,6 +45,8 @@ StoredAdapter::StoredAdapter(Json config, const TransformerSpec& spec, TensorMap
     if (name.find(".lora_") != name.npos) unplaced.insert(name);
   }
   for (const auto& [weight, outputs, inputs, reads_memory] : MatricesOf(spec)) {
+    if (config_.value(kAdapterBaseKey, Json()) == "nf4")
+      weights[weight.name + kNf4Suffix] = at::scalar_tensor(1);
     const auto fits = [&](char half, const std::vector<int64_t>& shape) {
       const auto found = weights.find(AdapterName(weight.name, half));
       return found != weights.end() && found->second.sizes() == shape &&
@@ -73,6 +76,10 @@ void StoredAdapter::Continue(LoraSettings& lora) const {
       "{}, modules: [{}]}}, "
       "or start from the merged model",
       rank_, scale_ * static_cast<double>(rank_), Join(modules));
+}
+
+bool WasTrainedInNf4(const TensorMap& weights, const ParameterInfo& info) {
+  return weights.contains(info.name + kNf4Suffix);
 }
 
 void AddStoredAdapter(const TensorMap& weights, const ParameterInfo& info, const at::Tensor& held) {

@@ -12,11 +12,14 @@
 
 namespace muster {
 
+// In an adapter's config, this is "nf4" if it was trained on a base in four bits. PEFT ignores it.
+inline constexpr const char* kAdapterBaseKey = "muster_base";
+
 // Every error is kInvalid.
 class StoredAdapter {
  public:
   // `weights` has its tensors beside the base's, under the names that LoraOperations gives them. It
-  // also gets what AddStoredAdapter needs.
+  // also gets what the functions below need.
   StoredAdapter(Json config, const TransformerSpec& spec, TensorMap& weights);
 
   const Json& config() const { return config_; }
@@ -30,6 +33,8 @@ class StoredAdapter {
   std::set<std::string> modules_;
 };
 
+// Whether `weights` has an adapter that was trained with this matrix in NF4.
+bool WasTrainedInNf4(const TensorMap& weights, const ParameterInfo& info);
 // If `weights` has an adapter for this matrix, adds that to what is held of the matrix.
 void AddStoredAdapter(const TensorMap& weights, const ParameterInfo& info, const at::Tensor& held);
 

@@ -48,19 +48,23 @@ void ModelExporter::WriteWeights(const at::Tensor& weights,
 Json ModelExporter::AdapterConfig(const LoraSettings& lora) const {
   Json base = {{"base_model_name_or_path", origin_.name},
                {"revision", origin_.commit.empty() ? Json() : Json(origin_.commit)}};
-  if (const std::optional<StoredAdapter>& earlier = pretrained_.adapter()) {
+  const std::optional<StoredAdapter>& earlier = pretrained_.adapter();
+  if (earlier) {
     for (const auto& [key, value] : base.items()) value = earlier->config().value(key, Json());
   }
-  return {{"peft_type", "LORA"},
-          {"task_type", pretrained_.spec().encoder ? "SEQ_2_SEQ_LM" : "CAUSAL_LM"},
-          {"base_model_name_or_path", base["base_model_name_or_path"]},
-          {"revision", base["revision"]},
-          {"r", lora.rank},
-          {"lora_alpha", lora.alpha},
-          {"lora_dropout", lora.dropout},
-          {"target_modules", AdaptedModules(parameters_)},
-          {"bias", "none"},
-          {"inference_mode", true}};
+  Json config = {{"peft_type", "LORA"},
+                 {"task_type", pretrained_.spec().encoder ? "SEQ_2_SEQ_LM" : "CAUSAL_LM"},
+                 {"base_model_name_or_path", base["base_model_name_or_path"]},
+                 {"revision", base["revision"]},
+                 {"r", lora.rank},
+                 {"lora_alpha", lora.alpha},
+                 {"lora_dropout", lora.dropout},
+                 {"target_modules", AdaptedModules(parameters_)},
+                 {"bias", "none"},
+                 {"inference_mode", true}};
+  if (lora.nf4_base || (earlier && earlier->config().value(kAdapterBaseKey, Json()) == "nf4"))
+    config[kAdapterBaseKey] = "nf4";
+  return config;
 }
 
 ModelDescription ModelExporter::Describe() const {

@@ -1,5 +1,6 @@
 #include "worker/trainer/weights/pretrained.h"
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 #include <absl/strings/strip.h>
 
@@ -179,7 +180,15 @@ void Pretrained::ChangeVocabulary(const NewVocabulary& vocabulary) {
 void CopyWeights(const TensorMap& weights, Parameters& parameters,
                  const Parameters::Choice& which) {
   parameters.Fill(which, [&](const ParameterInfo& info, const at::Tensor& weight) {
-    CopyStored(info.held.In(Stored(weights, info.name, info.shape), info.Whole()), weight);
+    const at::Tensor& stored = Stored(weights, info.name, info.shape);
+    if (!info.nf4 && info.held.size() > 0 && WasTrainedInNf4(weights, info)) {
+      const Box rows{info.held.rows, info.Whole().columns};
+      const at::Tensor wide = at::empty({rows.rows.size(), rows.columns.size()});
+      CopyStored(rows.In(stored, info.Whole()), wide);
+      weight.copy_(info.held.In(Nf4Matrix(wide, at::kCPU).Rows(0, wide.size(0), at::kFloat), rows));
+    } else {
+      CopyStored(info.held.In(stored, info.Whole()), weight);
+    }
     if (std::ranges::count(parameters.infos(), AdapterName(info.name, 'A'), &ParameterInfo::name) ==
         0)
       AddStoredAdapter(weights, info, weight);

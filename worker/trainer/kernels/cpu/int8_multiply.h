@@ -70,11 +70,14 @@ struct Widening {
   }
   [[gnu::always_inline]] static Integers Pairwise(auto a, auto b) {
 #if MUSTER_LANES == 16
-    return (Integers)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+    return __builtin_bit_cast(Integers, _mm512_madd_epi16(__builtin_bit_cast(__m512i, a),
+                                                          __builtin_bit_cast(__m512i, b)));
 #elif MUSTER_LANES == 8
-    return (Integers)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    return __builtin_bit_cast(Integers, _mm256_madd_epi16(__builtin_bit_cast(__m256i, a),
+                                                          __builtin_bit_cast(__m256i, b)));
 #else
-    return (Integers)_mm_madd_epi16((__m128i)a, (__m128i)b);
+    return __builtin_bit_cast(
+        Integers, _mm_madd_epi16(__builtin_bit_cast(__m128i, a), __builtin_bit_cast(__m128i, b)));
 #endif
   }
 };

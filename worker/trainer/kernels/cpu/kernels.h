@@ -13,14 +13,15 @@ class Kernels final : public CpuBackend {
 
   void Multiply(const Product& product, Numbers c, bool rounds) const override {
     if (!rounds) return MultiplyOnAllThreads<Singles<false>>(product, c);
-    extensions_.bf16 ? MultiplyOnAllThreads<Bf16Pairs>(product, c)
-                     : MultiplyOnAllThreads<Singles<true>>(product, c);
+    if (extensions_.bf16) return MultiplyOnAllThreads<Bf16Pairs>(product, c);
+    MultiplyOnAllThreads<Singles<true>>(product, c);
   }
   void Quantize(const QuantizeArgs& args) const override {
     ForRows(args, [&](int64_t row) { QuantizeRow(args, row); });
   }
   void Multiply(const Int8Product& product) const override {
-    extensions_.vnni ? MultiplyInt8<Vnni>(product) : MultiplyInt8<Widening>(product);
+    if (extensions_.vnni) return MultiplyInt8<Vnni>(product);
+    MultiplyInt8<Widening>(product);
   }
   void Best(const BestArgs& args) const override {
     ForRows(args, [&](int64_t row) { BestOfRow(args, row); });
