@@ -76,8 +76,8 @@ def fastest_of_ours(work: Workload, steps: int, choices: Sequence[Sequence[str]]
 
 def against_each_peer(work: Workload, steps: int, settings: Sequence[str], compiles: bool) -> None:
     print(" Muster's fastest has", ", ".join(settings))
-    for precision in PEER_PRECISIONS:
-        flags = (*precision, *["--compile"] * compiles)
+    compiled = [(*each, "--compile") for each in PEER_PRECISIONS if compiles]
+    for flags in (*PEER_PRECISIONS, *compiled):
         with ExitStack() as stack:
             ours = stack.enter_context(start(work, work.muster, *settings))
             peer = stack.enter_context(start(work, work.peer, "--keep-memory", *flags))

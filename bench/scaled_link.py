@@ -1,6 +1,7 @@
 """Two ranks against one, over a link as slow beside a core as CloudLab's is beside a P100."""
 
 import json
+import os
 import statistics
 import subprocess
 from collections.abc import Callable
@@ -82,7 +83,6 @@ def against_one_rank(work: Workload, each_way: float, steps: int) -> float:
     for name, own in rows.items():
         print(f" {name}")
         show("speed", (row["rate"] / rate for row, rate in zip(own, alone, strict=True)))
-        show("waiting", (100 * row["communication_seconds"] / row["seconds"] for row in own), "%")
         show("sent by a rank", (row["bytes"] / 1e6 for row in own), " MB")
         show("that over DDP's", (100 * row["bytes"] / ddp for row in own), "%")
     return statistics.median(alone)
@@ -109,12 +109,24 @@ def against_the_plan(
             show(name, [predicted(work, layout, speed, rate) / measured])
 
 
-def scaled_link(model: Path, steps: int, rate: float) -> None:
-    """`rate` is one core's, in operations a second."""
-    each_way = CLOUDLAB_BYTES * rate / P100_OPERATIONS
-    show("a core's best product", [rate / 1e9], " GFLOP/s")
-    show("the link, each way", [each_way * 8e-6], " Mbit/s")
+def one_cores_products(work: Workload) -> float:
+    """Operations a second in Muster's own, since on some processors MKL's are far slower."""
+    metrics = work.new_metrics()
+    command = list(map(str, work.muster(metrics, "train.steps=2", "profile.steps=2")))
+    subprocess.run(
+        command, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True, check=True
+    )
+    spans = json.loads(metrics.with_name("trace.json").read_text())["traceEvents"]
+    micros: int = sum(each["dur"] for each in spans if each["name"] in ("product", "attention"))
+    return useful_operations(work.steps[1]) / micros * 1e6
+
+
+def scaled_link(model: Path, steps: int) -> None:
     work = study_like(model, max(2 * steps, 4))
+    rate = one_cores_products(work)
+    each_way = CLOUDLAB_BYTES * rate / P100_OPERATIONS
+    show("a core's products", [rate / 1e9], " GFLOP/s")
+    show("the link, each way", [each_way * 8e-6], " Mbit/s")
     reached = against_one_rank(work, each_way, steps)
     for layout in PLANNED:
         against_the_plan(work, dict(layout), each_way, reached)

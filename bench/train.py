@@ -66,14 +66,6 @@ def best_gemm() -> float:
     return 2 * 3072**3 / min(times)
 
 
-def one_cores_gemm() -> float:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    rate = best_gemm()
-    torch.set_num_threads(threads)
-    return rate
-
-
 def check_losses(work: Workload) -> None:
     """With no dropout, which the two draw differently. The second step shows the first's update."""
     with (
@@ -307,7 +299,7 @@ def main() -> None:
             "sparse": lambda: sparse_head(Path(folder), options.steps, options.compile),
             "nllb": lambda: nllb(Path(folder), options),
             "link": lambda: slow_link(work(), options.steps),
-            "scaled": lambda: scaled_link(model, options.steps, one_cores_gemm()),
+            "scaled": lambda: scaled_link(model, options.steps),
             "generation": lambda: generation(work(), options.steps),
             "ctranslate2": lambda: translating(Path(folder), options.lines),
             "start": lambda: first_step(work(), options.steps),
