@@ -129,6 +129,13 @@ def test_tf32_and_gradients_in_eight_bits(jobs):
     assert ours.losses == pytest.approx(jobs.alone("mt5").losses, rel=2e-2)
 
 
+def test_weights_that_arrive_during_a_step_are_the_ones_that_get_rounded(jobs):
+    settings = (*SETTINGS, "train.precision=fp16-mixed")
+    gathered = jobs.divided("mistral", "{shard: optimizer}", 2, *settings)
+    held = jobs.divided("mistral", "{shard: vocabulary}", 2, *settings)
+    assert gathered.losses == pytest.approx(held.losses, rel=2e-4)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("precision", "tolerance"),

@@ -57,11 +57,13 @@ at::Tensor ZerosFor(const std::vector<ParameterInfo>& infos, at::TensorOptions o
 }
 
 const ParameterInfo& Parameters::Handle::info() const {
-  return (fixed_ ? owner_->fixed_infos_ : owner_->infos_)[index_];
+  return (fixed_ ? owner_->fixed_infos_
+                 : owner_->infos_)[owner_->places_.at(fixed_ ? 1 : 0)[index_]];
 }
 
 at::Tensor Parameters::Handle::In(const at::Tensor& flat, int64_t first) const {
-  if (info().shape.size() == 1) return info().In(flat);
+  if (info().shape.size() == 1)
+    return flat.narrow(0, info().offset - first, info().held.rows.size() + joined_rows_);
   const int64_t columns = info().held.columns.size();
   return flat.as_strided({info().held.rows.size() + joined_rows_, columns}, {columns, 1},
                          flat.storage_offset() + info().offset - first);
@@ -138,11 +140,19 @@ Parameters::Handle Parameters::Declare(ParameterInfo info) {
   std::vector<ParameterInfo>& infos = fixed ? fixed_infos_ : infos_;
   info.sublayer = sublayer_;
   info.held = info.owned = info.Whole();
-  info.offset = size;
-  info.whole_offset = infos.empty() ? 0 : infos.back().whole_offset + WithGap(infos.back().size());
-  size = info.Place().end;
-  infos.push_back(std::move(info));
-  return {*this, infos.size() - 1, fixed};
+  info.whole_offset = whole_size_.at(fixed ? 1 : 0);
+  whole_size_.at(fixed ? 1 : 0) += WithGap(info.size());
+  auto place = infos.end();
+  while (info.shape.size() > 1 && place != infos.begin() && place[-1].bias &&
+         place[-1].sublayer == sublayer_)
+    --place;
+  const auto at = static_cast<size_t>(place - infos.begin());
+  infos.insert(place, std::move(info));
+  size = LayOut(infos);
+  std::vector<size_t>& places = places_.at(fixed ? 1 : 0);
+  for (size_t& each : places) each += each >= at ? 1 : 0;
+  places.push_back(at);
+  return {*this, places.size() - 1, fixed};
 }
 
 void Parameters::Restrict(const std::function<void(ParameterInfo&)>& choose) {
@@ -220,6 +230,14 @@ std::shared_ptr<Parameters::Rounded> Parameters::KeepRounded() const {
   std::shared_ptr<Rounded> rounded = rounded_.lock();
   if (!rounded && room_to_round_) rounded_ = rounded = std::make_shared<Rounded>();
   return rounded;
+}
+
+void Parameters::RoundAgain(const ParameterInfo& info) const {
+  const std::shared_ptr<Rounded> rounded = rounded_.lock();
+  if (!rounded || !rounded->flat[0].defined() || info.shape.size() == 1) return;
+  rounded->flat[0]
+      .narrow(0, info.offset - rounded->first[0], info.held.size())
+      .copy_(info.In(weights_).view(-1));
 }
 
 void Parameters::ReplaceGradients() {

@@ -33,8 +33,9 @@ struct ParameterInfo {
   bool overflows_fp16 = false;
   bool sparse = false;   // Only the rows of the step's tokens get a gradient.
   bool adapter = false;  // LoRA's.
-  bool frozen = false;   // It is saved with the weights that train, and never changes.
-  bool nf4 = false;      // A fixed matrix that is held in four bits, outside the flat buffers.
+  bool bias = false;  // A projection's. It lies behind its sublayer's matrices, so those can join.
+  bool frozen = false;  // It is saved with the weights that train, and never changes.
+  bool nf4 = false;     // A fixed matrix that is held in four bits, outside the flat buffers.
   // It is applied to each head or inner feature, so a rank that has some of those finds a part of
   // its gradient.
   bool serves_units = false;
@@ -43,11 +44,12 @@ struct ParameterInfo {
   std::array<int64_t, 2> units{};
 
   // Parameters sets the rest.
-  int64_t sublayer = -1;     // That it belongs to. The vocabulary belongs to none.
-  int64_t whole_offset = 0;  // Where it would be if every parameter were held whole.
-  Box held;                  // What the flat buffers have of it,
-  int64_t offset = 0;        // and where.
-  Box owned;                 // The rows of that which this rank updates.
+  int64_t sublayer = -1;  // That it belongs to. The vocabulary belongs to none.
+  int64_t whole_offset =
+      0;               // Where it would be if all were held whole, in the order of declaration.
+  Box held;            // What the flat buffers have of it,
+  int64_t offset = 0;  // and where.
+  Box owned;           // The rows of that which this rank updates.
 
   int64_t size() const;
   Box Whole() const { return {{0, shape[0]}, {0, shape.size() > 1 ? shape[1] : 1}}; }
@@ -85,7 +87,7 @@ class Parameters {
     at::Tensor Operand(Precision precision) const;
     // out = x × the matrix's transpose.
     void Project(const at::Tensor& out, const at::Tensor& x, Precision precision) const;
-    // The matrix that has this one's rows and then those of the next, if they lie so in memory.
+    // The matrix or bias that has this one's rows and then the next's, if they lie so in memory.
     std::optional<Handle> JoinedWith(const Handle& next) const;
     int64_t rows() const;
     // Undefined unless it trains now.
@@ -99,7 +101,7 @@ class Parameters {
     at::Tensor In(const at::Tensor& flat, int64_t first = 0) const;
 
     const Parameters* owner_;
-    size_t index_;
+    size_t index_;  // In the order of declaration.
     bool fixed_;
     int64_t joined_rows_ = 0;  // Beyond its own.
   };
@@ -171,6 +173,8 @@ class Parameters {
   // For as long as the result lives, the weights must not change, and each is rounded only once.
   // Otherwise, or if there is no room for such a copy, each product rounds its own.
   std::shared_ptr<Rounded> KeepRounded() const;
+  // For one that must change all the same, as when its peers' rows arrive.
+  void RoundAgain(const ParameterInfo& info) const;
   void SetRoomToRound(bool room) { room_to_round_ = room; }
   // While this is on, only the embedding and the head train.
   void TrainOnlyVocabulary(bool only) { only_vocabulary_ = only; }
@@ -202,6 +206,9 @@ class Parameters {
   int64_t fixed_size_ = 0;
   at::Tensor fixed_;
   std::map<const ParameterInfo*, Nf4Matrix> nf4_;
+  // The first of each pair is for those that train, and the second for the fixed ones.
+  std::array<std::vector<size_t>, 2> places_;  // Among the infos, in the order of declaration.
+  std::array<int64_t, 2> whole_size_{};
   int64_t sublayer_ = -1;
   Loans loans_;
   bool room_to_round_ = true;

@@ -2,7 +2,7 @@
 
 #include <ATen/ops/cat.h>
 
-#include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace muster {
@@ -41,6 +41,7 @@ Projection::Projection(const Blueprint& from, const std::vector<MatrixSpec>& mat
                                    .shape = {outputs.size},
                                    .group = from.site.group(),
                                    .decays = false,
+                                   .bias = true,
                                    .units = {outputs.units, 0}});
 }
 
@@ -63,8 +64,12 @@ void Projection::Backward(const Batch& batch, const at::Tensor& x, const at::Ten
 }
 
 Projections::Projections(std::vector<const Projection*> parts) : parts_(std::move(parts)) {
-  if (std::ranges::any_of(parts_, [](const Projection* part) { return part->bias_.has_value(); }))
-    return;
+  joined_bias_ = parts_[0]->bias_;
+  for (const Projection* part : parts_ | std::views::drop(1)) {
+    if (joined_bias_.has_value() != part->bias_.has_value()) return;
+    if (joined_bias_ && part->bias_ && !(joined_bias_ = joined_bias_->JoinedWith(*part->bias_)))
+      return;
+  }
   for (size_t i = 1; i < parts_.size() && (i == 1 || joined_); ++i)
     joined_ = (i == 1 ? *parts_[0]->matrix_ : *joined_).JoinedWith(*parts_[i]->matrix_);
 }
@@ -73,6 +78,7 @@ std::vector<at::Tensor> Projections::Forward(const Batch* batch, const at::Tenso
                                              at::ScalarType type) const {
   std::vector<at::Tensor> outputs;
   const at::Tensor all = joined_ ? joined_->Forward(x, {}, type) : at::Tensor();
+  if (joined_ && joined_bias_) all.add_(joined_bias_->Weight());
   int64_t first = 0;
   for (const Projection* part : parts_) {
     outputs.push_back(joined_ ? all.narrow(1, first, part->outputs_)
@@ -84,7 +90,11 @@ std::vector<at::Tensor> Projections::Forward(const Batch* batch, const at::Tenso
 
 void Projections::Backward(const Batch& batch, const at::Tensor& x, at::TensorList out_gradients,
                            at::Tensor& x_gradient) const {
-  if (joined_) return joined_->Backward(x, {}, SideBySide(out_gradients), x_gradient, at::kFloat);
+  if (joined_) {
+    const at::Tensor all = SideBySide(out_gradients);
+    if (joined_bias_) joined_bias_->AddColumnSums(all);
+    return joined_->Backward(x, {}, all, x_gradient, at::kFloat);
+  }
   for (size_t i = 0; i < parts_.size(); ++i)
     parts_[i]->Backward(batch, x, out_gradients[i].contiguous(), x_gradient);
 }

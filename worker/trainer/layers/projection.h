@@ -58,6 +58,7 @@ class Projections {
  private:
   std::vector<const Projection*> parts_;
   std::unique_ptr<Linear> joined_;  // Null if each has its own product.
+  std::optional<Parameters::Handle> joined_bias_;
 };
 
 }  // namespace muster

@@ -65,6 +65,7 @@ void ShardedSublayers::Open(Direction direction, int64_t sublayer, int64_t next)
     if (!Lends()) {
       at::Tensor place = info.In(parameters_.weights()).view(-1);
       at::cat_out(place, pieces[i]);
+      parameters_.RoundAgain(info);
       continue;
     }
     at::Tensor weight = at::cat(pieces[i]);

@@ -45,8 +45,7 @@ StoredAdapter::StoredAdapter(Json config, const TransformerSpec& spec, TensorMap
     if (name.find(".lora_") != name.npos) unplaced.insert(name);
   }
   for (const auto& [weight, outputs, inputs, reads_memory] : MatricesOf(spec)) {
-    if (config_.value(kAdapterBaseKey, Json()) == "nf4")
-      weights[weight.name + kNf4Suffix] = at::scalar_tensor(1);
+    if (HasNf4Base()) weights[weight.name + kNf4Suffix] = at::scalar_tensor(1);
     const auto fits = [&](char half, const std::vector<int64_t>& shape) {
       const auto found = weights.find(AdapterName(weight.name, half));
       return found != weights.end() && found->second.sizes() == shape &&

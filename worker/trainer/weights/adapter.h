@@ -23,6 +23,7 @@ class StoredAdapter {
   StoredAdapter(Json config, const TransformerSpec& spec, TensorMap& weights);
 
   const Json& config() const { return config_; }
+  bool HasNf4Base() const { return config_.value(kAdapterBaseKey, Json()) == "nf4"; }
   // Throws unless a job with these settings can go on training it. Fills in the modules.
   void Continue(LoraSettings& lora) const;
 

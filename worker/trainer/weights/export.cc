@@ -62,8 +62,7 @@ Json ModelExporter::AdapterConfig(const LoraSettings& lora) const {
                  {"target_modules", AdaptedModules(parameters_)},
                  {"bias", "none"},
                  {"inference_mode", true}};
-  if (lora.nf4_base || (earlier && earlier->config().value(kAdapterBaseKey, Json()) == "nf4"))
-    config[kAdapterBaseKey] = "nf4";
+  if (lora.nf4_base || (earlier && earlier->HasNf4Base())) config[kAdapterBaseKey] = "nf4";
   return config;
 }
 
