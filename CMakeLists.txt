@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 4.0)
 project(Muster VERSION 0.1.0 LANGUAGES C CXX)
 
 option(MUSTER_JOBCTL_ONLY "Build jobctl alone, which needs no LibTorch")
+set(MUSTER_CHARTS "" CACHE PATH "The prefix of environments/charts.yaml, for the web page")
 
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)

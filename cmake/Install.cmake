@@ -25,7 +25,7 @@ install(CODE "set(built ${built})
               set(destination \"\${CMAKE_INSTALL_PREFIX}/${own_lib}\")")
 install(SCRIPT cmake/InstallLibraries.cmake)
 
-list(REMOVE_ITEM programs muster-arrow)
+list(REMOVE_ITEM programs muster-arrow muster-s3)
 foreach(program ${programs})
   set(staged ${PROJECT_BINARY_DIR}/staged/${program})
   file(MAKE_DIRECTORY ${staged}/bin)

@@ -1,3 +1,3 @@
-foreach(folder base os cli blobs rpc models job scores records report plan hub)
+foreach(folder base os cli blobs rpc models job scores s3 records report plan hub)
   add_subdirectory(${folder})
 endforeach()

@@ -6,6 +6,8 @@ dependencies:
   - pytorch=2.10.0=cpu_mkl*
   - transformers=5.17
   - peft=0
+  - accelerate=1
+  - lightning=2
   - sentencepiece=0.2.1
   - protobuf=6.33
   - sacrebleu=2
@@ -19,6 +21,7 @@ dependencies:
   - pyyaml=6
   - jsonschema=4
   - openssh=10
+  - seaweedfs=4
   - clang-tools=22.1
   - clang-22
   - shellcheck=0.11

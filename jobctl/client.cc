@@ -149,9 +149,16 @@ v1::Job Client::Resume(const v1::ResumeRequest& request) const {
 
 v1::Unclaimed Client::Clean() const { return channel_->Call(&Stub::Clean, v1::CleanRequest()); }
 
-v1::Job Client::Delete(int64_t id, bool checkpoints_only) const {
+v1::Job Client::Prioritize(int64_t id, int64_t priority) const {
+  auto request = For<v1::PrioritizeRequest>(id);
+  request.set_priority(priority);
+  return channel_->Call(&Stub::Prioritize, request);
+}
+
+v1::Job Client::Delete(int64_t id, bool checkpoints_only, bool keep_latest) const {
   auto request = For<v1::DeleteRequest>(id);
   request.set_checkpoints_only(checkpoints_only);
+  request.set_keep_latest(keep_latest);
   return channel_->Call(&Stub::Delete, request);
 }
 
@@ -164,6 +171,20 @@ v1::Node Client::Drain(const std::string& node, bool drained) const {
   request.set_node(node);
   request.set_drained(drained);
   return channel_->Call(&Stub::Drain, request);
+}
+
+v1::Node Client::Forget(const std::string& node) const {
+  v1::ForgetRequest request;
+  request.set_node(node);
+  return channel_->Call(&Stub::Forget, request);
+}
+
+v1::OwnerList Client::Owners() const {
+  return channel_->Call(&Stub::ListOwners, v1::ListOwnersRequest());
+}
+
+v1::Owner Client::SetLimits(const v1::Owner& owner) const {
+  return channel_->Call(&Stub::SetLimits, owner);
 }
 
 v1::RestoreReply Client::Restore(const v1::RestoreRequest& request) const {
@@ -202,6 +223,12 @@ std::vector<v1::Job> Client::Jobs() const {
 std::vector<v1::Event> Client::Events(int64_t job, int64_t after_id) const {
   return channel_->AllPages(&Stub::ListEvents, For<v1::PageRequest>(job), after_id,
                             &v1::EventList::events, &v1::Event::id);
+}
+
+std::vector<v1::Event> Client::ClusterEvents() const {
+  v1::PageRequest request;
+  request.set_of_cluster(true);
+  return channel_->AllPages(&Stub::ListEvents, request, 0, &v1::EventList::events, &v1::Event::id);
 }
 
 std::vector<v1::LogLine> Client::Logs(int64_t job, int64_t after_id,

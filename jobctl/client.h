@@ -28,10 +28,14 @@ class Client {
   v1::Job Cancel(int64_t id) const;
   v1::Job Pause(int64_t id) const;
   v1::Job Resume(const v1::ResumeRequest& request) const;
-  v1::Job Delete(int64_t id, bool checkpoints_only) const;
+  v1::Job Prioritize(int64_t id, int64_t priority) const;
+  v1::Job Delete(int64_t id, bool checkpoints_only, bool keep_latest = false) const;
   v1::Unclaimed Clean() const;
   v1::NodeList Nodes() const;
   v1::Node Drain(const std::string& node, bool drained) const;
+  v1::Node Forget(const std::string& node) const;
+  v1::OwnerList Owners() const;
+  v1::Owner SetLimits(const v1::Owner& owner) const;
   v1::RestoreReply Restore(const v1::RestoreRequest& request) const;
   v1::ClusterInfo Cluster() const;
   v1::Measurement MeasureLink(const std::string& from, const std::string& to) const;
@@ -42,6 +46,7 @@ class Client {
   // Each reads every page.
   std::vector<v1::Job> Jobs() const;
   std::vector<v1::Event> Events(int64_t job, int64_t after_id = 0) const;
+  std::vector<v1::Event> ClusterEvents() const;
   std::vector<v1::LogLine> Logs(int64_t job, int64_t after_id, std::optional<int> rank) const;
   std::vector<v1::StepMetrics> Metrics(int64_t job, int64_t after_step = 0) const;
 

@@ -1,7 +1,10 @@
 #include "jobctl/command.h"
 
+#include <iostream>
+
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/base/unicode.h"
 
 namespace muster {
 
@@ -10,6 +13,61 @@ int64_t ParseJobId(const std::string& text) {
     Fail(ErrorKind::kNotFound, "there is no job {}; an id is a number, as `jobctl list` shows",
          Quoted(text));
   return std::stoll(text);
+}
+
+std::vector<v1::Job> JobsOfSweep(const Client& client, const std::string& name) {
+  const std::string sweep =
+      name.starts_with("sweep-") ? name : client.Job(ParseJobId(name)).sweep();
+  if (sweep.empty())
+    Fail(ErrorKind::kNotFound, "job {} is of no sweep; name it without --sweep", name);
+  std::vector<v1::Job> jobs = client.Jobs();
+  std::erase_if(jobs, [&](const v1::Job& job) { return job.sweep() != sweep; });
+  if (jobs.empty()) Fail(ErrorKind::kNotFound, "there is no sweep {}", Quoted(name));
+  return jobs;
+}
+
+std::vector<int64_t> ForEachJob(const Client& client, const Arguments& given, int& exit_code,
+                                const std::function<bool(const v1::Job&)>& suits,
+                                const std::function<void(int64_t)>& action) {
+  if (given.jobs.empty() && given.sweep.empty())
+    FailInvalid("name a job's id, several, or --sweep ID");
+  std::vector<int64_t> ids;
+  const auto add = [&](int64_t id) {
+    if (std::ranges::count(ids, id) == 0) ids.push_back(id);
+  };
+  for (const std::string& word : given.jobs) add(ParseJobId(word));
+  for (const v1::Job& job :
+       given.sweep.empty() ? std::vector<v1::Job>() : JobsOfSweep(client, given.sweep)) {
+    if (suits(job)) {
+      add(job.id());
+    } else {
+      std::cerr << std::format("job {} is {}, and stays so\n", job.id(),
+                               v1::JobState_Name(job.state()));
+    }
+  }
+  std::vector<int64_t> done;
+  for (const int64_t id : ids) {
+    try {
+      action(id);
+      done.push_back(id);
+    } catch (const Error& error) {
+      if (ids.size() == 1 || error.kind() == ErrorKind::kUnreachable) throw;
+      std::cerr << std::format("jobctl: {}\n", OneLine(error.what()));
+      if (exit_code == 0) exit_code = ExitCode(error.kind());
+    }
+  }
+  return done;
+}
+
+void ExitIfFailed(int exit_code) {
+  if (exit_code != 0) throw CLI::RuntimeError(exit_code);
+}
+
+Command& Command::TakesJobs() {
+  command_.add_option("ids", arguments_.jobs, "The jobs' ids")->type_name("ID");
+  command_.add_option("--sweep", arguments_.sweep, "Every job of this job's sweep")
+      ->type_name("ID");
+  return *this;
 }
 
 Command& Command::TakesJob() {

@@ -14,6 +14,8 @@ namespace muster {
 struct Arguments {
   std::string config;
   int64_t job = 0;
+  std::vector<std::string> jobs;  // Of a command that takes several, as is `sweep`.
+  std::string sweep;
   std::string format = "table";
   std::vector<std::string> overrides;
   std::string state_folder;
@@ -26,6 +28,17 @@ struct Arguments {
 // Throws kNotFound for anything but a number.
 int64_t ParseJobId(const std::string& text);
 
+// `name` is the id of one of its jobs, or its `sweep` as JSON shows it.
+std::vector<v1::Job> JobsOfSweep(const Client& client, const std::string& name);
+// Runs `action` on each job that TakesJobs has named, and returns those for which it worked. Of a
+// sweep it takes the jobs that it `suits`. One refusal doesn't keep the other jobs from their turn:
+// it is printed, and `exit_code` becomes that of the first.
+std::vector<int64_t> ForEachJob(const Client& client, const Arguments& given, int& exit_code,
+                                const std::function<bool(const v1::Job&)>& suits,
+                                const std::function<void(int64_t)>& action);
+// Ends the program with that code, unless it is 0.
+void ExitIfFailed(int exit_code);
+
 // Declares one subcommand.
 class Command {
  public:
@@ -33,6 +46,7 @@ class Command {
       : command_(*app.add_subcommand(name, help)), arguments_(arguments) {}
 
   Command& TakesJob();
+  Command& TakesJobs();
   Command& TakesFormat(const std::vector<std::string>& more = {});
   Command& TakesOverrides();
   Command& TakesStateFolder();
@@ -60,6 +74,10 @@ void AddMetrics(CLI::App& app, Arguments& arguments);
 void AddWait(CLI::App& app, Arguments& arguments);
 void AddCancel(CLI::App& app, Arguments& arguments);
 void AddPause(CLI::App& app, Arguments& arguments);
+void AddPriority(CLI::App& app, Arguments& arguments);
+void AddUsage(CLI::App& app, Arguments& arguments);
+void AddPrune(CLI::App& app, Arguments& arguments);
+void AddForget(CLI::App& app, Arguments& arguments);
 void AddExtend(CLI::App& app, Arguments& arguments);
 void AddResume(CLI::App& app, Arguments& arguments);
 void AddClean(CLI::App& app, Arguments& arguments);

@@ -172,6 +172,8 @@ class Doctor {
                                 "being removed; remove it once you are sure of muster.db, or put "
                                 "it in that one's place, which sets aside what has happened since",
                                 path));
+    if (!cluster.webhook_error().empty())
+      Say(kWarning, "the webhook's last call failed: " + cluster.webhook_error());
     if (!cluster.database_copy_error().empty())
       Say(kWarning, "the copy of the database is behind: " + cluster.database_copy_error());
     if (const v1::Unclaimed& unclaimed = cluster.unclaimed(); unclaimed.blobs() > 0) {

@@ -7,6 +7,7 @@
 #include "common/base/error.h"
 #include "common/base/unicode.h"
 #include "common/cli/progress_line.h"
+#include "common/records/records.h"
 #include "jobctl/job_view.h"
 #include "jobctl/output.h"
 
@@ -18,6 +19,11 @@ using namespace std::chrono_literals;
 constexpr int kJobFailed = 100;
 constexpr int kTimedOut = 101;
 constexpr int kJobCancelled = 103;
+
+// Nothing more happens to a job that has used up its time, unless someone resumes it.
+bool IsOver(const v1::Job& job) {
+  return HasEnded(job) || (job.state() == v1::PAUSED && job.out_of_time());
+}
 
 class Follower {
  public:
@@ -80,7 +86,7 @@ void ShowGrowing(const Client& client, int64_t id, bool follow, const std::strin
   PollJob(client, id, std::nullopt, [&](const v1::Job& job) {
     add_new(listing);
     listing.PrintPart(format);
-    return HasEnded(job);
+    return IsOver(job);
   });
 }
 
@@ -91,15 +97,29 @@ void AwaitJob(const Client& client, int64_t id, std::optional<Seconds> timeout, 
     PollJob(client, id, timeout, [&](const v1::Job& job) {
       last = job;
       if (follow) follower.Show(job);
-      return HasEnded(job);
+      return IsOver(job);
     });
   }
-  std::cerr << std::format("{}job {} {}{}: {}\n", HasEnded(last) ? "" : "timed out; ", id,
+  for (const std::string& warning : follow ? std::vector<std::string>() : OutputWarnings(last))
+    std::cerr << std::format("warning: {}\n", OneLine(warning));
+  std::cerr << std::format("{}job {} {}{}: {}\n", IsOver(last) ? "" : "timed out; ", id,
                            HasEnded(last) ? "" : "is ", v1::JobState_Name(last.state()),
                            OneLine(last.reason()));
   if (!HasEnded(last)) throw CLI::RuntimeError(kTimedOut);
   if (last.state() != v1::SUCCEEDED)
     throw CLI::RuntimeError(last.state() == v1::FAILED ? kJobFailed : kJobCancelled);
+}
+
+void AwaitJobs(const Client& client, const std::vector<int64_t>& ids, bool follow) {
+  int first_failure = 0;
+  for (const int64_t id : ids) {
+    try {
+      AwaitJob(client, id, std::nullopt, follow);
+    } catch (const CLI::RuntimeError& outcome) {
+      if (first_failure == 0) first_failure = outcome.get_exit_code();
+    }
+  }
+  if (first_failure != 0) throw CLI::RuntimeError(first_failure);
 }
 
 }  // namespace muster

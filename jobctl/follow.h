@@ -18,8 +18,10 @@ bool PollJob(const Client& client, int64_t id, std::optional<Seconds> timeout,
 void ShowGrowing(const Client& client, int64_t id, bool follow, const std::string& format,
                  Listing listing, const std::function<void(Listing&)>& add_new);
 
-// Waits for the job to end, with its events and a progress bar on stderr if `follow`. Unless it
-// succeeded, ends the program with the exit code for what happened.
+// Waits for the job to end or reach its time limit, with its events and a progress bar on stderr if
+// `follow`. Unless it succeeded, ends the program with the exit code for what happened.
 void AwaitJob(const Client& client, int64_t id, std::optional<Seconds> timeout, bool follow);
+// Waits for them all. The exit code is that of the first that didn't succeed.
+void AwaitJobs(const Client& client, const std::vector<int64_t>& ids, bool follow);
 
 }  // namespace muster

@@ -19,6 +19,12 @@ Json MirrorToJson(const v1::Job& job) {
           {"error", mirror.error().empty() ? Json() : Json(mirror.error())}};
 }
 
+Json LimitsToJson(const v1::Limits& limits) {
+  return {{"slots", limits.has_slots() ? Json(limits.slots()) : Json()},
+          {"priority", limits.has_priority() ? Json(limits.priority()) : Json()},
+          {"stored_bytes", limits.has_stored_bytes() ? Json(limits.stored_bytes()) : Json()}};
+}
+
 Json JobToJson(const v1::Job& job) {
   Json ranks = Json::array();
   for (const v1::Member& member : job.members()) {
@@ -34,8 +40,12 @@ Json JobToJson(const v1::Job& job) {
   const auto useful = UsefulShare(job);
   return {{"id", job.id()},
           {"name", job.spec().name()},
+          {"owner", OrNull(job.owner())},
+          {"sweep", OrNull(job.sweep())},
           {"state", v1::JobState_Name(job.state())},
           {"reason", job.reason()},
+          {"cannot_fit", job.cannot_fit()},
+          {"out_of_time", job.out_of_time()},
           {"step", job.step()},
           {"total_steps", job.total_steps()},
           {"generation", job.generation()},
@@ -44,6 +54,7 @@ Json JobToJson(const v1::Job& job) {
           {"checkpoint", {{"step", CheckpointStepOf(job)}}},
           {"mirror", MirrorToJson(job)},
           {"result", job.has_result() ? ResultToJson(job.result()) : Json()},
+          {"unkept", std::vector(job.result().unkept().begin(), job.result().unkept().end())},
           {"loss", job.latest().step() == 0 ? Json() : Json(job.latest().loss())},
           {"useful_share", useful ? Json(*useful) : Json()},
           {"submitted", IsoTime(job.submit_time())},

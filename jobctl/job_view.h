@@ -12,6 +12,7 @@ namespace muster {
 Json JobToJson(const v1::Job& job);
 // Null if the job has none.
 Json MirrorToJson(const v1::Job& job);
+Json LimitsToJson(const v1::Limits& limits);
 // "120/300", or "-" until the total is known.
 std::string StepsOf(const v1::Job& job);
 // Of the time since the job started, pauses aside, the share spent on steps that were kept.

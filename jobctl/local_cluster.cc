@@ -111,7 +111,8 @@ std::optional<pid_t> LocalCluster::RunningPid(const std::string& name) const {
 void LocalCluster::Start(const std::string& name, const std::string& program,
                          std::vector<std::string> arguments) const {
   if (RunningPid(name)) return;
-  arguments.insert(arguments.begin(), {SiblingProgram(program), "--state-dir", folder_ / name});
+  arguments.insert(arguments.begin(), {SiblingProgram(program), "--state-dir", folder_ / name,
+                                       "--log", folder_ / (name + ".log")});
   const File log(folder_ / (name + ".log"), O_WRONLY | O_CREAT | O_APPEND);
   const pid_t pid = Spawn({arguments,
                            {{log.descriptor(), STDOUT_FILENO}, {log.descriptor(), STDERR_FILENO}},

@@ -33,6 +33,10 @@ class Listing {
   Table rows_;
 };
 
+// For a name that may be empty, in JSON and in a table.
+inline Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
+inline std::string OrDash(const std::string& text) { return text.empty() ? "-" : text; }
+
 std::string LocalTime(int64_t unix_milliseconds);  // 2026-03-01 14:05:09
 Json IsoTime(int64_t unix_milliseconds);           // In UTC; null for 0.
 

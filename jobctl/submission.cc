@@ -1,5 +1,6 @@
 #include "jobctl/submission.h"
 
+#include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/cli/progress_line.h"
 #include "common/hub/hub.h"
@@ -8,12 +9,16 @@
 
 namespace muster {
 
-int64_t SubmitJob(const Client& client, const v1::JobSpec& spec, const LocalInputs& local,
-                  const std::string& submission_id, const std::string& plan) {
+v1::Job SubmitJob(const Client& client, const v1::JobSpec& spec, const LocalInputs& local,
+                  const Submission& submission) {
   client.Nodes();  // Uploads sit out an outage, so first find out whether anyone is there at all.
   v1::SubmitRequest request;
   request.set_spec(SpecToJson(spec).dump());
-  request.set_plan(plan);
+  request.set_plan(submission.plan);
+  request.set_sweep(submission.sweep);
+  for (const std::string& name : Split(spec.secrets(), "\n")) {
+    if (const auto value = SecretFromShell(name)) (*request.mutable_secrets())[name] = *value;
+  }
   ProgressLine line;
   const auto upload = [&](const std::vector<NamedPath>& paths, auto* files) {
     for (const NamedPath& path : paths) {
@@ -31,17 +36,40 @@ int64_t SubmitJob(const Client& client, const v1::JobSpec& spec, const LocalInpu
     upload({*local.score_tokenizer}, &tokenizer);
     *request.mutable_inputs()->mutable_score_tokenizer() = tokenizer[0];
   }
-  if (local.folder) {
-    const TemporaryFolder scratch;
-    PackFolder(*local.folder, scratch.path() / "folder.zip");
-    FileList archive;
-    upload({{"folder.zip", scratch.path() / "folder.zip"}}, &archive);
-    *request.mutable_inputs()->mutable_folder() = archive[0];
-  }
+  if (local.folder)
+    *request.mutable_inputs()->mutable_folder() = UploadFolder(client, *local.folder);
   // Always with an id, so that a retry after a lost reply can't queue the job twice.
-  request.set_submission_id(submission_id.empty() ? RandomHex(16) : Printable(submission_id));
+  request.set_submission_id(submission.id.empty() ? RandomHex(16) : Printable(submission.id));
   if (AwaitsHub(SettingsOf(spec), request.inputs())) request.set_hub_token(HubToken());
-  return client.Submit(request).id();
+  return client.Submit(request);
+}
+
+v1::File UploadFolder(const Client& client, const FolderListing& folder) {
+  const TemporaryFolder scratch;
+  const fs::path archive = scratch.path() / "folder.zip";
+  PackFolder(folder, archive);
+  v1::File file = MakeFile("folder.zip", DescribeFile(archive));
+  ProgressLine line;
+  client.Upload(file.blob(), archive,
+                [&](uint64_t done) { line.ShowTransfer("uploading", file, done); });
+  return file;
+}
+
+std::optional<std::string> SecretFromShell(const std::string& name) {
+  std::optional<std::string> value = GetEnv(name.c_str());
+  if (value && !IsUtf8(*value))
+    FailInvalid("the secret {} isn't UTF-8 text; encode it, as with base64", name);
+  return value;
+}
+
+void RequireSecrets(const ProgramSettings& program) {
+  for (const std::string& name : program.secrets) {
+    if (!SecretFromShell(name))
+      FailInvalid(
+          "secrets: {0} has no value in this shell; `export {0}=...` first, or take it off the "
+          "list",
+          name);
+  }
 }
 
 }  // namespace muster

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "common/job/local_inputs.h"
@@ -7,9 +8,21 @@
 
 namespace muster {
 
-// Uploads the job's local files, queues it, and returns its id. `submission_id` may be empty.
-// `plan` is what SettleLayout gave.
-int64_t SubmitJob(const Client& client, const v1::JobSpec& spec, const LocalInputs& local,
-                  const std::string& submission_id, const std::string& plan = "");
+// The fields are SubmitRequest's.
+struct Submission {
+  std::string id;
+  std::string plan;
+  std::string sweep;
+};
+
+// Uploads the local files, and queues the job.
+v1::Job SubmitJob(const Client& client, const v1::JobSpec& spec, const LocalInputs& local,
+                  const Submission& submission = {});
+v1::File UploadFolder(const Client& client, const FolderListing& folder);
+
+// Nothing if the variable isn't set. Throws kInvalid for a value that can't be sent.
+std::optional<std::string> SecretFromShell(const std::string& name);
+// Throws kInvalid unless the shell has each of them.
+void RequireSecrets(const ProgramSettings& program);
 
 }  // namespace muster

@@ -18,7 +18,8 @@ muster_test(unit common
   SOURCES archive_test.cc blobs_test.cc job_file_test.cc memory_test.cc transfers_test.cc
   LINKS muster_records muster_rpc)
 muster_test(unit store SOURCES database_test.cc LINKS muster_store)
-muster_test(unit agent SOURCES agent_test.cc LINKS muster_agent)
+muster_test(unit agent SOURCES agent_test.cc output_test.cc LINKS muster_agent)
+muster_test(unit launcher SOURCES launcher_test.cc LINKS muster_launcher)
 add_executable(fake_trainer unit/fake_trainer.cc)
 target_link_libraries(fake_trainer PRIVATE muster_records)
 set_target_properties(fake_trainer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -41,7 +42,7 @@ foreach(name data input trainer)
 endforeach()
 muster_test(simulation core
   SOURCES chaos_test.cc doubt_test.cc fake_disk.cc fake_training.cc fake_worker.cc
-          sharing_test.cc snapshots_test.cc stories_test.cc world.cc
+          owners_test.cc sharing_test.cc snapshots_test.cc stories_test.cc world.cc
   LINKS muster_core)
 
 # A slow suite is in no run but `ctest -C All`, which is `scripts/test --all`. It needs the cores or

@@ -9,6 +9,8 @@ from support.tiny import TinyJob
 
 # Several ranks share this machine, which NCCL doesn't allow on one GPU.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+# AWS's client would otherwise look for a cloud machine's metadata service.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # There are more threads than cores, so one that spins keeps the one that it waits for from running.
 # OpenMP spins between loops, and Gloo does when a thread that it has woken takes its core.
 os.environ["OMP_WAIT_POLICY"] = "passive"

@@ -1,9 +1,11 @@
 #include "common/cli/program.h"
 
 #include <spdlog/cfg/env.h>
+#include <spdlog/sinks/rotating_file_sink.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <csignal>
@@ -19,6 +21,8 @@
 
 namespace muster {
 namespace {
+
+constexpr const char* kLogPattern = "%Y-%m-%d %H:%M:%S.%e %^%l%$ %v";
 
 sigset_t StopSignals() {
   sigset_t signals;
@@ -72,7 +76,7 @@ int ParseAndRun(const char* name, const char* description, int argc, char** argv
     std::cerr << name << ": " << AsOneMessage(error.what()) << '\n';
   };
   spdlog::set_default_logger(std::make_shared<OneLineLogger>(name));
-  spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v");
+  spdlog::set_pattern(kLogPattern);
   spdlog::cfg::load_env_levels("MUSTER_LOG");
   CLI::App app(description, name);
   app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
@@ -115,6 +119,25 @@ void RunProgram(const char* name, const char* description, int argc, char** argv
   // Threads of gRPC and of abandoned groups still run, and exit handlers, OpenSSL's above all,
   // would free what they use.
   std::_Exit(code);
+}
+
+void AddLogOption(CLI::App& app) {
+  const auto open = [](const std::string& path) {
+    spdlog::file_event_handlers handlers;
+    // What libraries print, and the last error, belong in the current file too.
+    handlers.after_open = [](const spdlog::filename_t&, std::FILE* file) {
+      for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) dup2(fileno(file), stream);
+    };
+    const auto sink = std::make_shared<spdlog::sinks::rotating_file_sink_mt>(
+        path, /*max_size=*/5'000'000, /*max_files=*/1, /*rotate_on_open=*/false, handlers);
+    sink->set_pattern(kLogPattern);
+    spdlog::default_logger()->sinks() = {sink};
+    spdlog::default_logger()->flush_on(spdlog::level::trace);
+  };
+  app.add_option_function<std::string>(
+         "--log", open,
+         "Log here and not to stderr. At 5 MB the file takes the place of one older file")
+      ->type_name("FILE");
 }
 
 void AllowManyFiles() {

@@ -20,6 +20,9 @@ std::string_view Version();
 [[noreturn]] void RunProgram(const char* name, const char* description, int argc, char** argv,
                              const std::function<void(CLI::App&)>& define);
 
+// Adds --log FILE, for a program that runs for months with no journald to bound its log.
+void AddLogOption(CLI::App& app);
+
 // Each connection takes a descriptor, and the usual soft limit is 1,024.
 void AllowManyFiles();
 

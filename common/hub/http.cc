@@ -136,6 +136,16 @@ HttpResponse HttpGet(const HttpRequest& request, uint64_t offset,
   });
 }
 
+HttpResponse HttpPostJson(const HttpRequest& request, const std::string& body) {
+  const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
+      curl_slist_append(nullptr, "Content-Type: application/json"), curl_slist_free_all);
+  Transfer transfer(request);
+  transfer.Set(CURLOPT_HTTPHEADER, headers.get());
+  transfer.Set(CURLOPT_POSTFIELDS, body.c_str());
+  transfer.Set(CURLOPT_TIMEOUT, 15L);
+  return transfer.Run([](std::string_view) {});
+}
+
 std::string UrlEscape(std::string_view text) {
   const std::unique_ptr<char, void (*)(void*)> escaped(
       curl_easy_escape(nullptr, text.data(), static_cast<int>(text.size())), curl_free);

@@ -27,7 +27,7 @@ struct HttpResponse {
   std::string Header(const std::string& name) const;
 };
 
-// Both throw kUnreachable if the connection fails, stalls or is stopped.
+// All three throw kUnreachable if the connection fails, stalls or is stopped.
 
 // Follows no redirect.
 HttpResponse HttpHead(const HttpRequest& request);
@@ -35,6 +35,9 @@ HttpResponse HttpHead(const HttpRequest& request);
 // which starts at 0 if the server ignores `offset`.
 HttpResponse HttpGet(const HttpRequest& request, uint64_t offset,
                      const std::function<void(uint64_t, std::string_view)>& sink);
+
+// Follows no redirect, ignores the reply's body, and gives up after 15 s.
+HttpResponse HttpPostJson(const HttpRequest& request, const std::string& body);
 
 // For one segment of a path.
 std::string UrlEscape(std::string_view text);

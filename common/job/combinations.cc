@@ -107,6 +107,12 @@ void CheckCombinations(const JobFile& job) {
                       resources.min_ranks, resources.max_ranks));
   if (settings.IsCommand()) {
     require(!settings.command.empty(), "command", "is required, as in command: [python, train.py]");
+    require(!settings.program.setup.empty() || settings.program.setup_files.empty(), "setup.files",
+            "lists what setup.run reads, and there is none; add it");
+    for (const std::string& name : settings.program.secrets) {
+      require(!settings.program.env.contains(name), "env",
+              std::format("gives a value to the secret {}, for all to see; remove it", name));
+    }
     require(!settings.recovery.live, "recovery.mode",
             "can't be live for a command, whose ranks all start again; remove it");
     return;

@@ -184,6 +184,41 @@ YAML::Node WordsOf(const std::string& stored) {
   return words;
 }
 
+// The key that has this one as a variable, as env has env.NAME; or null.
+const JobKey* HolderOfVariable(const std::string& key) {
+  const JobKey* above = FindJobKey(key.substr(0, key.find('.')));
+  return above != nullptr && above->variables && above->key != key ? above : nullptr;
+}
+
+// Adds the mapping's variables to those that are `stored`.
+std::string VariablesText(const Json& stored, const YAML::Node& value) {
+  Json variables = stored.is_null() ? Json::object() : ParseJson(stored.get<std::string>(), "env");
+  if (!value.IsMap()) FailInvalid("must give names their values, as in {{WANDB_PROJECT: mt}}");
+  if (value.size() + variables.size() > 1000) FailInvalid("has more than the limit of 1,000 names");
+  std::set<std::string> seen;
+  size_t bytes = 0;
+  for (const auto& entry : value) {
+    const std::string name = Printable(entry.first.Scalar());
+    const std::string& text = entry.second.Scalar();
+    if (!entry.second.IsScalar() || text != Printable(text))
+      FailInvalid("gives {} no plain text; put its value in quotes", Quoted(name));
+    if (!seen.insert(name).second) FailInvalid("has {} twice; keep one", Quoted(name));
+    bytes += name.size() + text.size();
+    if (bytes > 100'000) FailInvalid("is longer than the limit of 100 kB");
+    variables[name] = text;
+  }
+  return variables.dump();
+}
+
+// Undoes VariablesText, as WordsOf does.
+YAML::Node VariablesOf(const std::string& stored) {
+  YAML::Node mapping(YAML::NodeType::Map);
+  for (const Json variables = ParseJson(stored, "env"); const auto& each : variables.items())
+    mapping[each.key()] =
+        each.value().is_string() ? YAML::Node(each.value().get<std::string>()) : YAML::Node();
+  return mapping;
+}
+
 // These sections have defaults only once they are in use.
 void CompleteAdaptation(v1::JobSpec::Model& model) {
   if (model.lora().has_rank()) {
@@ -234,7 +269,11 @@ class Parser {
       const Json value = setting.Get(spec);
       if (value.is_null() || !setting.AppliesTo(spec)) continue;
       const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
-      Assign(setting, setting.key, setting.words ? WordsOf(text) : YAML::Node(text), "job");
+      Assign(setting, setting.key,
+             setting.words       ? WordsOf(text)
+             : setting.variables ? VariablesOf(text)
+                                 : YAML::Node(text),
+             "job");
     }
     if (!spec.data().has_rules() && !IsCommand(spec))
       Assign(*FindJobKey("data.rules"), "data.rules", YAML::Node("1"), "job");
@@ -267,9 +306,12 @@ class Parser {
       // A setting's text is taken as it is, so that a template needs no YAML quoting.
       const JobKey* setting = FindJobKey(key);
       const bool is_yaml =
-          setting == nullptr || (setting->mapping && text.starts_with('{')) ||
-          (setting->corpora && text.starts_with('{') && text.find(": ") != text.npos) ||
-          ((setting->list || setting->words) && text.starts_with('[') && text.ends_with(']'));
+          setting == nullptr
+              ? HolderOfVariable(key) == nullptr && (key != "setup" || text.starts_with('{'))
+              : ((setting->mapping || setting->variables) && text.starts_with('{')) ||
+                    (setting->corpora && text.starts_with('{') && text.find(": ") != text.npos) ||
+                    ((setting->list || setting->words) && text.starts_with('[') &&
+                     text.ends_with(']'));
       ReadValue(key, is_yaml ? LoadFirstYamlDocument(text) : YAML::Node(text), where, where);
     } catch (const YAML::Exception& error) {
       FailInvalid("{}: not valid YAML: {}", where, Printable(error.msg));
@@ -365,7 +407,9 @@ class Parser {
 
   static std::optional<std::string> IfUnknown(const std::string& section, const std::string& name,
                                               const std::string& where) {
-    if (std::ranges::count(KnownKeys(), Child(section, name)) > 0) return std::nullopt;
+    const std::string key = Child(section, name);
+    if (std::ranges::count(KnownKeys(), key) > 0 || HolderOfVariable(key) != nullptr)
+      return std::nullopt;
     return std::format("{}: unknown key {}; {}", where, Quoted(name),
                        AdviceOnUnknownKey(section, name));
   }
@@ -416,11 +460,21 @@ class Parser {
 
   void ReadValue(const std::string& key, const YAML::Node& value, const std::string& where,
                  const std::string& override) {
+    if (const JobKey* holder = HolderOfVariable(key)) {
+      YAML::Node one;
+      one[key.substr(holder->key.size() + 1)] = value;
+      Assign(*holder, holder->key, one, where);
+      return;
+    }
     job_.origins[key] = where;
     if (const JobKey* setting = FindJobKey(key)) {
       Assign(*setting, key, value, where);
     } else if (key == "resources.ranks" && value.IsScalar()) {
       for (const char* end : {".min", ".max"}) Assign(*FindJobKey(key + end), key, value, where);
+    } else if (key == "setup" && value.IsScalar()) {
+      Assign(*FindJobKey("setup.run"), key, value, where);
+    } else if (key == "setup" && value.IsSequence()) {
+      FailInvalid("{}: setup takes lines of text, not a list; start them with `setup: |`", where);
     } else if (key == "parallel" && value.IsScalar()) {
       if (Lower(value.Scalar()) != "auto") {
         FailInvalid("{}: parallel must be auto, or keys such as {{shard: all}}; got {}", where,
@@ -442,6 +496,10 @@ class Parser {
       if (value.IsNull()) FailInvalid("has no value; give it one or remove it");
       if (setting.words) {
         setting.Set(job_.spec, WordsText(value));
+        return;
+      }
+      if (setting.variables) {
+        setting.Set(job_.spec, VariablesText(setting.Get(job_.spec), value));
         return;
       }
       if (setting.mapping && value.IsMap()) {
@@ -507,6 +565,14 @@ bool IsRevisable(std::string_view override) {
                   [](const JobKey& key) { return key.effect == JobKey::Effect::kPlacement; });
 }
 
+bool MendsProgram(std::string_view override) {
+  const std::string_view section = Trim(override.substr(0, override.find_first_of(".=")));
+  return section == "recovery" || (section != "folder" && section != "checkpoint" &&
+                                   AnyKeyAt(section, [](const JobKey& key) {
+                                     return key.scope == JobKey::Scope::kCommands;
+                                   }));
+}
+
 Json SpecToJson(const v1::JobSpec& spec) {
   Json json;
   for (const JobKey& setting : JobKeys()) {
@@ -514,7 +580,8 @@ Json SpecToJson(const v1::JobSpec& spec) {
     std::ranges::replace(pointer, '.', '/');
     Json value = setting.Get(spec);
     if (value.is_null() || !setting.AppliesTo(spec)) continue;
-    if (setting.words) value = ParseJson(value.get<std::string>(), setting.key);
+    if (setting.words || setting.variables)
+      value = ParseJson(value.get<std::string>(), setting.key);
     if (setting.mapping) {
       const auto pairs = PairsIn(value.get<std::string>());
       value = ObjectOf(JsonMembers(pairs.begin(), pairs.end()));

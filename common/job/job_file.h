@@ -43,6 +43,8 @@ JobFile ReviseJob(const v1::JobSpec& spec, std::span<const std::string> override
 
 // Whether a KEY=VALUE is one that may change a job that exists.
 bool IsRevisable(std::string_view override);
+// Whether it is one of those that may also change a command that exists.
+bool MendsProgram(std::string_view override);
 
 // In the job file's layout. ParseJob reads it back to the same spec.
 Json SpecToJson(const v1::JobSpec& spec);

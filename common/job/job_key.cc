@@ -138,7 +138,7 @@ std::string JobKey::Expected() const {
     case FieldDescriptor::CPPTYPE_BOOL:
       return "true or false";
     default:
-      if (mapping) return "a mapping";
+      if (mapping || variables) return "a mapping";
       if (choices.empty()) return list || words ? "text or a list" : "text";
       return (choices.size() > 1 ? "one of " : "") + Join(choices);
   }

@@ -34,6 +34,8 @@ struct JobKey {
   bool list = false;     // Also takes a list, which it stores with one item on each line.
   bool words = false;    // Takes a list of arguments or a shell's line, and stores a JSON array.
   bool mapping = false;  // Takes names with values, and stores "name: value" on each line.
+  bool variables =
+      false;             // Takes names with any text, each also as KEY.NAME; stores a JSON object.
   bool corpora = false;  // A list whose items may have keys of their own, as corpus.h says.
   Effect effect = Effect::kResult;
   Scope scope = Scope::kModels;

@@ -12,6 +12,7 @@
 #include "common/job/parallelism.h"
 #include "common/job/settings.h"
 #include "common/job/text_template.h"
+#include "common/os/address.h"
 
 namespace muster {
 namespace {
@@ -80,14 +81,46 @@ void CheckSize(std::string_view text) {
     FailInvalid("must be a size of at least 1MB, such as 10GB; got {}", Quoted(text));
 }
 
-void CheckFullPath(std::string_view text) {
-  if (!text.starts_with('/'))
-    FailInvalid("must be a full path on the coordinator's machine; got {}", Quoted(text));
+void CheckDuration(std::string_view text) {
+  if (ParseDuration(text).value_or(Seconds()) < Seconds(1))
+    FailInvalid("must be a time of at least 1s, such as 30m, 12h or 2d; got {}", Quoted(text));
+}
+
+void CheckMirror(std::string_view text) {
+  if (!text.starts_with('/') && !ParseS3Address(text))
+    FailInvalid("must be a full path on the coordinator's machine, or s3://BUCKET/FOLDER; got {}",
+                Quoted(text));
 }
 
 void CheckInnerPath(std::string_view text) {
   if (!StaysInside(text))
     FailInvalid("must be a path inside the working folder, with no `..`; got {}", Quoted(text));
+}
+
+void CheckInnerPaths(std::string_view text) {
+  for (const std::string& line : Split(text, "\n")) CheckInnerPath(line);
+}
+
+void CheckVariableName(const std::string& name) {
+  const auto suits = [](char x) { return absl::ascii_isalnum(x) || x == '_'; };
+  // The name isn't shown, as it may be a secret's value that was put in the wrong place.
+  if (name.empty() || name.size() > 200 || absl::ascii_isdigit(name[0]) ||
+      !std::ranges::all_of(name, suits))
+    FailInvalid("has a name that no variable can have; use letters, digits and _, as in HF_HOME");
+  if (IsLaunchVariable(name))
+    FailInvalid("has {}, which Muster sets for each rank; remove it", name);
+}
+
+void CheckEnvironment(std::string_view text) {
+  if (text.size() > 100'000) FailInvalid("is longer than the limit of 100 kB");
+  for (const Json variables = ParseJson(text, "env"); const auto& each : variables.items())
+    CheckVariableName(each.key());
+}
+
+void CheckSecrets(std::string_view text) {
+  const std::vector<std::string> names = Split(text, "\n");
+  if (names.size() > 100) FailInvalid("has more than the limit of 100 names");
+  std::ranges::for_each(names, CheckVariableName);
 }
 
 void CheckNewLanguages(std::string_view text) {
@@ -160,6 +193,39 @@ std::vector<JobKey> Declare() {
       {.key = "folder",
        .help = "The folder that is sent along with a command, as its working folder. It defaults "
                "to the job file's folder.",
+       .scope = kCommands},
+      {.key = "env",
+       .help = "Environment variables for a command, as in `{WANDB_PROJECT: mt}`. `--set` and "
+               "`--sweep` take one as `env.NAME`.",
+       .check = CheckEnvironment,
+       .variables = true,
+       .scope = kCommands},
+      {.key = "secrets",
+       .help = "The names of variables whose values a command gets from the submitter's shell. No "
+               "spec, log, page or backup shows the values.",
+       .check = CheckSecrets,
+       .list = true,
+       .scope = kCommands},
+      {.key = "outputs",
+       .help = "The files and folders to keep when a command ends, from every rank. They are paths "
+               "or globs in its working folder.",
+       .check = CheckInnerPaths,
+       .list = true,
+       .scope = kCommands},
+      {.key = "launcher",
+       .help = "With `torchrun`, a command's ranks on one machine share their cards and their "
+               "folder, and get torchrun's `LOCAL_` variables. It defaults to `isolated`, where "
+               "each seems alone on its machine.",
+       .choices = {"isolated", "torchrun"},
+       .scope = kCommands},
+      {.key = "setup.run",
+       .help = "Lines for `sh` that make a command's environment. They run once on each worker, "
+               "and again when they or their files change. It can also be written `setup: TEXT`.",
+       .scope = kCommands},
+      {.key = "setup.files",
+       .help = "The files and folders that `setup.run` reads, beside those that it names.",
+       .check = CheckInnerPaths,
+       .list = true,
        .scope = kCommands},
       {.key = "model.from",
        .help = "The model to start from, which is required: a Hub name, a folder relative to the "
@@ -629,6 +695,12 @@ std::vector<JobKey> Declare() {
        .list = true,
        .effect = kPlacement,
        .scope = kAll},
+      {.key = "resources.time_limit",
+       .help = "After holding slots for this long, such as `12h`, the job saves and pauses. "
+               "`jobctl resume` gives it as long again.",
+       .check = CheckDuration,
+       .effect = kPlacement,
+       .scope = kAll},
       {.key = "parallel.shard",
        .default_value = "none",
        .help =
@@ -686,9 +758,9 @@ std::vector<JobKey> Declare() {
        .effect = kNothing,
        .scope = kAll},
       {.key = "checkpoint.mirror",
-       .help = "A lasting folder on the coordinator's machine, in which a backup of the job is "
-               "kept up to date.",
-       .check = CheckFullPath,
+       .help = "A lasting folder on the coordinator's machine, or an `s3://` address, in which a "
+               "backup of the job is kept up to date.",
+       .check = CheckMirror,
        .effect = kNothing,
        .scope = kAll},
       {.key = "checkpoint.folder",
@@ -711,6 +783,12 @@ std::vector<JobKey> Declare() {
        .max = 1e6,
        .effect = kNothing,
        .scope = kAll},
+      {.key = "recovery.max_silence",
+       .help = "If no rank of a command prints, reports or saves anything for this long, such as "
+               "`20m`, it counts as hung and starts again.",
+       .check = CheckDuration,
+       .effect = kNothing,
+       .scope = kCommands},
       {.key = "profile.steps",
        .help = "The steps to trace, such as `10-12`. The job then writes `trace.json`, which "
                "Perfetto opens.",

@@ -25,7 +25,7 @@ Json SchemaOfValue(const JobKey& setting, const Json& sample) {
     return {{"enum", choices}};
   }
   Json text = {{"type", {"string", "number"}}};
-  if (setting.mapping)
+  if (setting.mapping || setting.variables)
     return {{"type", {"object", "string"}},
             {"additionalProperties", {{"type", {"string", "number", "boolean"}}}}};
   if (setting.words)
@@ -73,6 +73,8 @@ Json JobFileSchema() {
   }
   Json& ranks = schema["properties"]["resources"]["properties"]["ranks"];
   ranks = {{"anyOf", Json::array({SchemaOfKey(*FindJobKey("resources.ranks.min")), ranks})}};
+  Json& setup = schema["properties"]["setup"];
+  setup = {{"anyOf", Json::array({SchemaOfKey(*FindJobKey("setup.run")), setup})}};
   Json& parallel = schema["properties"]["parallel"];
   parallel = {{"anyOf", Json::array({{{"const", "auto"}}, parallel})}};
   return schema;

@@ -1,6 +1,7 @@
 #include "common/job/settings.h"
 
 #include <algorithm>
+#include <set>
 
 #include "common/base/text.h"
 #include "common/base/unicode.h"
@@ -216,6 +217,11 @@ JobSettings SettingsOf(const v1::JobSpec& spec) {
       .command = ParseJson(spec.has_command() ? spec.command() : "[]", "command")
                      .get<std::vector<std::string>>(),
       .folder = spec.folder(),
+      .program = {ParseJson(spec.has_env() ? spec.env() : "{}", "env")
+                      .get<std::map<std::string, std::string>>(),
+                  Split(spec.secrets(), "\n"), Split(spec.outputs(), "\n"),
+                  spec.launcher() == "torchrun", spec.setup().run(),
+                  Split(spec.setup().files(), "\n")},
       .model = ModelSettingsOf(spec),
       .data = DataSettingsOf(spec),
       .train = TrainSettingsOf(spec.train()),
@@ -240,13 +246,14 @@ JobSettings SettingsOf(const v1::JobSpec& spec) {
       .scores = {ChoiceOf<ScoredForm>(kScoredFormNames, spec.scores().normalize()),
                  spec.scores().sentencepiece()},
       .resources = {resources.ranks().min(), resources.ranks().max(), resources.priority(),
-                    ParseBytes(resources.gpu_memory()).value_or(0),
-                    Split(resources.labels(), "\n")},
+                    ParseBytes(resources.gpu_memory()).value_or(0), Split(resources.labels(), "\n"),
+                    ParseDuration(resources.time_limit())},
       .layout = LayoutOf(spec),
       .picks_layout = spec.parallel().auto_(),
       .checkpoint = {saves, checkpoint.keep(), checkpoint.replicas(), checkpoint.folder(),
                      checkpoint.last()},
-      .recovery = {spec.recovery().mode() == "live", spec.recovery().max_restarts()},
+      .recovery = {spec.recovery().mode() == "live", spec.recovery().max_restarts(),
+                   ParseDuration(spec.recovery().max_silence())},
       .profiled_steps = ParseStepRange(spec.profile().steps())};
 }
 
@@ -258,6 +265,26 @@ std::vector<std::pair<std::string, std::string>> PairsIn(std::string_view lines)
                        Trim(line.substr(std::min(colon + 1, line.size()))));
   }
   return pairs;
+}
+
+bool IsLaunchVariable(std::string_view name) {
+  static const std::set<std::string_view> kNames = {"RANK",
+                                                    "WORLD_SIZE",
+                                                    "LOCAL_RANK",
+                                                    "LOCAL_WORLD_SIZE",
+                                                    "GROUP_RANK",
+                                                    "GROUP_WORLD_SIZE",
+                                                    "ROLE_RANK",
+                                                    "ROLE_WORLD_SIZE",
+                                                    "MASTER_ADDR",
+                                                    "MASTER_PORT",
+                                                    "CUDA_VISIBLE_DEVICES",
+                                                    "PWD",
+                                                    "MUSTER_METRICS",
+                                                    "MUSTER_CHECKPOINT_DIR",
+                                                    "MUSTER_SETUP_DIR",
+                                                    "TORCHELASTIC_USE_AGENT_STORE"};
+  return kNames.contains(name);
 }
 
 JobKind KindOf(const v1::JobSpec& spec) { return ChoiceOf<JobKind>(kKindNames, spec.kind()); }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -181,6 +182,7 @@ struct ResourceSettings {
   int64_t priority = 0;
   uint64_t gpu_memory = 0;  // In bytes; 0 for any.
   std::vector<std::string> labels;
+  std::optional<Seconds> time_limit;
 };
 
 struct CheckpointSettings {
@@ -199,12 +201,24 @@ struct ScoreSettings {
 struct RecoverySettings {
   bool live = false;
   int64_t max_restarts = 0;
+  std::optional<Seconds> max_silence;
+};
+
+// What surrounds a command's program.
+struct ProgramSettings {
+  std::map<std::string, std::string> env;
+  std::vector<std::string> secrets;  // Their names.
+  std::vector<std::string> outputs;
+  bool like_torchrun = false;
+  std::string setup;
+  std::vector<std::string> setup_files;
 };
 
 struct JobSettings {
   JobKind kind{};
   std::vector<std::string> command;
   std::string folder;
+  ProgramSettings program;
   ModelSettings model;
   DataSettings data;
   TrainSettings train;
@@ -227,6 +241,9 @@ JobSettings SettingsOf(const v1::JobSpec& spec);
 
 // The lines "name: value" of a key that takes a mapping.
 std::vector<std::pair<std::string, std::string>> PairsIn(std::string_view lines);
+
+// Whether a command's variable of this name depends on the rank, so that no job may set it.
+bool IsLaunchVariable(std::string_view name);
 
 // For those who only show a stored job.
 JobKind KindOf(const v1::JobSpec& spec);

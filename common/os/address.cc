@@ -3,6 +3,7 @@
 #include <netdb.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <memory>
@@ -29,6 +30,21 @@ Address Address::Parse(std::string_view text) {
 std::string Address::ToString() const {
   return host.find(':') == host.npos ? std::format("{}:{}", host, port)
                                      : std::format("[{}]:{}", host, port);
+}
+
+std::optional<S3Address> ParseS3Address(std::string_view text) {
+  if (Lower(text.substr(0, 5)) != "s3://") return std::nullopt;
+  std::vector<std::string> parts = Split(text.substr(5), "/");
+  std::erase(parts, "");
+  const auto is_step = [](const std::string& part) { return part == "." || part == ".."; };
+  // The text isn't shown, since it may hold a key.
+  if (parts.empty() || parts[0].find_first_of("@:") != std::string::npos ||
+      text.find('?') != text.npos || std::ranges::any_of(parts, is_step)) {
+    FailInvalid(
+        "an s3:// address must be s3://BUCKET/FOLDER and no more; give the keys and the server in "
+        "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL");
+  }
+  return S3Address{parts[0], Join(std::vector(parts.begin() + 1, parts.end()), "/")};
 }
 
 std::string LocalHostToward(const Address& peer) {

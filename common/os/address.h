@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -16,6 +17,15 @@ struct Address {
            (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
   }
 };
+
+// s3://BUCKET/FOLDER.
+struct S3Address {
+  std::string bucket;
+  std::string folder;  // With no slash at either end; empty for the bucket's top.
+};
+
+// Absent if the text doesn't start with s3://. Throws if the rest isn't a bucket and a folder.
+std::optional<S3Address> ParseS3Address(std::string_view text);
 
 // This machine's address on the route to `peer`. Nothing is sent.
 std::string LocalHostToward(const Address& peer);

@@ -111,7 +111,8 @@ void PackFolder(const FolderListing& listing, const fs::path& archive) {
   [[maybe_unused]] const zip_t* freed_by_closing = zip.release();
 }
 
-void UnpackArchive(const fs::path& archive, const fs::path& folder, bool replace) {
+std::vector<std::string> UnpackArchive(const fs::path& archive, const fs::path& folder,
+                                       bool replace) {
   const ZipReader zip(archive);
   if (zip.get() == nullptr)
     Fail(ErrorKind::kDamaged, "the archive {} is damaged or cut short", archive.string());
@@ -137,6 +138,7 @@ void UnpackArchive(const fs::path& archive, const fs::path& folder, bool replace
     MakeFolder(path.parent_path());
     if (!names[index].ends_with('/')) ExtractFile(zip, index, path);
   }
+  return names;
 }
 
 }  // namespace muster

@@ -22,7 +22,7 @@ FolderListing ListAllBut(const fs::path& root, const std::function<bool(const fs
        entry != end(entry); ++entry) {
     const fs::path name = entry->path().lexically_relative(root);
     std::error_code dangling;
-    if (left_out(name)) {
+    if (left_out && left_out(name)) {
       entry.disable_recursion_pending();
     } else if (entry->is_directory(dangling)) {
       if (entry.depth() >= 32)
@@ -59,8 +59,9 @@ bool HoldsCredentials(const fs::path& path) {
 
 }  // namespace
 
-FolderListing ListFolder(const fs::path& root) {
-  return ListAllBut(root, [](const fs::path&) { return false; }, "remove the older ones");
+FolderListing ListFolder(const fs::path& root,
+                         const std::function<bool(const fs::path&)>& left_out) {
+  return ListAllBut(root, left_out, "remove the older ones");
 }
 
 FolderListing ListWorkingFolder(const fs::path& root) {

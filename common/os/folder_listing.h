@@ -1,6 +1,7 @@
 // The files of a folder that is to travel.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,9 @@ struct FolderListing {
 };
 
 // Links are followed. Both throw kInvalid past the limits.
-FolderListing ListFolder(const fs::path& root);
+// `left_out` gets each relative name.
+FolderListing ListFolder(const fs::path& root,
+                         const std::function<bool(const fs::path&)>& left_out = nullptr);
 // Leaves out hidden files, Python's caches and environments, a cluster's credentials, and what the
 // patterns in .musterignore match.
 FolderListing ListWorkingFolder(const fs::path& root);

@@ -1,6 +1,5 @@
 #include "common/records/backup.h"
 
-#include <fcntl.h>
 #include <google/protobuf/util/message_differencer.h>
 
 #include <algorithm>
@@ -10,14 +9,10 @@
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
-#include "common/os/contents.h"
-#include "common/os/file_stamp.h"
 #include "common/records/records.h"
 
 namespace muster {
 namespace {
-
-constexpr const char* kRecordFile = "backup.json";
 
 // A restored job gets a new folder, so that one restored from an old copy can't spoil a newer one.
 std::string FolderNameOf(const v1::Job& job) {
@@ -47,20 +42,23 @@ void AddRuns(const google::protobuf::RepeatedPtrField<Row>& rows, Row* (v1::Hist
   }
 }
 
-v1::Backup ReadBackup(const fs::path& file) {
-  const Json json = ReadJsonObject({file.string(), file});
+std::optional<v1::Backup> ReadBackup(BackupPlace& place) {
+  const std::optional<std::string> text = place.ReadRecord();
+  if (!text) return std::nullopt;
+  const Json json = ParseJson(*text, "backup.json");
+  if (!json.is_object()) FailInvalid("backup.json must hold a JSON object");
   v1::Backup backup;
   // The version first: a newer file may not parse.
   const Json version = json.value("format_version", json.value("formatVersion", Json()));
   backup.set_format_version(version.is_number_integer() ? version.get<int>() : 0);
   RequireKnownFormat(backup, "jobctl");
-  MessageFromJson(json.dump(), file.string(), backup);
+  MessageFromJson(json.dump(), "backup.json", backup);
   return backup;
 }
 
-std::optional<v1::Backup> ReadEarlierBackup(const fs::path& file) {
+std::optional<v1::Backup> ReadEarlierBackup(BackupPlace& place) {
   try {
-    return fs::exists(file) ? std::optional(ReadBackup(file)) : std::nullopt;
+    return ReadBackup(place);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::kSystem) throw;
     return std::nullopt;
@@ -69,7 +67,7 @@ std::optional<v1::Backup> ReadEarlierBackup(const fs::path& file) {
 
 // A job falls behind its backup when the database is put back, or a checkpoint is lost. The backup
 // may then be all that is left of those steps.
-bool HasGotFurther(const v1::Job& saved, const BackupContents& now, const BlobStore& store) {
+bool HasGotFurther(const v1::Job& saved, const BackupContents& now, BackupPlace& place) {
   if (now.job.has_result()) return false;
   if (saved.has_result()) return true;
   if (CheckpointStepOf(saved) <= CheckpointStepOf(now.job)) return false;
@@ -78,7 +76,7 @@ bool HasGotFurther(const v1::Job& saved, const BackupContents& now, const BlobSt
     return event.kind() == "deleted" && event.time() >= latest.time();
   };
   const auto is_there = [&](const v1::Blob& blob) {
-    return IsHex(blob.sha256(), 64) && store.Has(blob);
+    return IsHex(blob.sha256(), 64) && place.Has(blob);
   };
   return std::ranges::count(now.job.checkpoints(), latest.time(), &v1::Checkpoint::time) == 0 &&
          std::ranges::none_of(now.history.events(), deletes_it) &&
@@ -87,34 +85,22 @@ bool HasGotFurther(const v1::Job& saved, const BackupContents& now, const BlobSt
 
 }  // namespace
 
-fs::path BackupBlobFolder(const fs::path& root, const v1::Job& job) {
-  return root / FolderNameOf(job) / "blobs";
+std::string BackupAddress(const std::string& root, const v1::Job& job) {
+  return std::format("{}{}{}", root, root.ends_with('/') ? "" : "/", FolderNameOf(job));
 }
 
-std::string BackupStamp(const fs::path& root, const v1::Job& job) {
-  const fs::path blobs = BackupBlobFolder(root, job);
-  std::error_code absent;
-  std::set<fs::path> files(fs::directory_iterator(blobs, absent), {});
-  files.insert(blobs.parent_path() / kRecordFile);
-  Sha256 hash;
-  for (const fs::path& file : files) hash.Update(file.filename().string() + StampOf(file));
-  return hash.Finish();
-}
-
-BackupFindings WriteBackup(const fs::path& root, const BackupContents& contents, BackupCheck check,
-                           const FetchBlob& fetch) {
-  const BlobStore store(BackupBlobFolder(root, contents.job));
-  const fs::path folder = store.folder().parent_path();
-  const File lock(folder / "lock", O_RDWR | O_CREAT);
-  if (!lock.TryLock())
-    Fail(ErrorKind::kRefused, "another backup is being written to {}; try again", folder.string());
-  const std::optional<v1::Backup> found = ReadEarlierBackup(folder / kRecordFile);
+BackupFindings WriteBackup(const std::string& root, const BackupContents& contents,
+                           BackupCheck check, const FetchBlob& fetch) {
+  const std::string folder = BackupAddress(root, contents.job);
+  const std::unique_ptr<BackupPlace> place = BackupPlace::At(folder);
+  place->BeginWriting();
+  const std::optional<v1::Backup> found = ReadEarlierBackup(*place);
   const v1::Backup& earlier = found ? *found : v1::Backup::default_instance();
-  if (HasGotFurther(earlier.job(), contents, store)) {
+  if (HasGotFurther(earlier.job(), contents, *place)) {
     Fail(ErrorKind::kRefused,
          "{0} has got further than the job, and stays as it is until the job catches up; to go on "
          "from there, cancel and delete the job, then `jobctl restore {0}`",
-         folder.string());
+         folder);
   }
 
   v1::Backup backup;
@@ -134,41 +120,31 @@ BackupFindings WriteBackup(const fs::path& root, const BackupContents& contents,
   std::set<std::string> needed;
   const auto lacks = [&](const v1::Blob& blob) {
     if (!needed.insert(blob.sha256()).second) return false;
-    if (check == BackupCheck::kSizes ? store.Has(blob) : store.Verify(blob) || store.TakeBack(blob))
-      return false;
+    if (check == BackupCheck::kSizes ? place->Has(blob) : place->IsSound(blob)) return false;
     findings.repaired += promised.contains(blob.sha256()) ? 1 : 0;
     return true;
   };
   for (const v1::Blob& blob : BlobsOf(contents.job)) {
-    if (lacks(blob)) fetch(blob, store);
+    if (lacks(blob)) fetch(blob, *place);
   }
   const auto keep = [&](const v1::Blob& blob, const std::string& bytes) {
-    if (lacks(blob)) store.Add(bytes);
+    if (lacks(blob)) place->Receive(blob, [&](const BlobStore& store) { store.Add(bytes); });
   };
   AddRuns(contents.history.steps(), &v1::History::add_steps, keep, backup);
   AddRuns(contents.history.events(), &v1::History::add_events, keep, backup);
   AddRuns(contents.history.logs(), &v1::History::add_logs, keep, backup);
-  WriteFileAtomically(folder / kRecordFile, MessageToJson(backup));
-
-  for (const BlobStore::Entry& blob : store.List()) {
-    if (!needed.contains(blob.sha256)) store.Remove(blob.sha256);
-  }
-  store.RemoveLeftovers({});
+  place->Commit(MessageToJson(backup), needed);
   return findings;
 }
 
-std::vector<FoundBackup> FindBackups(const fs::path& folder, std::vector<std::string>& errors) {
-  if (!fs::is_directory(folder))
-    FailInvalid("{} is not a folder; name a mirror or a backup", folder.string());
-  std::vector<fs::path> folders = {folder};
-  if (!fs::exists(folder / kRecordFile)) folders.assign(fs::directory_iterator(folder), {});
+std::vector<FoundBackup> FindBackups(const std::string& folder, std::vector<std::string>& errors) {
+  const std::unique_ptr<BackupPlace> top = BackupPlace::At(folder);
   std::vector<FoundBackup> found;
-  for (const fs::path& each : folders) {
-    if (std::error_code error; !fs::exists(each / kRecordFile, error)) continue;
+  for (const std::string& each : top->ReadRecord() ? std::vector{folder} : top->Subfolders()) {
     try {
-      found.push_back({ReadBackup(each / kRecordFile), each / "blobs"});
+      if (const auto backup = ReadBackup(*BackupPlace::At(each))) found.push_back({*backup, each});
     } catch (const Error& error) {
-      errors.push_back(std::format("{}: {}", each.string(), error.what()));
+      errors.push_back(std::format("{}: {}", each, error.what()));
     }
   }
   std::ranges::sort(found, std::greater(),

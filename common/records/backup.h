@@ -5,15 +5,15 @@
 #include <functional>
 #include <vector>
 
-#include "common/blobs/blob_store.h"
+#include "common/records/backup_place.h"
 #include "proto/cluster.pb.h"
 
 namespace muster {
 
 inline constexpr int kBackupFormat = 1;
 
-// Puts a blob of the job's in the store, and checks its hash.
-using FetchBlob = std::function<void(const v1::Blob&, const BlobStore&)>;
+// Puts a blob of the job's in the place.
+using FetchBlob = std::function<void(const v1::Blob&, BackupPlace&)>;
 
 struct BackupContents {
   v1::Job job;
@@ -32,20 +32,19 @@ struct BackupFindings {
 
 // Brings the job's folder under `root` up to date. If that fails at any point, the earlier backup
 // is still whole. Refuses to replace one that has got further than the job.
-BackupFindings WriteBackup(const fs::path& root, const BackupContents& contents, BackupCheck check,
-                           const FetchBlob& fetch);
+BackupFindings WriteBackup(const std::string& root, const BackupContents& contents,
+                           BackupCheck check, const FetchBlob& fetch);
 
-fs::path BackupBlobFolder(const fs::path& root, const v1::Job& job);
-// Changes whenever a file of the job's backup is written or removed.
-std::string BackupStamp(const fs::path& root, const v1::Job& job);
+// Of the job's folder under `root`, which is a path or an s3:// address.
+std::string BackupAddress(const std::string& root, const v1::Job& job);
 
 struct FoundBackup {
   v1::Backup backup;
-  fs::path blobs;
+  std::string address;
 };
 // The backup in `folder`, or the latest of each job in the folders under it; by id. One that can't
 // be read is passed over, and adds to `errors`.
-std::vector<FoundBackup> FindBackups(const fs::path& folder, std::vector<std::string>& errors);
+std::vector<FoundBackup> FindBackups(const std::string& folder, std::vector<std::string>& errors);
 
 void RequireKnownFormat(const v1::Backup& backup, std::string_view reader);
 

@@ -1,9 +1,12 @@
 #include "common/records/records.h"
 
 #include <algorithm>
+#include <cmath>
+#include <set>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/models/model_files.h"
 
 namespace muster {
@@ -87,6 +90,12 @@ std::vector<v1::Blob> BlobsOf(const v1::Manifest& manifest) {
   return blobs;
 }
 
+std::vector<v1::Blob> BlobsOf(const v1::CheckpointPart& part) {
+  std::vector<v1::Blob> blobs = {part.shard()};
+  for (const v1::SavedFile& file : part.files()) blobs.push_back(file.blob());
+  return blobs;
+}
+
 std::vector<v1::Blob> BlobsOf(const v1::Job& job) {
   std::vector<v1::Blob> blobs;
   for (const v1::File& file : FilesOf(job)) blobs.push_back(file.blob());
@@ -124,6 +133,79 @@ int64_t CheckpointStepOf(const v1::Job& job) {
   return job.checkpoints().empty() ? 0 : job.checkpoints().rbegin()->manifest().loop().step();
 }
 
+double SlotSecondsOf(const v1::Job& job, int64_t now) {
+  int64_t milliseconds = 0;
+  for (const v1::Member& member : job.members())
+    milliseconds += std::max<int64_t>(now - member.since_time(), 0);
+  return job.slot_seconds() + static_cast<double>(milliseconds) / 1000;
+}
+
+std::map<std::string, uint64_t> SizesOf(std::span<const v1::Blob> blobs) {
+  std::map<std::string, uint64_t> sizes;
+  for (const v1::Blob& blob : blobs) sizes[blob.sha256()] = blob.size();
+  return sizes;
+}
+
+uint64_t BytesOf(std::span<const v1::Blob> blobs) {
+  uint64_t bytes = 0;
+  for (const auto& [sha256, size] : SizesOf(blobs)) bytes += size;
+  return bytes;
+}
+
+std::string MessageWithAuthor(const v1::Event& event) {
+  return event.by().empty() || event.message().ends_with(" by " + event.by())
+             ? event.message()
+             : std::format("{} (by {})", event.message(), event.by());
+}
+
+std::string DescribeLimits(const v1::Limits& limits) {
+  std::vector<std::string> parts;
+  if (limits.has_slots()) parts.push_back(Count(limits.slots(), "slot"));
+  if (limits.has_priority()) parts.push_back(std::format("priority {}", limits.priority()));
+  if (limits.has_stored_bytes()) parts.push_back(FormatBytes(limits.stored_bytes()));
+  return parts.empty() ? "none" : Join(parts);
+}
+
+std::vector<std::string> OutputWarnings(const v1::Job& job) {
+  std::vector<std::string> warnings;
+  if (!job.has_result()) return warnings;
+  const v1::Result& result = job.result();
+  std::vector<std::string> names(result.unkept().begin(), result.unkept().end());
+  if (constexpr size_t kShown = 10; names.size() > kShown) {
+    names.resize(kShown);
+    names.emplace_back("and more");
+  }
+  if (!names.empty())
+    warnings.push_back(std::format(
+        "the command wrote files that weren't kept: {}; to keep them, name them under `outputs`",
+        Join(names)));
+  for (const std::string& pattern : Split(job.spec().outputs(), "\n")) {
+    if (std::ranges::count(result.found_outputs(), pattern) == 0)
+      warnings.push_back(
+          std::format("`outputs` names {}, and no rank had such a file", Quoted(pattern)));
+  }
+  return warnings;
+}
+
+bool AddReported(v1::StepMetrics& row, const v1::StepMetrics& later) {
+  auto& reported = *row.mutable_reported();
+  const size_t before = reported.size();
+  // Sorted, so that which of too many are kept doesn't depend on the order of a hash map.
+  for (const auto& [name, value] :
+       std::map<std::string, double>(later.reported().begin(), later.reported().end())) {
+    if (reported.size() < kMaxReportedValues) reported.try_emplace(name, value);
+  }
+  const auto given = [&](const char* name) {
+    return reported.contains(name) ? reported.at(name) : 0;
+  };
+  row.set_loss(given("loss"));
+  row.set_learning_rate(given("learning_rate"));
+  row.set_grad_norm(given("grad_norm"));
+  row.set_tokens(std::llround(std::clamp(given("tokens"), 0.0, 1e15)));
+  if (reported.contains("validation_loss")) row.set_validation_loss(given("validation_loss"));
+  return reported.size() > before;
+}
+
 std::string MirrorMark(const v1::Job& job) {
   return std::format("{} {} {} {}", job.end_time() == 0 ? "ACTIVE" : v1::JobState_Name(job.state()),
                      job.end_time(), FilesOf(job.inputs()).size(),
@@ -138,13 +220,23 @@ v1::Manifest AssembleManifest(const std::vector<v1::CheckpointPart>& parts) {
   *manifest.mutable_index() = first.index();
   if (first.has_validation_loss()) manifest.set_validation_loss(first.validation_loss());
   for (const v1::CheckpointPart& part : parts) *manifest.add_shards() = part.shard();
+  if (first.format_version() == kCommandCheckpointFormat)
+    manifest.set_archives(static_cast<int>(parts.size()));
+  std::set<std::string> listed;
+  for (const v1::CheckpointPart& part : parts) {
+    manifest.mutable_files()->MergeFrom(part.files());
+    for (const v1::SavedFile& file : part.files()) {
+      if (listed.insert(file.blob().sha256()).second) *manifest.add_shards() = file.blob();
+    }
+  }
   return manifest;
 }
 
 void RequireKnownFormat(const v1::Manifest& manifest, std::string_view reader) {
-  if (manifest.format_version() <= kCheckpointFormat) return;
+  const int newest = manifest.archives() > 0 ? kCommandCheckpointFormat : kCheckpointFormat;
+  if (manifest.format_version() <= newest) return;
   FailInvalid("the checkpoint has format {}, and this {} reads up to {}; upgrade it",
-              manifest.format_version(), reader, kCheckpointFormat);
+              manifest.format_version(), reader, newest);
 }
 
 std::optional<int> BestCheckpoint(std::span<const v1::Manifest> manifests) {

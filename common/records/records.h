@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,6 +15,8 @@
 namespace muster {
 
 inline constexpr int kCheckpointFormat = 2;
+inline constexpr int kCommandCheckpointFormat = 3;
+inline constexpr size_t kMaxReportedValues = 32;
 inline constexpr const char* kPredictionsFile = "predictions.jsonl";
 inline constexpr const char* kScoresFile = "scores.json";
 inline constexpr const char* kValidationPredictionsFile = "validation-predictions.jsonl";
@@ -28,6 +31,8 @@ std::optional<v1::File> FindFile(const google::protobuf::RepeatedPtrField<v1::Fi
 std::vector<v1::File> FilesOf(const v1::JobInputs& inputs);
 std::vector<v1::File> FilesOf(const v1::Result& result);
 std::vector<v1::Blob> BlobsOf(const v1::Manifest& manifest);
+// All but its index, which is the same from one checkpoint to the next.
+std::vector<v1::Blob> BlobsOf(const v1::CheckpointPart& part);
 // Of its inputs, checkpoints and result.
 std::vector<v1::Blob> BlobsOf(const v1::Job& job);
 // The same blobs, under the names that people know them by.
@@ -38,6 +43,20 @@ void ClearPlaces(v1::Job& job);
 int64_t CheckpointStepOf(const v1::Job& job);
 // The last step whose metrics are stored. It is past the job's own while a checkpoint is set aside.
 int64_t LastKeptStep(const v1::Job& job);
+// What its ranks have held, those that still run included. `now` is in Unix milliseconds.
+double SlotSecondsOf(const v1::Job& job, int64_t now);
+// By hash, so that each counts once.
+std::map<std::string, uint64_t> SizesOf(std::span<const v1::Blob> blobs);
+uint64_t BytesOf(std::span<const v1::Blob> blobs);
+// With "(by NAME)", if someone asked for it and the message doesn't say so.
+std::string MessageWithAuthor(const v1::Event& event);
+// "4 slots, priority 0, 50 GB", or "none".
+std::string DescribeLimits(const v1::Limits& limits);
+// What a finished command wrote and nothing kept, and which of its `outputs` it never wrote.
+std::vector<std::string> OutputWarnings(const v1::Job& job);
+// Adds the values that a command's `row` lacks, and fills in the fields that have their names.
+// Returns whether there were any.
+bool AddReported(v1::StepMetrics& row, const v1::StepMetrics& later);
 // Changes whenever the job's mirror needs to.
 std::string MirrorMark(const v1::Job& job);
 

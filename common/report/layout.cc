@@ -15,7 +15,7 @@ section { display: grid; gap: 1.4rem 2.5rem; grid-template-columns: repeat(auto-
 figure { margin: 0; } figcaption { font-weight: 600; margin-bottom: .4rem; }
 small { display: block; font-weight: 400; opacity: .7; }
 .swatch { display: inline-block; width: .7em; height: .7em; margin-right: .4em; }
-svg text { font-size: 11px; fill: currentColor; text-anchor: middle; } svg .end { text-anchor: end; }
+figure > svg text { font-size: 11px; fill: currentColor; text-anchor: middle; } figure > svg .end { text-anchor: end; }
 .grid { stroke: #8883; } polyline { fill: none; stroke-width: 1.6; }
 circle { fill: Canvas; stroke-width: 2; } .failure { stroke: #d00; stroke-width: 2.5; }
 .bars { display: grid; grid-template-columns: fit-content(45%) 1fr auto; gap: .25rem .6rem; align-items: center; font-size: .85rem; }

@@ -13,6 +13,15 @@
 #include "common/rpc/wire.h"
 
 namespace muster {
+namespace {
+
+std::string HeaderOf(const grpc::ServerContextBase& context, const char* key) {
+  const auto found = context.client_metadata().find(key);
+  if (found == context.client_metadata().end()) return "";
+  return {found->second.data(), found->second.size()};
+}
+
+}  // namespace
 
 Gate Gate::OneOf(const std::function<std::vector<std::string>()>& tokens) {
   return Gate([tokens](std::string_view given) {
@@ -31,16 +40,14 @@ grpc::Status Gate::UnknownToken() {
           "join.yaml, both from the coordinator's state folder"};
 }
 
+std::string Gate::TokenOf(const grpc::ServerContextBase& context) {
+  return std::string(BearerToken(HeaderOf(context, kAuthorizationKey)));
+}
+
 grpc::Status Gate::Admit(const grpc::ServerContextBase& context) const {
-  const auto header = [&](const char* key) {
-    const auto found = context.client_metadata().find(key);
-    if (found == context.client_metadata().end()) return std::string();
-    return std::string(found->second.data(), found->second.size());
-  };
-  if (grpc::Status status = judge_(BearerToken(header(kAuthorizationKey))); !status.ok())
-    return status;
+  if (grpc::Status status = judge_(TokenOf(context)); !status.ok()) return status;
   // A caller that names no protocol is a script written against the first.
-  const int64_t protocol = ParseCount(header(kProtocolKey)).value_or(1);
+  const int64_t protocol = ParseCount(HeaderOf(context, kProtocolKey)).value_or(1);
   if (protocol == kProtocol) return grpc::Status::OK;
   return {
       grpc::FAILED_PRECONDITION,

@@ -24,6 +24,7 @@ class Gate {
   // Admits those that carry one of the tokens that `tokens` gives at the time.
   static Gate OneOf(const std::function<std::vector<std::string>()>& tokens);
   static grpc::Status UnknownToken();
+  static std::string TokenOf(const grpc::ServerContextBase& context);
 
   grpc::Status Admit(const grpc::ServerContextBase& context) const;
   // Runs `handler` if the call is admitted, and turns what it throws into a status.

@@ -2,6 +2,7 @@
 
 #include "common/records/records.h"
 #include "coordinator/core/membership.h"
+#include "coordinator/core/owners.h"
 
 namespace muster::core {
 namespace {
@@ -68,6 +69,10 @@ void Handle(Turn& turn, const RestoreJob& restore) {
   if (turn.effects.submitted_job != 0) return;
   Relink(state, restore.backup, record);
   RelinkData(state, restore.backup, record);
+  if (!turn.by.is_operator || record.owner().empty()) record.set_owner(turn.by.name);
+  RequireAllowedPriority(turn, record.owner(), record.spec().resources().priority());
+  if (!turn.by.is_operator) RequireRoomFor(turn, record);
+  turn.ChangeOwner(record.owner());
 
   const int64_t id = turn.effects.submitted_job = state.last_job_id =
       std::max(record.id(), state.last_job_id + 1);
@@ -94,6 +99,11 @@ void Handle(Turn& turn, const RestoreJob& restore) {
   stored.set_state(v1::PENDING);
   stored.set_reason("restored");
   RollBack(turn, job);
+  if (stored.spec().has_secrets()) {
+    Stop(turn, job, v1::PAUSED,
+         std::format("no backup holds its secrets; run `jobctl resume {}` in a shell that has them",
+                     id));
+  }
 }
 
 void Handle(Turn& turn, const JobMirrored& news) {

@@ -56,6 +56,22 @@ void TakeCrash(Turn& turn, JobEntry& job, const v1::Member& member, const std::s
   Recover(turn, job, Only(member), std::format("{}: {}", Describe(member), why));
 }
 
+// Another try would only fail again, unless the one node that has seen the error is its cause.
+bool KeepsHappening(const Turn& turn, JobEntry& job, const v1::Member& member,
+                    const std::string& signature) {
+  if (signature.empty()) return false;
+  // The contents of the checkpoint tell the place of a command that reports no steps.
+  std::string place = std::format("{} {}", signature, job.record.step());
+  if (!job.record.checkpoints().empty()) {
+    for (const v1::Blob& blob : job.record.checkpoints().rbegin()->manifest().shards())
+      place += blob.sha256().substr(0, 8);
+  }
+  Repeats& repeats = job.repeats[place];
+  repeats.nodes.insert(member.node());
+  return ++repeats.count >= turn.state.settings.same_errors &&
+         (repeats.nodes.size() > 1 || !CanDoWithout(turn, job, turn.Node(member.node())));
+}
+
 // The steps since the last checkpoint are sound, so the survivors save them first if they can.
 void GiveUp(Turn& turn, JobEntry& job, const v1::Member& member, const std::string& cause) {
   const MemberFilter failed = Only(member);
@@ -134,6 +150,14 @@ void TakeFailure(Turn& turn, JobEntry& job, const v1::Member& member, const v1::
         "the checkpoint of step {} is unusable ({}), and is set aside", job.CheckpointStep(), why);
     SetLatestAside(turn, job);
     Recover(turn, job, Everyone, verdict, /*charge=*/false);
+  } else if (KeepsHappening(turn, job, member, failure.signature())) {
+    const std::string cause = std::format("{}: {}", Describe(member), why);
+    turn.Note(job, "failure", cause);
+    Stop(turn, job, v1::FAILED,
+         std::format(
+             "{0}; the same error came {1} times at the same place, so it isn't tried again. "
+             "See `jobctl logs {2}`, mend the code, then `jobctl resume {2} --folder DIR`",
+             cause, turn.state.settings.same_errors, job.id()));
   } else if (crashed) {
     TakeCrash(turn, job, member, why);
   } else {

@@ -22,8 +22,13 @@ void RemoveCheckpoint(Turn& turn, JobEntry& job, int index) {
   turn.Change(job).mutable_checkpoints()->DeleteSubrange(index, 1);
 }
 
-void Commit(Turn& turn, JobEntry& job, const std::vector<v1::CheckpointPart>& parts) {
+void Commit(Turn& turn, JobEntry& job, std::vector<v1::CheckpointPart> parts) {
   v1::Job& record = turn.Change(job);
+  if (IsCommand(record.spec())) {
+    // Its parts are only numbered, since the ranks that save may not be those that report steps.
+    parts[0].mutable_loop()->set_step(record.step());
+    parts[0].mutable_loop()->set_train_seconds(record.latest().train_seconds());
+  }
   const int64_t step = parts[0].loop().step();
   v1::Manifest manifest = AssembleManifest(parts);
   if (!record.checkpoints().empty() && job.CheckpointStep() == step) {
@@ -37,9 +42,14 @@ void Commit(Turn& turn, JobEntry& job, const std::vector<v1::CheckpointPart>& pa
   *checkpoint.mutable_manifest() = manifest;
   checkpoint.set_time(turn.now.wall);
   uint64_t bytes = 0;
-  for (int rank = 0; rank < std::ssize(parts); ++rank) {
-    bytes += parts[rank].shard().size();
-    KeepShard(record, checkpoint, rank, record.members(rank).node());
+  std::map<std::string, int> writers;
+  for (const v1::SavedFile& file : manifest.files())
+    writers.emplace(file.blob().sha256(), file.rank());
+  for (int shard = 0; shard < manifest.shards_size(); ++shard) {
+    const v1::Blob& blob = manifest.shards(shard);
+    bytes += blob.size();
+    const int rank = shard < std::ssize(parts) ? shard : writers.at(blob.sha256());
+    KeepShard(record, checkpoint, shard, record.members(rank).node());
   }
   turn.Note(
       job, "checkpoint",
@@ -50,9 +60,7 @@ void Commit(Turn& turn, JobEntry& job, const std::vector<v1::CheckpointPart>& pa
                         manifest.has_validation_loss()
                             ? std::format("; validation loss {:.4f}", manifest.validation_loss())
                             : ""));
-  for (const int index :
-       SurplusCheckpoints(ManifestsOf(record.checkpoints()), record.spec().checkpoint().keep()))
-    RemoveCheckpoint(turn, job, index);
+  KeepCheckpoints(turn, job, record.spec().checkpoint().keep());
 }
 
 void ReleaseIfSaving(Turn& turn, JobEntry& job) {
@@ -66,18 +74,16 @@ void ReleaseIfSaving(Turn& turn, JobEntry& job) {
 
 void TakePart(Turn& turn, JobEntry& job, v1::Member& member, const v1::CheckpointPart& part) {
   v1::Job& record = turn.Change(job);
-  if (IsCommand(record.spec())) {
-    // Only rank 0 saves, and it may not be the rank that reports steps.
-    v1::CheckpointPart whole = part;
-    whole.mutable_loop()->set_step(record.step());
-    whole.mutable_loop()->set_train_seconds(record.latest().train_seconds());
+  if (IsCommand(record.spec()) && part.format_version() < kCommandCheckpointFormat) {
+    // On a worker of an earlier release, only rank 0 saves.
     if (member.rank() != 0) return;
-    Commit(turn, job, {whole});
+    Commit(turn, job, {part});
     return ReleaseIfSaving(turn, job);
   }
-  *member.add_parts() = part;
+  for (v1::SavedFile& file : *(*member.add_parts() = part).mutable_files())
+    file.set_rank(member.rank());
   if (member.parts_size() > kMaxWaitingParts) {
-    turn.effects.released_blobs.push_back(member.parts(0).shard().sha256());
+    ReleasePart(turn, member.parts(0));
     member.mutable_parts()->DeleteSubrange(0, 1);
   }
   const int64_t step = part.loop().step();
@@ -101,13 +107,23 @@ void TakePart(Turn& turn, JobEntry& job, v1::Member& member, const v1::Checkpoin
   for (v1::Member& other : *record.mutable_members()) {
     auto& waiting = *other.mutable_parts();
     while (!waiting.empty() && step_of(waiting[0]) <= step) {
-      turn.effects.released_blobs.push_back(waiting[0].shard().sha256());
+      ReleasePart(turn, waiting[0]);
       waiting.DeleteSubrange(0, 1);
     }
   }
   // Ranks that went back to a snapshot may be behind the last checkpoint.
-  if (step >= job.CheckpointStep()) Commit(turn, job, parts);
+  if (step >= job.CheckpointStep() || IsCommand(record.spec())) Commit(turn, job, parts);
   ReleaseIfSaving(turn, job);
+}
+
+void ReleasePart(Turn& turn, const v1::CheckpointPart& part) {
+  for (const v1::Blob& blob : BlobsOf(part)) turn.effects.released_blobs.push_back(blob.sha256());
+}
+
+int KeepCheckpoints(Turn& turn, JobEntry& job, int64_t keep) {
+  const std::vector<int> surplus = SurplusCheckpoints(ManifestsOf(job.record.checkpoints()), keep);
+  for (const int index : surplus) RemoveCheckpoint(turn, job, index);
+  return static_cast<int>(surplus.size());
 }
 
 void TakeFailedSave(Turn& turn, JobEntry& job, const std::string& cause) {

@@ -10,6 +10,10 @@ namespace muster::core {
 // The part's blobs are already on the coordinator's disk. The last rank's part commits the
 // checkpoint.
 void TakePart(Turn& turn, JobEntry& job, v1::Member& member, const v1::CheckpointPart& part);
+// For a part that no checkpoint will have, or that one has taken up.
+void ReleasePart(Turn& turn, const v1::CheckpointPart& part);
+// Removes all but the latest `keep` and the best, and returns how many went.
+int KeepCheckpoints(Turn& turn, JobEntry& job, int64_t keep);
 void TakeFailedSave(Turn& turn, JobEntry& job, const std::string& cause);
 
 // The job does without its latest checkpoint, whose pieces and metrics are kept.

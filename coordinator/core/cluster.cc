@@ -8,6 +8,7 @@
 #include "coordinator/core/jobs.h"
 #include "coordinator/core/nodes.h"
 #include "coordinator/core/orders.h"
+#include "coordinator/core/owners.h"
 #include "coordinator/core/replicas.h"
 #include "coordinator/core/reports.h"
 #include "coordinator/core/scheduler.h"
@@ -36,7 +37,10 @@ void ForgiveOwnPause(State& state, Duration now) {
 void Handle(Turn& turn, const Tick& /*tick*/) {
   WatchSilence(turn);
   EndQuarantines(turn);
+  CountUsage(turn);
 }
+
+void Handle(Turn& turn, const Announce& news) { turn.NoteOfCluster(news.kind, news.message); }
 
 // Deciding looks at every active job, and a large cluster's workers speak a thousand times a
 // second.
@@ -52,11 +56,17 @@ bool CallsForDecisions(const Turn& turn, const Input& input) {
 }  // namespace
 
 Cluster::Cluster(const StoredState& stored, Time now, const Settings& settings)
-    : state_{.settings = settings, .last_job_id = stored.last_job_id, .last_input = now.steady} {
+    : state_{.settings = settings,
+             .last_job_id = stored.last_job_id,
+             .last_input = now.steady,
+             .usage_counted = now.steady,
+             .usage_written = now.steady} {
+  for (const v1::Owner& owner : stored.owners) state_.owners[owner.name()] = owner;
   for (const v1::Job& job : stored.jobs) {
     state_.jobs[job.id()] = {
         .record = job, .last_activity = now.steady, .dissolved_at = now.steady};
     state_.index.Update(job);
+    state_.owners[job.owner()].set_name(job.owner());
   }
   for (const v1::Node& record : stored.nodes) {
     NodeEntry& node = state_.nodes[record.name()] = {.record = record,
@@ -74,10 +84,11 @@ Cluster::Cluster(const StoredState& stored, Time now, const Settings& settings)
   }
 }
 
-Effects Cluster::Apply(const Input& input, Time now) {
+Effects Cluster::Apply(const Input& input, Time now, const Actor& by) {
   ForgiveOwnPause(state_, now.steady);
-  Turn turn{state_, now};
+  Turn turn{state_, now, by};
   std::visit([&](const auto& event) { Handle(turn, event); }, input);
+  turn.by = {};
   if (CallsForDecisions(turn, input)) {
     for (JobEntry* job : turn.ActiveJobs()) WatchJob(turn, *job);
     for (JobEntry* job : turn.ActiveJobs()) FollowSourceJobs(turn, *job);
@@ -94,6 +105,8 @@ Effects Cluster::Apply(const Input& input, Time now) {
   }
   for (const std::string& name : turn.changed_nodes)
     turn.effects.rows.nodes.push_back(state_.nodes.at(name).record);
+  for (const std::string& name : turn.changed_owners)
+    turn.effects.rows.owners.push_back(state_.owners.at(name));
   return std::move(turn.effects);
 }
 
@@ -117,6 +130,19 @@ std::vector<v1::Node> Cluster::Nodes() const {
   for (const auto& [name, node] : state_.nodes)
     nodes.emplace_back(node.record).set_used_slots(used[name]);
   return nodes;
+}
+
+std::vector<v1::Owner> Cluster::Owners() const {
+  std::vector<v1::Owner> owners;
+  for (const auto& [name, owner] : state_.owners) owners.push_back(Owner(name));
+  return owners;
+}
+
+v1::Owner Cluster::Owner(const std::string& name) const {
+  v1::Owner owner = state_.owners.contains(name) ? state_.owners.at(name) : v1::Owner();
+  owner.set_name(name);
+  owner.set_stored_bytes(state_.index.StoredBytes(name));
+  return owner;
 }
 
 std::vector<v1::Job> Cluster::JobsAwaitingHub() const {

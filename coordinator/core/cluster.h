@@ -15,13 +15,18 @@ class Cluster {
   Cluster(const StoredState& stored, Time now, const Settings& settings = {});
 
   // Throws an Error, with nothing changed, if the input is refused.
-  Effects Apply(const Input& input, Time now);
+  Effects Apply(const Input& input, Time now, const Actor& by = {});
 
   bool Has(int64_t id) const { return state_.jobs.contains(id); }
   // Throws kNotFound.
   const v1::Job& Job(int64_t id) const;
   std::vector<v1::Job> JobsAfter(int64_t id, size_t limit) const;
   std::vector<v1::Node> Nodes() const;
+  std::vector<v1::Owner> Owners() const;
+  // With only the name, if they have had neither limits nor jobs.
+  v1::Owner Owner(const std::string& name) const;
+  // The active jobs, in the order in which they were last offered slots.
+  const std::vector<int64_t>& Queue() const { return state_.queue; }
   std::vector<v1::Job> JobsAwaitingHub() const;
   // Newest first. `visit` returns false to stop.
   void VisitJobs(const std::function<bool(const v1::Job&)>& visit) const;

@@ -5,6 +5,7 @@
 
 #include "common/base/text.h"
 #include "common/records/records.h"
+#include "coordinator/core/checkpoints.h"
 #include "coordinator/core/snapshots.h"
 
 namespace muster::core {
@@ -12,8 +13,7 @@ namespace {
 
 void ForgetDeliveries(Turn& turn, JobEntry& job) {
   for (v1::Member& member : *job.record.mutable_members()) {
-    for (const v1::CheckpointPart& part : member.parts())
-      turn.effects.released_blobs.push_back(part.shard().sha256());
+    for (const v1::CheckpointPart& part : member.parts()) ReleasePart(turn, part);
     member.clear_parts();
     member.clear_result();
   }
@@ -80,6 +80,7 @@ void Dissolve(Turn& turn, JobEntry& job) {
   record.set_generation(record.generation() + 1);
   record.set_world_size(0);
   record.set_handing_over(false);
+  job.evicted.clear();
   ForgetDeliveries(turn, job);
   job.last_activity = job.dissolved_at = turn.now.steady;
   job.broken_at.reset();
@@ -107,6 +108,7 @@ void DropMembers(Turn& turn, JobEntry& job, const MemberFilter& which) {
 void AddMember(Turn& turn, JobEntry& job, const NodeEntry& node, int slot, bool from_storage) {
   v1::Job& record = turn.Change(job);
   record.set_launches(record.launches() + 1);
+  record.clear_cannot_fit();
   v1::Member& member = *record.add_members();
   member.set_launch(record.launches());
   member.set_rank(-1);
@@ -219,6 +221,10 @@ void Stop(Turn& turn, JobEntry& job, v1::JobState state, const std::string& reas
   record.set_handing_over(false);
   record.set_pause_requested(false);
   record.clear_slowest_step_milliseconds();
+  record.clear_cannot_fit();
+  if (state != v1::PAUSED) record.clear_out_of_time();
+  if (state != v1::PAUSED && record.spec().has_secrets()) turn.effects.rows.secrets[job.id()] = {};
+  turn.ChangeOwner(record.owner());
   if (state != v1::PAUSED && AwaitsHub(job.settings, record.inputs()))
     turn.effects.rows.hub_tokens[job.id()] = "";
   job = {.record = record};

@@ -7,6 +7,7 @@
 #include "common/base/units.h"
 #include "coordinator/core/blame.h"
 #include "coordinator/core/membership.h"
+#include "coordinator/core/replicas.h"
 #include "coordinator/core/silence.h"
 
 namespace muster::core {
@@ -112,6 +113,10 @@ void Handle(Turn& turn, const WorkerHungUp& event) {
 
 void Handle(Turn& turn, const DrainNode& request) {
   NodeEntry& node = turn.Node(request.node);
+  if (node.record.state() == v1::LOST && node.record.drained() != request.drained)
+    turn.Note(
+        node, request.drained ? "drained" : "undrained",
+        request.drained ? "will be drained if it comes back" : "may take ranks if it comes back");
   turn.Change(node).set_drained(request.drained);
   if (!request.drained) {
     node.quarantined_until.reset();
@@ -119,6 +124,23 @@ void Handle(Turn& turn, const DrainNode& request) {
     ForgetRefusals(turn, node);
   }
   if (node.record.state() != v1::LOST) RefreshState(turn, node);
+}
+
+void Handle(Turn& turn, const ForgetNode& request) {
+  NodeEntry& node = turn.Node(request.node);
+  if (node.record.state() != v1::LOST) {
+    Fail(ErrorKind::kRefused,
+         "{} is {}, and only a lost node can be forgotten; stop its worker first", request.node,
+         v1::NodeState_Name(node.record.state()));
+  }
+  LoseRanks(turn, node, "was forgotten");
+  for (const int64_t id : turn.state.index.On(request.node))
+    ForgetCopies(turn.Change(turn.state.jobs.at(id)), request.node);
+  ForgetRefusals(turn, node);
+  turn.Note(node, "forgotten", "was forgotten");
+  turn.effects.rows.forgotten_nodes.push_back(request.node);
+  turn.nodes_to_order.erase(request.node);
+  turn.state.nodes.erase(request.node);
 }
 
 void HearFrom(Turn& turn, NodeEntry& node) {

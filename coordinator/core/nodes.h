@@ -10,6 +10,7 @@ namespace muster::core {
 void Handle(Turn& turn, const WorkerHello& event);
 void Handle(Turn& turn, const WorkerHungUp& event);
 void Handle(Turn& turn, const DrainNode& request);
+void Handle(Turn& turn, const ForgetNode& request);
 
 // Call for every message from the node.
 void HearFrom(Turn& turn, NodeEntry& node);

@@ -4,6 +4,7 @@
 
 #include "common/base/text.h"
 #include "coordinator/core/membership.h"
+#include "coordinator/core/snapshots.h"
 
 namespace muster::core {
 namespace {
@@ -23,9 +24,15 @@ bool Shrink(Turn& turn, JobEntry& job, std::span<const Slot> slots) {
   const auto staying = std::ranges::count_if(job.record.members(), [&](const v1::Member& member) {
     return member.has_state() && !leaves(member);
   });
-  if (!job.Live() || staying < job.settings.resources.min_ranks || !job.HasState(leaves))
-    return false;
-  DropMembers(turn, job, leaves);
+  if (!job.Live() || staying < job.settings.resources.min_ranks) return false;
+  if (job.HasState(leaves)) {
+    DropMembers(turn, job, leaves);
+    return true;
+  }
+  if (!HandOver(turn, job, leaves, "to make room")) return false;
+  for (const v1::Member& member : job.record.members()) {
+    if (leaves(member)) job.evicted.insert(member.launch());
+  }
   return true;
 }
 
@@ -64,7 +71,8 @@ std::vector<int64_t> Preempt(Turn& turn, const JobEntry& job, const std::vector<
   if (within_reach < lacking) return awaited;
   for (const auto& [order, victim] : victims) {
     if (lacking <= 0) break;
-    if (!victim.job->record.saving()) Evict(turn, victim, lacking, job.id());
+    if (!victim.job->record.saving() && !victim.job->record.handing_over())
+      Evict(turn, victim, lacking, job.id());
     lacking -= std::ssize(victim.slots);
     awaited.push_back(victim.job->id());
   }

@@ -121,6 +121,17 @@ void KeepResult(v1::Job& job, const v1::Node& node) {
   }
 }
 
+void ForgetCopies(v1::Job& job, const std::string& node) {
+  const auto forget = [&](Copies& copies) {
+    const auto is_there = [&](const v1::Checkpoint::Copy& copy) { return copy.node() == node; };
+    copies.erase(std::remove_if(copies.begin(), copies.end(), is_there), copies.end());
+  };
+  for (auto* checkpoints : {job.mutable_checkpoints(), job.mutable_set_aside()}) {
+    for (v1::Checkpoint& checkpoint : *checkpoints) forget(*checkpoint.mutable_copies());
+  }
+  forget(*job.mutable_result_copies());
+}
+
 void Replicate(Turn& turn) {
   State& state = turn.state;
   for (const int64_t id : state.index.active()) ReplicateJob(turn, state.jobs.at(id));

@@ -23,4 +23,6 @@ void Replicate(Turn& turn);
 // Notes which of its copies the node has, or can't have.
 void TakeHoldings(Turn& turn, NodeEntry& node, const v1::Report& report);
 
+void ForgetCopies(v1::Job& job, const std::string& node);
+
 }  // namespace muster::core

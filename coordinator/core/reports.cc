@@ -23,7 +23,13 @@ void NotePace(Turn& turn, JobEntry& job, Duration step) {
 void TakeMetrics(Turn& turn, JobEntry& job, const std::string& node, const v1::StepMetrics& row) {
   NotePace(turn, job, Duration(std::llround(row.step_seconds() * 1000)));
   NoteStep(job, node, row.step());
-  if (row.step() <= job.record.step()) return;
+  if (row.step() <= job.record.step()) {
+    if (!IsCommand(job.record.spec())) return;
+    turn.effects.rows.later_metrics.emplace_back(job.id(), row);
+    if (row.step() == job.record.latest().step())
+      AddReported(*turn.Change(job).mutable_latest(), row);
+    return;
+  }
   turn.Change(job).set_step(row.step());
   const double before = job.record.latest().train_seconds();
   v1::StepMetrics& latest = *job.record.mutable_latest() = row;
@@ -62,6 +68,21 @@ std::string SummarizeResult(const v1::Job& job) {
   return Join(parts, "; ");
 }
 
+// Each rank of a command sends the files that it wrote.
+void GatherOutputs(Turn& turn, JobEntry& job) {
+  v1::Result& result = *job.record.mutable_result();
+  std::set<std::string> unkept;
+  std::set<std::string> found;
+  for (const v1::Member& member : job.record.members()) {
+    if (member.rank() > 0) result.mutable_outputs()->MergeFrom(member.result().outputs());
+    unkept.insert(member.result().unkept().begin(), member.result().unkept().end());
+    found.insert(member.result().found_outputs().begin(), member.result().found_outputs().end());
+  }
+  result.mutable_unkept()->Assign(unkept.begin(), unkept.end());
+  result.mutable_found_outputs()->Assign(found.begin(), found.end());
+  for (const std::string& warning : OutputWarnings(job.record)) turn.Note(job, "warning", warning);
+}
+
 void TakeResult(Turn& turn, JobEntry& job, v1::Member& member, const v1::Result& result) {
   v1::Job& record = turn.Change(job);
   *member.mutable_result() = result;
@@ -78,6 +99,7 @@ void TakeResult(Turn& turn, JobEntry& job, v1::Member& member, const v1::Result&
   }
   *record.mutable_result() = exported;
   KeepResult(record, turn.Node(record.members(0).node()).record);
+  if (IsCommand(record.spec())) GatherOutputs(turn, job);
   ReleaseSetAside(turn, job, INT64_MAX);
   const std::string summary = SummarizeResult(record);
   record.set_total_steps(record.step());
@@ -110,7 +132,7 @@ void TakeEntry(Turn& turn, const WorkerReport& event, const v1::JournalEntry& en
     TakeFailure(turn, job, *member, entry.failure(), event.incomplete.contains(job.id()));
   } else if (entry.generation() != job.record.generation() || !job.HasGroup() ||
              member->rank() < 0) {
-    if (entry.has_part()) turn.effects.released_blobs.push_back(entry.part().shard().sha256());
+    if (entry.has_part()) ReleasePart(turn, entry.part());
   } else if (entry.has_part()) {
     TakePart(turn, job, *member, entry.part());
   } else if (entry.has_save_failed()) {

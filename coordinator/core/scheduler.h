@@ -5,7 +5,7 @@
 namespace muster::core {
 
 // Moves every job towards what it should have: off drained nodes, into a group, up to its maximum.
-// Jobs that have run before go first, then the others in order of submission. One that waits for
+// They go in the order of QueueOf. One that waits for
 // busy slots holds back those behind it, so that small jobs can't starve a large one.
 void Schedule(Turn& turn);
 

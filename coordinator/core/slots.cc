@@ -95,6 +95,9 @@ const SlotFinder::Survey& SlotFinder::SurveyFor(const JobEntry& job) {
   std::multimap<std::pair<size_t, int64_t>, const NodeEntry*> nodes;
   for (const auto& [name, node] : turn_.state.nodes) {
     const v1::NodeState state = node.record.state();
+    for (int index = 0; index < node.record.slots() && HasLabels(node, labels); ++index)
+      survey.known[PoolOf(node.record.platform())] +=
+          GpuOf(node, index).memory_bytes() >= memory ? 1 : 0;
     if (!HasLabels(node, labels)) {
       survey.without_labels += node.record.slots();
     } else if (const Refusal* refusal = job.Avoids(name)) {
@@ -172,6 +175,16 @@ std::vector<Slot> SlotFinder::FreeFor(const JobEntry& job,
     });
   }
   return best;
+}
+
+std::string SlotFinder::ExplainMisfit(const JobEntry& job) {
+  int64_t most = 0;
+  for (const auto& [pool, count] : SurveyFor(job).known) most = std::max(most, count);
+  if (most >= MinRanks(job) || turn_.state.nodes.empty()) return "";
+  return std::format(
+      "it can never fit this cluster, which has {} in all: add workers, or pause it and resume it "
+      "with other resources",
+      Count(most, "such slot"));
 }
 
 std::string SlotFinder::ExplainWait(const JobEntry& job) {

@@ -40,13 +40,17 @@ class SlotFinder {
   // "needs 4 slots; 3 are free, node2 is lost".
   std::string ExplainWait(const JobEntry& job);
 
+  // Why no node that the cluster knows, well or not, could ever run the job; empty if some could.
+  std::string ExplainMisfit(const JobEntry& job);
+
   // Equal for jobs that the same slots suit.
   static std::string WishOf(const JobEntry& job);
 
  private:
   struct Survey {
     std::map<Pool, std::vector<Slot>> slots;
-    int64_t without_labels = 0;  // Slots that don't suit, by the reason.
+    std::map<Pool, int64_t> known;  // Slots that would suit, on nodes in any state.
+    int64_t without_labels = 0;     // Slots that don't suit, by the reason.
     int64_t without_memory = 0;
     uint64_t most_memory = 0;           // Free on one of the latter.
     std::vector<std::string> absences;  // Of the first few nodes that are ruled out.

@@ -85,7 +85,8 @@ void FinishHandOver(Turn& turn, JobEntry& job, const MemberFilter& leaving) {
     return SaveAndRelease(turn, job, "since a snapshot in memory won't do");
   Dissolve(turn, job);
   for (const v1::Member& member : job.record.members()) {
-    if (leaving(member)) turn.Note(job, "moved", Describe(member) + " leaves its drained node");
+    if (leaving(member) && turn.Node(member.node()).record.state() == v1::DRAINED)
+      turn.Note(job, "moved", Describe(member) + " leaves its drained node");
   }
   DropMembers(turn, job, leaving);
 }

@@ -67,6 +67,13 @@ v1::Node& Turn::Change(NodeEntry& node) {
   return node.record;
 }
 
+v1::Owner& Turn::ChangeOwner(const std::string& name) {
+  changed_owners.insert(name);
+  v1::Owner& owner = state.owners[name];
+  owner.set_name(name);
+  return owner;
+}
+
 void Turn::Note(const JobEntry& job, const std::string& kind, const std::string& message) {
   stirred = true;
   v1::Event& event = effects.rows.events.emplace_back();
@@ -76,10 +83,16 @@ void Turn::Note(const JobEntry& job, const std::string& kind, const std::string&
   event.set_step(job.record.step());
   event.set_kind(kind);
   event.set_message(message);
+  event.set_by(by.name);
 }
 
 void Turn::Note(const NodeEntry& node, const std::string& kind, const std::string& message) {
-  Note(JobEntry(), kind, std::format("{} {}", node.record.name(), message));
+  NoteOfCluster(kind, std::format("{} {}", node.record.name(), message));
+  effects.rows.events.back().add_nodes(node.record.name());
+}
+
+void Turn::NoteOfCluster(const std::string& kind, const std::string& message) {
+  Note(JobEntry(), kind, message);
 }
 
 void Turn::SetReason(JobEntry& job, const std::string& reason) {

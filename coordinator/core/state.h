@@ -37,6 +37,9 @@ struct Settings {
   size_t large_cluster =
       50;  // From this many nodes, what workers say is acted on at the next tick.
   size_t deaths_for_quarantine = 3;
+  int same_errors = 3;  // A command that fails so often in the same way, at one place, is given up.
+  Duration usage_half_life = std::chrono::hours(24);
+  Duration usage_ahead = std::chrono::minutes(10);  // What a slot counts for before it is used.
 };
 
 using MemberFilter = std::function<bool(const v1::Member&)>;
@@ -49,6 +52,12 @@ struct Refusal {
   Duration time{};
   bool active = true;   // The job starts no process on the node.
   bool proven = false;  // The job has got past that step on other nodes.
+};
+
+// How often one error has ended a command at one place.
+struct Repeats {
+  int count = 0;
+  std::set<std::string> nodes;
 };
 
 struct JobEntry {
@@ -71,6 +80,9 @@ struct JobEntry {
   std::map<std::string, Refusal> refusals;  // By node, as are the two below.
   std::map<std::string, size_t> deaths;
   std::map<std::string, std::string> data_hashes;
+  std::map<std::string, Repeats> repeats;
+  Duration held{};            // Not yet added to the record's held_milliseconds.
+  std::set<int64_t> evicted;  // Launches that leave, for a higher priority, after the hand-over.
 
   int64_t id() const { return record.id(); }
   bool Active() const { return IsActive(record); }
@@ -125,10 +137,14 @@ struct State {
   Settings settings;
   std::map<int64_t, JobEntry> jobs;
   std::map<std::string, NodeEntry> nodes;
-  JobIndex index;  // As of the last input, until the present one has been handled.
+  std::map<std::string, v1::Owner> owners;
+  JobIndex index;              // As of the last input, until the present one has been handled.
+  std::vector<int64_t> queue;  // As of the last decisions.
   int64_t last_job_id = 0;
   int64_t last_replicated = 0;  // The job whose copies were counted last.
   Duration last_input{};
+  Duration usage_counted{};  // Up to when.
+  Duration usage_written{};
 };
 
 // Throws kNotFound. Takes a State, const or not.
@@ -143,18 +159,22 @@ auto& FindJob(auto& state, int64_t id) {
 struct Turn {
   State& state;
   Time now;
+  Actor by;  // Only while the request itself is handled; what follows from it is Muster's doing.
   Effects effects;
   std::set<int64_t> changed_jobs;
   std::set<std::string> changed_nodes;
+  std::set<std::string> changed_owners;
   std::set<std::string> nodes_to_order;
   bool stirred = false;  // Something happened that can't wait for the next tick to be acted on.
 
   // Each marks the record as one to write.
   v1::Job& Change(JobEntry& job);
   v1::Node& Change(NodeEntry& node);
+  v1::Owner& ChangeOwner(const std::string& name);  // Makes it if need be.
 
   void Note(const JobEntry& job, const std::string& kind, const std::string& message);
   void Note(const NodeEntry& node, const std::string& kind, const std::string& message);
+  void NoteOfCluster(const std::string& kind, const std::string& message);
   void SetReason(JobEntry& job, const std::string& reason);
   // Sends new orders to every node that has one of the job's members.
   void OrderMembers(const JobEntry& job);

@@ -131,7 +131,8 @@ std::string DescribeStart(const JobEntry& job, const v1::Member& slowest) {
   const v1::Phase phase = job.PhaseOf(slowest);
   if (phase >= v1::STANDBY) return "the ranks are connecting";
   if (phase == v1::LOADING && IsCommand(job.record.spec()))
-    return Describe(slowest) + " is unpacking its folder";
+    return Describe(slowest) + (found->second.detail().empty() ? " is unpacking its folder"
+                                                               : " is " + found->second.detail());
   if (phase == v1::LOADING) return Describe(slowest) + " is loading the model and the data";
   const bool detailed = found != job.progress.end() && !found->second.detail().empty();
   return std::format("{} is fetching {}", Describe(slowest),
@@ -183,7 +184,19 @@ void WatchJob(Turn& turn, JobEntry& job) {
       turn.SetReason(job, DescribeStart(job, slowest));
     }
   }
-  // Downloads, loading and saving take as long as they take. So do commands.
+  if (const auto limit = job.settings.recovery.max_silence;
+      limit && std::ranges::all_of(group, [&](const v1::Member& member) {
+        return phase_of(member) == v1::TRAINING;
+      })) {
+    if (turn.now.steady - job.last_activity >= *limit) {
+      Recover(turn, job, Everyone,
+              std::format("the command seems to hang: no rank has printed, reported or saved "
+                          "anything for {}, its recovery.max_silence",
+                          job.record.spec().recovery().max_silence()));
+    }
+    return;
+  }
+  // Downloads, loading and saving take as long as they take. So do commands with no limit.
   const auto writes = [&](const v1::Member& member) {
     return phase_of(member) == v1::SAVING && !job.progress.at(member.launch()).waiting();
   };

@@ -69,14 +69,34 @@ void CheckSettledLayout(const JobSettings& settings) {
 
 std::string PlanNote(const std::string& plan) { return Printable(plan.substr(0, 2000)); }
 
-// Each override's key must be under `resources` or `parallel`, or else be `also`.
+// Only the values of the secrets that the spec names.
+core::Secrets AdmitSecrets(const v1::JobSpec& spec,
+                           const google::protobuf::Map<std::string, std::string>& given) {
+  core::Secrets secrets;
+  size_t bytes = 0;
+  for (const std::string& name : Split(spec.secrets(), "\n")) {
+    if (!given.contains(name)) continue;
+    const std::string& value = secrets[name] = given.at(name);
+    bytes += value.size();
+    if (value.empty() || value.find('\0') != value.npos)
+      FailInvalid("the secret {} is empty, or has a NUL byte", name);
+  }
+  if (bytes > 100'000) FailInvalid("a job's secrets are at most 100 kB in all");
+  return secrets;
+}
+
+// Each override's key must be under `resources` or `parallel`, mend a command, or else be `also`.
 v1::JobSpec Revise(const v1::JobSpec& spec,
                    const google::protobuf::RepeatedPtrField<std::string>& overrides,
                    const std::string& also = "") {
   for (const std::string& override : overrides) {
-    if (!IsRevisable(override) && (also.empty() || !override.starts_with(also + "=")))
-      FailInvalid("--set {}: only keys under resources and parallel{} can change; submit a new job",
-                  override, also.empty() ? "" : ", and " + also + ",");
+    if (IsRevisable(override) || (IsCommand(spec) && MendsProgram(override)) ||
+        (!also.empty() && override.starts_with(also + "=")))
+      continue;
+    FailInvalid("--set {}: only keys under resources and {}{} can change; submit a new job",
+                override,
+                IsCommand(spec) ? "recovery, and those that say how the command runs" : "parallel",
+                also.empty() ? "" : ", and " + also + ",");
   }
   const JobFile revised = ReviseJob(spec, std::vector(overrides.begin(), overrides.end()));
   CheckSettledLayout(revised.settings);
@@ -90,6 +110,11 @@ core::SubmitJob AdmitSubmission(const v1::SubmitRequest& request, const std::str
   core::SubmitJob submit{job.spec, request.inputs(), request.submission_id(), request.hub_token(),
                          PlanNote(request.plan())};
   CheckSettledLayout(job.settings);
+  submit.sweep = Printable(request.sweep().substr(0, 100));
+  submit.secrets = AdmitSecrets(job.spec, request.secrets());
+  for (const std::string& name : job.settings.program.secrets) {
+    if (!submit.secrets.contains(name)) FailInvalid("no value was sent for the secret {}", name);
+  }
   if (submit.submission_id.size() > 200) FailInvalid("a submission id is at most 200 bytes");
   if (!submit.inputs.ancestors().empty())
     FailInvalid("only the coordinator fills in a job's ancestors");
@@ -170,7 +195,18 @@ core::ResumeJob AdmitResume(const v1::ResumeRequest& request, const v1::JobSpec&
   core::ResumeJob resume{
       .job = request.job(), .plan = PlanNote(request.plan()), .hub_token = request.hub_token()};
   if (!request.overrides().empty()) resume.revised = Revise(spec, request.overrides());
+  resume.secrets = AdmitSecrets(resume.revised.value_or(spec), request.secrets());
+  if (request.has_folder()) {
+    if (!IsCommand(spec)) FailInvalid("job {} is no command, so it has no folder", request.job());
+    resume.folder = MakeFile("folder.zip", request.folder().blob());
+  }
   return resume;
+}
+
+core::PrioritizeJob AdmitPriority(const v1::PrioritizeRequest& request, const v1::JobSpec& spec) {
+  // For its error, if the number is out of the key's bounds.
+  ReviseJob(spec, std::vector{std::format("resources.priority={}", request.priority())});
+  return {request.job(), request.priority()};
 }
 
 }  // namespace muster

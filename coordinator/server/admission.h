@@ -14,6 +14,7 @@ core::SubmitJob AdmitSubmission(const v1::SubmitRequest& request, const std::str
 core::SubmitJob AdmitExtension(const v1::SubmitRequest& request, const v1::Job& finished);
 core::RestoreJob AdmitRestore(const v1::RestoreRequest& request, const std::string& mirror,
                               const BlobStore& blobs);
+core::PrioritizeJob AdmitPriority(const v1::PrioritizeRequest& request, const v1::JobSpec& spec);
 // `spec` is the job's as it stands.
 core::ResumeJob AdmitResume(const v1::ResumeRequest& request, const v1::JobSpec& spec);
 

@@ -15,13 +15,20 @@ void Fill(Field* field, const Rows& rows) {
   field->Assign(rows.begin(), rows.end());
 }
 
+void CheckLimits(const std::string& role, const v1::Limits& limits) {
+  if ((role == "viewer" || role == "worker") && limits.ByteSizeLong() > 0)
+    FailInvalid("a {} submits no jobs, so limits would mean nothing; leave them out", role);
+  if (limits.slots() < 0) FailInvalid("a limit on slots can't be negative");
+}
+
 }  // namespace
 
 grpc::Status ApiService::Submit(Context* context, const v1::SubmitRequest* request, v1::Job* job) {
-  return operators_.Serve(*context, [&] {
+  return submitters_.Serve(*context, [&] {
     *job = engine_.Submit(request->extends() == 0
                               ? AdmitSubmission(*request, mirror_)
-                              : AdmitExtension(*request, JobOf(request->extends())));
+                              : AdmitExtension(*request, JobOf(request->extends())),
+                          ActorOf(*context));
   });
 }
 
@@ -40,8 +47,9 @@ grpc::Status ApiService::ListJobs(Context* context, const v1::PageRequest* reque
 
 grpc::Status ApiService::ListEvents(Context* context, const v1::PageRequest* request,
                                     v1::EventList* list) {
-  return ServePage(*context, request->job(), [&](Database& database) {
-    Fill(list->mutable_events(), database.EventsAfter(request->job(), request->after()));
+  const auto job = request->of_cluster() ? std::nullopt : std::optional(request->job());
+  return ServePage(*context, job, [&](Database& database) {
+    Fill(list->mutable_events(), database.EventsAfter(job.value_or(0), request->after()));
   });
 }
 
@@ -61,30 +69,39 @@ grpc::Status ApiService::ListMetrics(Context* context, const v1::PageRequest* re
 }
 
 grpc::Status ApiService::Cancel(Context* context, const v1::JobRequest* request, v1::Job* job) {
-  return operators_.Serve(*context, [&] {
-    engine_.Apply(core::CancelJob{request->job()});
+  return submitters_.Serve(*context, [&] {
+    engine_.Apply(core::CancelJob{request->job()}, ActorOf(*context));
     *job = JobOf(request->job());
   });
 }
 
 grpc::Status ApiService::Pause(Context* context, const v1::JobRequest* request, v1::Job* job) {
-  return operators_.Serve(*context, [&] {
-    engine_.Apply(core::PauseJob{request->job()});
+  return submitters_.Serve(*context, [&] {
+    engine_.Apply(core::PauseJob{request->job()}, ActorOf(*context));
     *job = JobOf(request->job());
   });
 }
 
 grpc::Status ApiService::Resume(Context* context, const v1::ResumeRequest* request, v1::Job* job) {
-  return operators_.Serve(*context, [&] {
-    engine_.Apply(AdmitResume(*request, JobOf(request->job()).spec()));
+  return submitters_.Serve(*context, [&] {
+    *job = engine_.Resume(AdmitResume(*request, JobOf(request->job()).spec()), ActorOf(*context));
+  });
+}
+
+grpc::Status ApiService::Prioritize(Context* context, const v1::PrioritizeRequest* request,
+                                    v1::Job* job) {
+  return submitters_.Serve(*context, [&] {
+    engine_.Apply(AdmitPriority(*request, JobOf(request->job()).spec()), ActorOf(*context));
     *job = JobOf(request->job());
   });
 }
 
 grpc::Status ApiService::Delete(Context* context, const v1::DeleteRequest* request, v1::Job* job) {
-  return operators_.Serve(*context, [&] {
+  return submitters_.Serve(*context, [&] {
     *job = JobOf(request->job());
-    engine_.Apply(core::DeleteJob{request->job(), request->checkpoints_only()});
+    engine_.Apply(
+        core::DeleteJob{request->job(), request->checkpoints_only(), request->keep_latest()},
+        ActorOf(*context));
   });
 }
 
@@ -105,15 +122,47 @@ grpc::Status ApiService::ListNodes(Context* context, const v1::ListNodesRequest*
 
 grpc::Status ApiService::Drain(Context* context, const v1::DrainRequest* request, v1::Node* node) {
   return operators_.Serve(*context, [&] {
-    engine_.Apply(core::DrainNode{request->node(), request->drained()});
+    engine_.Apply(core::DrainNode{request->node(), request->drained()}, ActorOf(*context));
     *node = NodeOf(request->node());
+  });
+}
+
+grpc::Status ApiService::Forget(Context* context, const v1::ForgetRequest* request,
+                                v1::Node* node) {
+  return operators_.Serve(*context, [&] {
+    *node = NodeOf(request->node());
+    engine_.Apply(core::ForgetNode{request->node()}, ActorOf(*context));
+  });
+}
+
+grpc::Status ApiService::ListOwners(Context* context, const v1::ListOwnersRequest* /*request*/,
+                                    v1::OwnerList* list) {
+  return viewers_.Serve(*context, [&] {
+    engine_.Read([&](const core::Cluster& cluster, Database&) {
+      Fill(list->mutable_owners(), cluster.Owners());
+    });
+    list->set_time(UnixMilliseconds());
+  });
+}
+
+grpc::Status ApiService::SetLimits(Context* context, const v1::Owner* request, v1::Owner* owner) {
+  return operators_.Serve(*context, [&] {
+    const v1::CredentialList all = keyring_.List();
+    const auto found = std::ranges::find(all.credentials(), request->name(), &v1::Credential::name);
+    if (found == all.credentials().end())
+      Fail(ErrorKind::kNotFound, "there is no credential {}; `jobctl credentials` shows them",
+           Quoted(request->name()));
+    CheckLimits(found->role(), request->limits());
+    engine_.Apply(core::LimitOwner{request->name(), request->limits()}, ActorOf(*context));
+    *owner = OwnerOf(request->name());
   });
 }
 
 grpc::Status ApiService::Restore(Context* context, const v1::RestoreRequest* request,
                                  v1::RestoreReply* reply) {
-  return operators_.Serve(*context, [&] {
-    const auto [job, was_here] = engine_.Restore(AdmitRestore(*request, mirror_, blobs_));
+  return submitters_.Serve(*context, [&] {
+    const auto [job, was_here] =
+        engine_.Restore(AdmitRestore(*request, mirror_, blobs_), ActorOf(*context));
     *reply->mutable_job() = job;
     reply->set_was_here(was_here);
   });
@@ -131,12 +180,14 @@ grpc::Status ApiService::GetCluster(Context* context, const v1::GetClusterReques
     info->set_free_disk_bytes(space.available);
     housekeeper_.Describe(*info);
     repairer_.Describe(*info);
+    *info->mutable_caller() = keyring_.HolderOf(Gate::TokenOf(*context));
+    info->set_webhook_error(webhook_.LastError());
   });
 }
 
 grpc::Status ApiService::MeasureLink(Context* context, const v1::LinkRequest* request,
                                      v1::Measurement* measurement) {
-  return operators_.Serve(*context, [&] {
+  return submitters_.Serve(*context, [&] {
     const std::string from = NodeOf(request->from()).blob_address();
     v1::MeasureRequest order;
     order.set_address(NodeOf(request->to()).blob_address());
@@ -155,17 +206,46 @@ grpc::Status ApiService::MeasureLink(Context* context, const v1::LinkRequest* re
 grpc::Status ApiService::ListCredentials(Context* context,
                                          const v1::ListCredentialsRequest* /*request*/,
                                          v1::CredentialList* list) {
-  return operators_.Serve(*context, [&] { *list = keyring_.List(); });
+  return operators_.Serve(*context, [&] {
+    *list = keyring_.List();
+    for (v1::Credential& each : *list->mutable_credentials())
+      *each.mutable_limits() = OwnerOf(each.name()).limits();
+  });
 }
 
 grpc::Status ApiService::IssueCredential(Context* context, const v1::Credential* request,
                                          v1::IssuedCredential* issued) {
-  return operators_.Serve(*context, [&] { *issued = keyring_.Issue(*request); });
+  return operators_.Serve(*context, [&] {
+    const core::Actor by = ActorOf(*context);
+    CheckLimits(request->role(), request->limits());
+    *issued = keyring_.Issue(*request, by.name);
+    // No one has the token until we reply, so no job can come in before the limits do.
+    engine_.Apply(core::Announce{"granted", std::format("issued the {} credential {}",
+                                                        request->role(), Quoted(request->name()))},
+                  by);
+    engine_.Apply(core::LimitOwner{request->name(), request->limits()}, by);
+  });
 }
 
 grpc::Status ApiService::RevokeCredential(Context* context, const v1::Credential* request,
                                           v1::Credential* revoked) {
-  return operators_.Serve(*context, [&] { *revoked = keyring_.Revoke(request->name()); });
+  return operators_.Serve(*context, [&] {
+    const core::Actor by = ActorOf(*context);
+    *revoked = keyring_.Revoke(request->name());
+    engine_.Apply(core::Announce{"revoked", "revoked the credential " + Quoted(request->name())},
+                  by);
+  });
+}
+
+core::Actor ApiService::ActorOf(const Context& context) const {
+  const v1::Credential caller = keyring_.HolderOf(Gate::TokenOf(context));
+  return {caller.name(), caller.role() == "operator"};
+}
+
+v1::Owner ApiService::OwnerOf(const std::string& name) {
+  v1::Owner owner;
+  engine_.Read([&](const core::Cluster& cluster, Database&) { owner = cluster.Owner(name); });
+  return owner;
 }
 
 v1::Node ApiService::NodeOf(const std::string& name) {
@@ -183,11 +263,11 @@ v1::Job ApiService::JobOf(int64_t id) {
   return job;
 }
 
-grpc::Status ApiService::ServePage(const Context& context, int64_t job,
+grpc::Status ApiService::ServePage(const Context& context, std::optional<int64_t> job,
                                    const std::function<void(Database&)>& read) {
   return viewers_.Serve(context, [&] {
     engine_.Read([&](const core::Cluster& cluster, Database& database) {
-      cluster.Job(job);
+      if (job) cluster.Job(*job);
       read(database);
     });
   });

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/base/waiting.h"
 #include "common/os/process.h"
@@ -21,7 +22,9 @@ core::Time Now() {
 
 // The core must never record a checkpoint or result whose blobs aren't on disk.
 void RequireBlobs(const BlobStore& blobs, v1::JournalEntry& entry) {
-  if (entry.has_part() && !(blobs.Has(entry.part().shard()) && blobs.Has(entry.part().index()))) {
+  const auto is_here = std::bind_front(&BlobStore::Has, &blobs);
+  if (entry.has_part() &&
+      !(std::ranges::all_of(BlobsOf(entry.part()), is_here) && is_here(entry.part().index()))) {
     entry.set_save_failed(
         std::format("a part of step {} went missing after its upload", entry.part().loop().step()));
   }
@@ -56,9 +59,11 @@ core::Cluster Recall(Database& database) {
 void LogEvents(std::span<const v1::Event> events) {
   for (const v1::Event& event : events) {
     if (event.id() != 0) continue;  // An old one, from a backup.
-    spdlog::info("{}: {}",
-                 event.job() == 0 ? "node" : std::format("job {} {}", event.job(), event.kind()),
-                 event.message());
+    const std::string subject = event.job() != 0
+                                    ? std::format("job {} {}", event.job(), event.kind())
+                                : event.nodes().empty() ? "cluster"
+                                                        : "node";
+    spdlog::info("{}: {}", subject, MessageWithAuthor(event));
   }
 }
 
@@ -80,32 +85,50 @@ Engine::Engine(Database database, const BlobStore& blobs)
       cluster_(Recall(database_)),
       driver_(std::bind_front(&Engine::Drive, this)) {}
 
-void Engine::Apply(const core::Input& input) {
+void Engine::Apply(const core::Input& input, const core::Actor& by) {
   const std::scoped_lock lock(mutex_);
-  ApplyLocked(input);
+  ApplyLocked(input, by);
 }
 
-v1::Job Engine::Submit(const core::SubmitJob& submit) {
+v1::Job Engine::Submit(const core::SubmitJob& submit, const core::Actor& by) {
   const std::scoped_lock lock(mutex_);
   for (const v1::File& file : FilesOf(submit.inputs)) {
     if (!blobs_.Has(file.blob()))
       Fail(ErrorKind::kRefused, "{} has not been uploaded; submit again", file.name());
   }
-  return cluster_.Job(ApplyLocked(submit).submitted_job);
+  return cluster_.Job(ApplyLocked(submit, by).submitted_job);
 }
 
-std::pair<v1::Job, bool> Engine::Restore(const core::RestoreJob& restore) {
+std::pair<v1::Job, bool> Engine::Restore(const core::RestoreJob& restore, const core::Actor& by) {
   const std::scoped_lock lock(mutex_);
   for (const v1::Blob& blob : BlobsOf(restore.backup.job())) {
     if (!blobs_.Has(blob))
       Fail(ErrorKind::kRefused, "blob {:.12} has not been uploaded; restore again", blob.sha256());
   }
-  const core::Effects effects = ApplyLocked(restore);
+  const core::Effects effects = ApplyLocked(restore, by);
   // The history is in the database now.
   for (const v1::Blob& blob : restore.backup.history()) litter_.blobs.insert(blob.sha256());
   const bool is_new = std::ranges::any_of(
       effects.rows.events, [](const v1::Event& event) { return event.kind() == "restored"; });
   return {cluster_.Job(effects.submitted_job), !is_new};
+}
+
+v1::Job Engine::Resume(const core::ResumeJob& resume, const core::Actor& by) {
+  const std::scoped_lock lock(mutex_);
+  const v1::Job& job = cluster_.Job(resume.job);
+  if (resume.folder && !blobs_.Has(resume.folder->blob()))
+    Fail(ErrorKind::kRefused, "the folder has not been uploaded; resume again");
+  const core::Secrets kept = database_.SecretsOf(job.id());
+  // The core has the better answer for someone who may not resume the job at all.
+  const bool may_steer = by.is_operator || by.name == job.owner();
+  for (const std::string& name : Split(resume.revised.value_or(job.spec()).secrets(), "\n")) {
+    if (!may_steer || kept.contains(name) || resume.secrets.contains(name)) continue;
+    Fail(ErrorKind::kRefused,
+         "the cluster no longer has job {}'s secret {}; set it in your shell and resume again{}",
+         job.id(), name, by.name == job.owner() ? "" : ", with --with-secrets");
+  }
+  ApplyLocked(resume, by);
+  return job;
 }
 
 void Engine::Attach(const v1::Hello& hello, WorkerLink& link) {
@@ -217,8 +240,8 @@ v1::Job Engine::HoldBlobsOf(int64_t job) {
   return record;
 }
 
-core::Effects Engine::ApplyLocked(const core::Input& input) {
-  core::Effects effects = cluster_.Apply(input, Now());
+core::Effects Engine::ApplyLocked(const core::Input& input, const core::Actor& by) {
+  core::Effects effects = cluster_.Apply(input, Now(), by);
   CarryOut(std::span(&effects, 1));
   return effects;
 }
@@ -238,11 +261,25 @@ void Engine::CarryOut(std::span<core::Effects> batch) {
     effects.rows = std::move(rows[i]);
     LogEvents(effects.rows.events);
     for (const v1::Job& job : effects.rows.jobs) changed_jobs_.insert(job.id());
-    for (const auto& [node, orders] : effects.orders) {
+    // A silent node's stream may still be open. If the worker wakes, it joins as a new one.
+    for (const std::string& node : effects.rows.forgotten_nodes) {
+      if (const auto link = links_.extract(node)) link.mapped()->Close();
+    }
+    for (auto& [node, orders] : effects.orders) {
+      AddSecrets(orders);
       if (const auto link = links_.find(node); link != links_.end()) link->second->Send(orders);
     }
     litter_.blobs.insert(effects.released_blobs.begin(), effects.released_blobs.end());
     litter_.changed |= !effects.rows.events.empty() || !effects.rows.deleted_jobs.empty();
+  }
+}
+
+// They pass the core by, so that no record can have them.
+void Engine::AddSecrets(v1::Orders& orders) {
+  for (v1::Assignment& assignment : *orders.mutable_assignments()) {
+    if (!assignment.start().spec().has_secrets()) continue;
+    const core::Secrets secrets = database_.SecretsOf(assignment.job());
+    assignment.mutable_start()->mutable_secrets()->insert(secrets.begin(), secrets.end());
   }
 }
 

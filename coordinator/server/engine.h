@@ -32,11 +32,13 @@ class Engine {
   Engine(Database database, const BlobStore& blobs);
 
   // Each throws what the core throws.
-  void Apply(const core::Input& input);
+  void Apply(const core::Input& input, const core::Actor& by = {});
   // Also checks that the inputs' blobs are here.
-  v1::Job Submit(const core::SubmitJob& submit);
+  v1::Job Submit(const core::SubmitJob& submit, const core::Actor& by);
   // Likewise. Also returns whether the job was here already.
-  std::pair<v1::Job, bool> Restore(const core::RestoreJob& restore);
+  std::pair<v1::Job, bool> Restore(const core::RestoreJob& restore, const core::Actor& by);
+  // Also checks for a new folder's blob, and that each of the job's secrets will have a value.
+  v1::Job Resume(const core::ResumeJob& resume, const core::Actor& by);
 
   // The link replaces the node's earlier one, and must live until Detach.
   void Attach(const v1::Hello& hello, WorkerLink& link);
@@ -76,10 +78,11 @@ class Engine {
   };
 
   void Drive(const std::stop_token& stop);
-  // These four need `mutex_`.
+  // These five need `mutex_`.
   void TakeReports(std::vector<Arrival>& arrivals);
-  core::Effects ApplyLocked(const core::Input& input);
+  core::Effects ApplyLocked(const core::Input& input, const core::Actor& by = {});
   void CarryOut(std::span<core::Effects> batch);
+  void AddSecrets(v1::Orders& orders);
   bool IsCurrent(const std::string& node, const WorkerLink& link) const;
 
   const BlobStore& blobs_;

@@ -8,7 +8,9 @@
 namespace muster {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KeyPair, certificate, private_key)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Grant, name, role, token_hash)
+// Earlier releases wrote only the first three.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Grant, name, role, token_hash, granted_by,
+                                                granted_time)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Identity, authority, coordinator, worker, client_token,
                                    worker_token, listen, advertise, web, address, grants,
                                    revocations)

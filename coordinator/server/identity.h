@@ -13,6 +13,8 @@ struct Grant {
   std::string name;
   std::string role;
   std::string token_hash;
+  std::string granted_by;  // These two are as in v1::Credential.
+  int64_t granted_time = 0;
 };
 
 // What makes a cluster the same cluster after a restart. Made at the first start, and kept in the

@@ -1,7 +1,5 @@
 #include "coordinator/server/keyring.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 
 #include "common/base/error.h"
@@ -13,13 +11,17 @@ namespace muster {
 namespace {
 
 constexpr size_t kMaxGrants = 10'000;
-const std::map<std::string, Keyring::Role> kRoles = {
-    {"viewer", Keyring::kViewer}, {"operator", Keyring::kOperator}, {"worker", Keyring::kWorker}};
+const std::map<std::string, Keyring::Role> kRoles = {{"viewer", Keyring::kViewer},
+                                                     {"user", Keyring::kUser},
+                                                     {"operator", Keyring::kOperator},
+                                                     {"worker", Keyring::kWorker}};
 
 v1::Credential Described(const Grant& grant) {
   v1::Credential credential;
   credential.set_name(grant.name);
   credential.set_role(grant.role);
+  credential.set_granted_by(grant.granted_by);
+  credential.set_granted_time(grant.granted_time);
   return credential;
 }
 
@@ -40,8 +42,9 @@ grpc::Status Keyring::Judge(std::string_view token, int roles) {
   if ((holder.role & roles) == 0) {
     return {grpc::PERMISSION_DENIED,
             holder.role == kWorker ? "these are a worker's credentials; jobctl needs client.yaml"
-            : roles == kWorker
-                ? "these credentials are for jobctl; a worker needs join.yaml"
+            : roles == kWorker     ? "these credentials are for jobctl; a worker needs join.yaml"
+            : holder.role == kUser
+                ? "these are a user's credentials, which steer only their own jobs; ask an operator"
                 : "these are a viewer's credentials, which change nothing; ask an operator"};
   }
   // Transfers, which workers share with people, are bounded by the disk and not by a rate.
@@ -56,6 +59,13 @@ grpc::Status Keyring::Judge(std::string_view token, int roles) {
         std::format("these credentials make over {} calls a second; slow down", calls_per_second_)};
   holder.calls_left -= 1;
   return grpc::Status::OK;
+}
+
+v1::Credential Keyring::HolderOf(std::string_view token) const {
+  const std::string hash = HashOfToken(token);
+  const std::scoped_lock lock(mutex_);
+  if (!holders_.contains(hash)) Fail(ErrorKind::kRefused, "these credentials have been revoked");
+  return holders_.at(hash).credential;
 }
 
 Credentials Keyring::PeerCredentials() const {
@@ -82,12 +92,13 @@ v1::CredentialList Keyring::List() const {
   return list;
 }
 
-v1::IssuedCredential Keyring::Issue(const v1::Credential& request) {
+v1::IssuedCredential Keyring::Issue(const v1::Credential& request, const std::string& by) {
   const std::string& name = request.name();
   if (name.empty() || name.size() > 100 || name != Printable(name) ||
       name.find_first_of("\t\n") != name.npos)
     FailInvalid("a credential's name must be one line of 1 to 100 bytes");
-  if (!kRoles.contains(request.role())) FailInvalid("the role must be operator, viewer or worker");
+  if (!kRoles.contains(request.role()))
+    FailInvalid("the role must be operator, user, viewer or worker");
   const std::scoped_lock lock(mutex_);
   if (std::ranges::count(AllGrants(), name, &Grant::name) > 0)
     Fail(ErrorKind::kRefused, "there is a credential {} already; choose another name, or revoke it",
@@ -104,9 +115,9 @@ v1::IssuedCredential Keyring::Issue(const v1::Credential& request) {
     issued.set_private_key(keys.private_key);
   }
   Identity next = identity_;
-  next.grants.push_back({name, request.role(), HashOfToken(issued.token())});
+  next.grants.push_back(
+      {name, request.role(), HashOfToken(issued.token()), by, UnixMilliseconds()});
   Adopt(next);
-  spdlog::info("issued the {} credential {}", request.role(), Quoted(name));
   return issued;
 }
 
@@ -123,7 +134,6 @@ v1::Credential Keyring::Revoke(const std::string& name) {
   std::erase_if(next.grants, [&](const Grant& grant) { return grant.name == name; });
   ++next.revocations;
   Adopt(next);
-  spdlog::info("revoked the credential {}", Quoted(name));
   return Described(*found);
 }
 
@@ -135,8 +145,11 @@ void Keyring::Adopt(const Identity& identity) {
   holders_.clear();
   for (const Grant& grant : AllGrants()) {
     const Role role = kRoles.at(grant.role);
-    holders_[grant.token_hash] = {role};
-    if (role != kWorker) holders_[HashOfToken(ViewingToken(grant.token_hash))] = {kViewer};
+    v1::Credential credential = Described(grant);
+    holders_[grant.token_hash] = {role, credential};
+    credential.set_role("viewer");
+    if (role != kWorker)
+      holders_[HashOfToken(ViewingToken(grant.token_hash))] = {kViewer, credential};
   }
 }
 

@@ -14,7 +14,9 @@ namespace muster {
 // Thread-safe.
 class Keyring {
  public:
-  enum Role : uint8_t { kViewer = 1, kOperator = 2, kWorker = 4 };
+  enum Role : uint8_t { kViewer = 1, kOperator = 2, kWorker = 4, kUser = 8 };
+  static constexpr int kSubmitters = kOperator | kUser;
+  static constexpr int kPeople = kSubmitters | kViewer;
 
   // Admits no one until it is opened. The rate is for each credential, and leaves out what workers
   // may call.
@@ -27,19 +29,22 @@ class Keyring {
   Gate GateFor(int roles) {
     return Gate([this, roles](std::string_view token) { return Judge(token, roles); });
   }
+  // Throws kRefused if it has been revoked since it was judged.
+  v1::Credential HolderOf(std::string_view token) const;
   // For calls to workers.
   Credentials PeerCredentials() const;
   std::string PeerToken() const;
   std::string WebAddress() const;
 
   v1::CredentialList List() const;
-  v1::IssuedCredential Issue(const v1::Credential& request);
+  v1::IssuedCredential Issue(const v1::Credential& request, const std::string& by);
   // `client` and `join` get new tokens, in client.yaml and join.yaml, so that no one is locked out.
   v1::Credential Revoke(const std::string& name);
 
  private:
   struct Holder {
     Role role = kViewer;
+    v1::Credential credential;
     double calls_left = 0;
     Clock::time_point counted;
   };

@@ -23,6 +23,7 @@ struct Options {
   std::string advertise;
   std::string web;
   std::string mirror;
+  std::string webhook;
   std::string seed_file;
   int max_calls = 1000;
   bool credentials_only = false;
@@ -64,10 +65,12 @@ void Serve(const Options& options) {
   AllowManyFiles();
   Keyring keyring(folder, options.max_calls);
   Repairer repairer(engine, blobs, keyring);
-  ApiService api(engine, blobs, keyring, housekeeper, repairer,
-                 options.mirror.empty() ? "" : fs::absolute(options.mirror).string());
+  const Webhook webhook(engine, options.webhook, folder);
+  const bool as_given = options.mirror.empty() || ParseS3Address(options.mirror);
+  ApiService api(engine, blobs, keyring, housekeeper, repairer, webhook,
+                 as_given ? options.mirror : fs::absolute(options.mirror).string());
   WorkerService workers(engine, keyring);
-  constexpr int kWriters = Keyring::kOperator | Keyring::kWorker;
+  constexpr int kWriters = Keyring::kSubmitters | Keyring::kWorker;
   BlobService blob_service(blobs, keyring.GateFor(kWriters | Keyring::kViewer),
                            keyring.GateFor(kWriters),
                            std::bind_front(&Repairer::Repair, &repairer));
@@ -116,8 +119,14 @@ int main(int argc, char** argv) {
                        "time, or a free port on loopback")
             ->type_name("HOST:PORT");
         app.add_option("--mirror", options.mirror,
-                       "checkpoint.mirror for the jobs that name none, and for restored ones")
+                       "checkpoint.mirror for the jobs that name none, and for restored ones: a "
+                       "folder, or s3://BUCKET/FOLDER")
             ->type_name("DIR");
+        app.add_option("--webhook", options.webhook,
+                       "Post JSON here when a job ends or a node is lost")
+            ->envname("MUSTER_WEBHOOK")
+            ->type_name("URL");
+        muster::AddLogOption(app);
         app.add_option("--max-calls", options.max_calls,
                        "In a second, for each credential but a worker's")
             ->capture_default_str()

@@ -3,6 +3,7 @@
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/base/waiting.h"
+#include "common/os/address.h"
 #include "common/records/backup.h"
 #include "common/records/records.h"
 
@@ -15,13 +16,22 @@ bool MirrorIsBehind(const v1::Job& job) {
   return job.spec().checkpoint().has_mirror() && job.mirror().mark() != MirrorMark(job);
 }
 
+// There, each look and each byte that is read costs money.
+bool IsInS3(const v1::Job& job) {
+  return ParseS3Address(job.spec().checkpoint().mirror()).has_value();
+}
+
+std::string StampOfMirror(const v1::Job& job) {
+  return BackupPlace::At(BackupAddress(job.spec().checkpoint().mirror(), job))->Stamp();
+}
+
 // Whether its files matched their hashes lately, and nothing has touched them since.
 bool MirrorIsTrusted(const v1::Job& job) {
   const std::chrono::milliseconds age(UnixMilliseconds() - job.mirror().checked_time());
   try {
-    return std::chrono::abs(age) < 24h &&
-           job.mirror().stamp() == BackupStamp(job.spec().checkpoint().mirror(), job);
-  } catch (const fs::filesystem_error&) {
+    return std::chrono::abs(age) < (IsInS3(job) ? 30 * 24h : 24h) &&
+           job.mirror().stamp() == StampOfMirror(job);
+  } catch (const std::runtime_error&) {
     return false;
   }
 }
@@ -59,14 +69,16 @@ class Mirrors {
         return true;
       });
     });
+    const bool with_s3 = start >= next_s3_survey_;
+    if (with_s3) next_s3_survey_ = start + 1h;
     for (const v1::Job& job : jobs) {
       if (MirrorIsBehind(job)) {
         behind_[job.id()];
-      } else if (!MirrorIsTrusted(job)) {
+      } else if ((with_s3 || !IsInS3(job)) && !MirrorIsTrusted(job)) {
         suspects_.insert(job.id());
       }
     }
-    next_survey_ = Clock::now() + 1s + 200 * (Clock::now() - start);
+    next_survey_ = Clock::now() + 1s + std::min<Clock::duration>(200 * (Clock::now() - start), 1h);
   }
 
   bool Update(int64_t id) {
@@ -98,7 +110,7 @@ class Mirrors {
     const bool vanished = !findings.had_record && !outcome.stamp().empty();
     if (vanished || findings.repaired > 0) outcome.set_repairs(outcome.repairs() + 1);
     if (!trusted) outcome.set_checked_time(UnixMilliseconds());
-    outcome.set_stamp(BackupStamp(root, job));
+    outcome.set_stamp(StampOfMirror(job));
     outcome.set_mark(MirrorMark(job));
     outcome.set_step(CheckpointStepOf(job));
     outcome.clear_error();
@@ -126,10 +138,10 @@ class Mirrors {
     return contents;
   }
 
-  void Copy(const v1::Blob& blob, const BlobStore& to) {
+  void Copy(const v1::Blob& blob, BackupPlace& to) {
     try {
       if (blobs_.Has(blob)) {
-        CopyBlob(blobs_.PathOf(blob), blob, to, stop_);
+        to.CopyIn(blobs_.PathOf(blob), blob, stop_);
         return;
       }
     } catch (const Error& error) {
@@ -138,7 +150,7 @@ class Mirrors {
     if (!repairer_.Repair(blob))
       Fail(ErrorKind::kDamaged,
            "the coordinator has no sound copy of blob {:.12}; see `jobctl doctor`", blob.sha256());
-    CopyBlob(blobs_.PathOf(blob), blob, to, stop_);
+    to.CopyIn(blobs_.PathOf(blob), blob, stop_);
   }
 
   Engine& engine_;
@@ -148,6 +160,7 @@ class Mirrors {
   std::map<int64_t, Clock::time_point> behind_;  // With when to try next.
   std::set<int64_t> suspects_;
   Clock::time_point next_survey_;
+  Clock::time_point next_s3_survey_;
 };
 
 }  // namespace

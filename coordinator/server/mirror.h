@@ -8,7 +8,8 @@
 namespace muster {
 
 // Until the result is destroyed, keeps each job's checkpoint.mirror up to date, one job at a time.
-// Training never waits for it. A mirror is hashed again daily, and whenever its files change.
+// Training never waits for it. A mirror is hashed again daily, or in S3 monthly, and
+// whenever its files change.
 std::jthread StartMirror(Engine& engine, const BlobStore& blobs, Repairer& repairer);
 
 }  // namespace muster

@@ -21,7 +21,7 @@ constexpr size_t kMostWorkersAsked = 32;
 
 struct Whereabouts {
   std::vector<v1::Node> workers;
-  std::vector<fs::path> mirrored;
+  std::vector<std::string> mirrored;
 };
 
 Whereabouts Locate(const core::Cluster& cluster, const std::string& sha256) {
@@ -33,7 +33,7 @@ Whereabouts Locate(const core::Cluster& cluster, const std::string& sha256) {
       if (holding.blob.sha256() == sha256) holders.insert(holding.copy.node());
     }
     if (job.spec().checkpoint().has_mirror())
-      found.mirrored.push_back(BackupBlobFolder(job.spec().checkpoint().mirror(), job) / sha256);
+      found.mirrored.push_back(BackupAddress(job.spec().checkpoint().mirror(), job));
     return true;
   });
   found.workers = cluster.Nodes();
@@ -120,8 +120,9 @@ std::string Repairer::Fetch(const v1::Blob& blob) {
     };
     if (Succeeds(download)) return node.name();
   }
-  for (const fs::path& path : places.mirrored) {
-    if (Succeeds([&] { CopyBlob(path, blob, blobs_, stop); })) return path.string();
+  for (const std::string& address : places.mirrored) {
+    if (Succeeds([&] { BackupPlace::At(address)->CopyOut(blob, blobs_, stop); }))
+      return std::format("{}/blobs/{}", address, blob.sha256());
   }
   return "";
 }

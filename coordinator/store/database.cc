@@ -62,7 +62,8 @@ Database::Database(const fs::path& path, HistoryLimits limits, bool network_disk
 
 core::StoredState Database::Load() {
   core::StoredState state{ReadJobs(sqlite_), Select<v1::Node>(sqlite_, "SELECT record FROM nodes"),
-                          sqlite_.Integer("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'")};
+                          sqlite_.Integer("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'"),
+                          Select<v1::Owner>(sqlite_, "SELECT record FROM owners")};
   for (const v1::Job& job : state.jobs) {
     if (!job.set_aside().empty()) last_shown_step_[job.id()] = job.step();
     RemoveMetricsAfter(job.id(), LastKeptStep(job));
@@ -148,7 +149,9 @@ void Database::CopyTo(const fs::path& path, const Sqlite::Exclusively& exclusive
           "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF");
       sqlite_.CopyTo(copy, exclusively);
       copy.RequireSound();
-      copy.Script("PRAGMA journal_mode = OFF; PRAGMA secure_delete = ON; DELETE FROM hub_tokens");
+      copy.Script(
+          "PRAGMA journal_mode = OFF; PRAGMA secure_delete = ON; DELETE FROM hub_tokens; DELETE "
+          "FROM private_variables");
     }
     File(partial, O_RDONLY).Sync();
     RenameDurably(partial, path);
@@ -187,21 +190,20 @@ bool Database::Write(const core::Rows& rows) {
     sqlite_.Run("REPLACE INTO nodes VALUES (?, ?, ?)",
                 {node.name(), v1::NodeState_Name(node.state()), Record(node)});
   }
+  for (const v1::Owner& owner : rows.owners)
+    sqlite_.Run("REPLACE INTO owners VALUES (?, ?)", {owner.name(), Record(owner)});
   for (const v1::Event& event : rows.events) {
     sqlite_.Run("INSERT INTO events VALUES (NULL, ?, ?, ?)",
                 {event.job(), event.kind(), Record(event)});
     CountRow(event.job());
   }
-  for (const v1::LogLine& line : rows.logs) {
-    sqlite_.Run("INSERT INTO logs VALUES (NULL, ?, ?, ?)",
-                {line.job(), int64_t{line.rank()}, Record(line)});
-    CountRow(line.job());
-  }
+  for (const v1::LogLine& line : rows.logs) WriteLine(line);
   for (const auto& [job, row] : rows.metrics) {
     sqlite_.Run("REPLACE INTO metrics VALUES (?, ?, ?, ?)",
                 {job, row.step(), row.loss(), Record(row)});
     CountRow(job);
   }
+  for (const auto& [job, row] : rows.later_metrics) AddToStep(job, row);
   const auto erase_token = [&](int64_t job) {
     sqlite_.Run("DELETE FROM hub_tokens WHERE job = ? RETURNING job", {job},
                 [&](const Sqlite::Row&) { erased_token = true; });
@@ -210,12 +212,48 @@ bool Database::Write(const core::Rows& rows) {
     erase_token(job);
     if (!token.empty()) sqlite_.Run("INSERT INTO hub_tokens VALUES (?, ?)", {job, token});
   }
+  const auto erase_secrets = [&](int64_t job) {
+    sqlite_.Run("DELETE FROM private_variables WHERE job = ? RETURNING job", {job},
+                [&](const Sqlite::Row&) { erased_token = true; });
+  };
+  for (const auto& [job, secrets] : rows.secrets) {
+    if (secrets.empty()) erase_secrets(job);
+    for (const auto& [name, value] : secrets)
+      sqlite_.Run("REPLACE INTO private_variables VALUES (?, ?, ?)", {job, name, value});
+  }
+  for (const std::string& node : rows.forgotten_nodes)
+    sqlite_.Run("DELETE FROM nodes WHERE name = ?", {node});
   for (const int64_t job : rows.deleted_jobs) {
     erase_token(job);
+    erase_secrets(job);
     sqlite_.Run("DELETE FROM jobs WHERE id = ?", {job});
     sqlite_.Run("DELETE FROM checkpoints WHERE job = ?", {job});
   }
   return erased_token;
+}
+
+// A redraw gets a new id, so that whoever follows the log sees it.
+void Database::WriteLine(const v1::LogLine& line) {
+  if (line.redraws()) {
+    for (const v1::LogLine& last : Select<v1::LogLine>(
+             sqlite_,
+             "SELECT record, id FROM logs WHERE job = ? AND rank = ? ORDER BY id DESC LIMIT 1",
+             {line.job(), int64_t{line.rank()}})) {
+      if (last.unfinished()) sqlite_.Run("DELETE FROM logs WHERE id = ?", {last.id()});
+    }
+  }
+  sqlite_.Run("INSERT INTO logs VALUES (NULL, ?, ?, ?)",
+              {line.job(), int64_t{line.rank()}, Record(line)});
+  CountRow(line.job());
+}
+
+void Database::AddToStep(int64_t job, const v1::StepMetrics& later) {
+  for (v1::StepMetrics& row : Select<v1::StepMetrics>(
+           sqlite_, "SELECT record FROM metrics WHERE job = ? AND step = ?", {job, later.step()})) {
+    if (AddReported(row, later))
+      sqlite_.Run("REPLACE INTO metrics VALUES (?, ?, ?, ?)",
+                  {job, row.step(), row.loss(), Record(row)});
+  }
 }
 
 void Database::CountRow(int64_t job) {
@@ -270,6 +308,15 @@ std::vector<v1::Event> Database::EventsAfter(int64_t job, int64_t id) {
       {job, id, kPageRows});
 }
 
+std::vector<v1::Event> Database::EventsOfAllAfter(int64_t id) {
+  return Select<v1::Event>(
+      sqlite_, "SELECT record, id FROM events WHERE id > ? ORDER BY id LIMIT ?", {id, kPageRows});
+}
+
+int64_t Database::LastEventId() {
+  return sqlite_.Integer("SELECT seq FROM sqlite_sequence WHERE name = 'events'");
+}
+
 std::vector<v1::LogLine> Database::LogsAfter(int64_t job, int64_t id, std::optional<int> rank) {
   return Select<v1::LogLine>(
       sqlite_,
@@ -291,6 +338,13 @@ std::vector<v1::LogLine> Database::LastLogs(int64_t job, int64_t count) {
       sqlite_, "SELECT record, id FROM logs WHERE job = ? ORDER BY id DESC LIMIT ?", {job, count});
   std::ranges::reverse(lines);
   return lines;
+}
+
+core::Secrets Database::SecretsOf(int64_t job) {
+  core::Secrets secrets;
+  sqlite_.Run("SELECT name, value FROM private_variables WHERE job = ?", {job},
+              [&](const Sqlite::Row& row) { secrets.emplace(row.Text(0), row.Text(1)); });
+  return secrets;
 }
 
 std::string Database::HubToken(int64_t job) {

@@ -34,8 +34,8 @@ class Database {
   void Commit(std::span<const core::Rows> batch);
   void Commit(const core::Rows& rows) { Commit(std::span(&rows, 1)); }
 
-  // Replaces `path` in one step with a sound copy that has no Hub tokens. Unlike the other methods,
-  // it may run beside them, as it uses the database only through `exclusively`.
+  // Replaces `path` in one step with a sound copy that has no Hub tokens or secrets. Unlike the
+  // other methods, it may run beside them, as it uses the database only through `exclusively`.
   void CopyTo(const fs::path& path, const Sqlite::Exclusively& exclusively);
   // Whether this database has come from that copy, and so knows all that it does.
   bool DescendsFrom(Sqlite& copy);
@@ -46,17 +46,22 @@ class Database {
 
   // Each returns at most kPageRows.
   std::vector<v1::Event> EventsAfter(int64_t job, int64_t id);
+  std::vector<v1::Event> EventsOfAllAfter(int64_t id);
   std::vector<v1::LogLine> LogsAfter(int64_t job, int64_t id, std::optional<int> rank);
   std::vector<v1::StepMetrics> MetricsAfter(int64_t job, int64_t step);
+  int64_t LastEventId();
   // Oldest first.
   std::vector<v1::LogLine> LastLogs(int64_t job, int64_t count);
   // Empty if the job has none.
   std::string HubToken(int64_t job);
+  core::Secrets SecretsOf(int64_t job);
 
  private:
-  // Returns whether it erased a Hub token.
+  // Returns whether it erased a Hub token or a secret.
   bool Write(const core::Rows& rows);
   void WriteJob(v1::Job job);
+  void WriteLine(const v1::LogLine& line);
+  void AddToStep(int64_t job, const v1::StepMetrics& later);
   void CountRow(int64_t job);
   void TrimLog(int64_t job);
   // Removes what is left of a deleted job, or of a job's steps after `step`.

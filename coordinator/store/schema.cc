@@ -9,7 +9,7 @@ namespace muster {
 std::span<const std::string_view> Migrations() {
   // Each `record` is a message of proto/cluster.proto or proto/job.proto, and is what Muster reads.
   // The other columns are keys, or copies for people with an SQL prompt.
-  static constexpr std::array<std::string_view, 1> kScripts = {R"sql(
+  static constexpr std::array<std::string_view, 2> kScripts = {R"sql(
     CREATE TABLE jobs (
       id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL, state TEXT NOT NULL,
       record BLOB NOT NULL);
@@ -28,6 +28,11 @@ std::span<const std::string_view> Migrations() {
       record BLOB NOT NULL);
     CREATE INDEX logs_by_job ON logs (job, id);
     CREATE TABLE hub_tokens (job INTEGER PRIMARY KEY, token TEXT NOT NULL);
+  )sql",
+                                                               R"sql(
+    CREATE TABLE owners (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE private_variables (
+      job INTEGER NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (job, name));
   )sql"};
   return kScripts;
 }

@@ -7,6 +7,7 @@
 #include "common/base/unicode.h"
 #include "common/cli/progress_line.h"
 #include "common/job/settings.h"
+#include "common/os/address.h"
 #include "common/records/records.h"
 #include "jobctl/command.h"
 #include "jobctl/download.h"
@@ -24,7 +25,7 @@ std::string LineageOf(const Client& client, int64_t id) {
   }
 }
 
-void BackUpOnce(const Client& client, int64_t id, const fs::path& folder) {
+void BackUpOnce(const Client& client, int64_t id, const std::string& folder) {
   const v1::Job job = client.Job(id);
   const JobSettings settings = SettingsOf(job.spec());
   BackupContents contents{job};
@@ -37,8 +38,9 @@ void BackUpOnce(const Client& client, int64_t id, const fs::path& folder) {
   for (const v1::Event& event : client.Events(id)) *history.add_events() = event;
   for (const v1::LogLine& line : client.Logs(id, 0, std::nullopt)) *history.add_logs() = line;
   ProgressLine line;
-  const auto fetch = [&](const v1::Blob& blob, const BlobStore& store) {
-    DownloadFile(client, job, blob, store, line);
+  const auto fetch = [&](const v1::Blob& blob, BackupPlace& place) {
+    place.Receive(blob,
+                  [&](const BlobStore& store) { DownloadFile(client, job, blob, store, line); });
   };
   const BackupFindings findings = WriteBackup(folder, contents, BackupCheck::kHashes, fetch);
   if (findings.repaired > 0) {
@@ -48,7 +50,7 @@ void BackUpOnce(const Client& client, int64_t id, const fs::path& folder) {
 }
 
 // A running job's old checkpoints go while we copy, so a missing blob calls for a fresh look.
-void BackUp(const Client& client, int64_t id, const fs::path& folder) {
+void BackUp(const Client& client, int64_t id, const std::string& folder) {
   for (int tries = 1;; ++tries) {
     try {
       BackUpOnce(client, id, folder);
@@ -67,7 +69,7 @@ void Backup(const std::vector<std::string>& words, const Arguments& given) {
   for (const std::string& word : std::span(words).first(words.size() - 1))
     ids.push_back(client.Job(ParseJobId(word)).id());
   if (ids.empty()) std::ranges::transform(client.Jobs(), std::back_inserter(ids), &v1::Job::id);
-  MakeFolder(words.back());
+  if (!ParseS3Address(words.back())) MakeFolder(words.back());
   int64_t done = 0;
   for (const int64_t id : ids) {
     try {
@@ -90,7 +92,9 @@ void AddBackup(CLI::App& app, Arguments& arguments) {
   const auto words = std::make_shared<std::vector<std::string>>();
   Command command(app, arguments, "backup",
                   "Copy some jobs, or all, to a folder that `restore` reads");
-  command->add_option("what", *words, "Ids, or none for every job; then the folder")
+  command
+      ->add_option("what", *words,
+                   "Ids, or none for every job; then the folder, or s3://BUCKET/FOLDER")
       ->required()
       ->type_name("[ID...] DIR");
   command.Runs([words](const Arguments& given) { Backup(*words, given); });

@@ -7,13 +7,20 @@ namespace muster {
 void AddDelete(CLI::App& app, Arguments& arguments) {
   const auto checkpoints_only = std::make_shared<bool>();
   Command command(app, arguments, "delete",
-                  "Forget a job that has ended, with its model and checkpoints");
+                  "Forget jobs that have ended, with their models and checkpoints");
   command->add_flag("--checkpoints", *checkpoints_only,
-                    "Delete only its checkpoints, which hold the optimiser's state");
-  command.TakesJob().Runs([checkpoints_only](const Arguments& given) {
-    given.Connect().Delete(given.job, *checkpoints_only);
-    std::cerr << std::format("deleted {}job {}\n", *checkpoints_only ? "the checkpoints of " : "",
-                             given.job);
+                    "Delete only their checkpoints, which hold the optimiser's state");
+  command.TakesJobs().Runs([checkpoints_only](const Arguments& given) {
+    const Client client = given.Connect();
+    int code = 0;
+    ForEachJob(
+        client, given, code, [](const v1::Job&) { return true; },
+        [&](int64_t id) {
+          client.Delete(id, *checkpoints_only);
+          std::cerr << std::format("deleted {}job {}\n",
+                                   *checkpoints_only ? "the checkpoints of " : "", id);
+        });
+    ExitIfFailed(code);
   });
 }
 

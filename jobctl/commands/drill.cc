@@ -122,11 +122,11 @@ void Drill(const DrillOptions& options, const Arguments& given) {
 
   std::cerr << std::format("a clean run, on {} in {}\n", Count(workers, "worker"),
                            cluster.get().folder().string());
-  const int64_t clean = SubmitJob(client, job.spec, local, "");
+  const int64_t clean = SubmitJob(client, job.spec, local).id();
   AwaitJob(client, clean, std::nullopt, /*follow=*/false);
   std::cerr << std::format("the same with {}, from seed {}\n", Count(options.faults, "fault"),
                            options.seed);
-  const int64_t harmed = SubmitJob(client, job.spec, local, "");
+  const int64_t harmed = SubmitJob(client, job.spec, local).id();
   const std::vector<FaultCost> costs =
       RunWithFaults(cluster.get(), client, harmed, options.faults, options.seed);
   AwaitJob(client, harmed, std::nullopt, /*follow=*/false);

@@ -6,7 +6,6 @@
 #include "common/cli/progress_line.h"
 #include "common/job/settings.h"
 #include "common/models/model_files.h"
-#include "common/os/archive.h"
 #include "common/os/contents.h"
 #include "common/records/job_json.h"
 #include "common/records/model_card.h"
@@ -15,6 +14,7 @@
 #include "jobctl/averaging.h"
 #include "jobctl/checkpoint_model.h"
 #include "jobctl/command.h"
+#include "jobctl/command_export.h"
 #include "jobctl/download.h"
 #include "jobctl/merging.h"
 
@@ -186,18 +186,6 @@ class Exporter {
     line_.Finish();
   }
 
-  void Unpack(const v1::File& archive) {
-    Fetch(archive.blob());
-    line_.Finish();
-    try {
-      UnpackArchive(staging_.PathOf(archive.blob()), options_.folder, options_.force);
-    } catch (const Error& error) {
-      if (error.kind() == ErrorKind::kRefused) fs::remove_all(staging_.folder());
-      throw;
-    }
-    fs::remove_all(staging_.folder());
-  }
-
  private:
   // Whoever opened the folder would get one of the two, and not know which.
   void RequireNoOtherKind(bool is_adapter) const {
@@ -231,27 +219,15 @@ class Exporter {
   ProgressLine line_;
 };
 
-// Its checkpoint folder: as it ended, or as it was last saved.
-void ExportCommand(const Client& client, const v1::Job& job, const ExportOptions& options) {
-  if (options.best)
-    Fail(ErrorKind::kRefused,
-         "job {} is a command, so Muster knows of no best; export it with no flags", job.id());
-  std::optional<v1::File> archive =
-      options.step ? std::nullopt : FindFile(job.result().outputs(), kCheckpointArchive);
-  const int64_t step = options.step.value_or(CheckpointStepOf(job));
-  const std::string when = archive ? "it ended" : std::format("it was saved at step {}", step);
-  if (!archive) archive = MakeFile(kCheckpointArchive, ManifestWith(job, step).shards().at(0));
-  Exporter(client, job, options).Unpack(*archive);
-  std::cerr << std::format("exported job {} to {}: its checkpoint folder, as {}\n", job.id(),
-                           options.folder, when);
-}
-
 void Export(const ExportOptions& options, const Arguments& given) {
   const Client client = given.Connect();
   v1::Job job = client.Job(given.job);
   std::vector<int64_t> steps = StepsToAverage(job, options);
   if (IsCommand(job.spec())) {
-    ExportCommand(client, job, options);
+    if (options.best)
+      Fail(ErrorKind::kRefused,
+           "job {} is a command, so Muster knows of no best; export it with no flags", job.id());
+    ExportCommand(client, job, {options.folder, options.step, options.last, options.force});
     return;
   }
   *job.mutable_result() = OutcomeSoFar(job);
@@ -307,8 +283,10 @@ void AddExport(CLI::App& app, Arguments& arguments) {
       command->add_option("--step", options->step, "Take the weights from this checkpoint");
   auto* best =
       command->add_flag("--best", options->best, "Take those that validated best")->excludes(step);
-  auto* last =
-      command->add_flag("--last", options->last, "Take the last step's")->excludes(step, best);
+  auto* last = command
+                   ->add_flag("--last", options->last,
+                              "Take the last step's; of a command, its checkpoint folder")
+                   ->excludes(step, best);
   auto* average =
       command
           ->add_option("--average", options->average,

@@ -14,10 +14,16 @@ void AddLogs(CLI::App& app, Arguments& arguments) {
       .Runs([rank](const Arguments& given) {
         const Client client = given.Connect();
         int64_t last = 0;
+        std::map<int, int64_t> last_bar;  // By rank, when one was shown.
         ShowGrowing(client, given.job, given.follow, given.format, Listing({}),
                     [&](Listing& listing) {
                       for (const v1::LogLine& line : client.Logs(given.job, last, *rank)) {
                         last = line.id();
+                        // What has been printed can't be drawn over.
+                        if (given.follow && line.unfinished()) {
+                          if (line.time() - last_bar[line.rank()] < 30'000) continue;
+                          last_bar[line.rank()] = line.time();
+                        }
                         const std::string who =
                             line.rank() < 0 ? "spare" : std::format("rank {}", line.rank());
                         listing.Add({{"time", IsoTime(line.time())},

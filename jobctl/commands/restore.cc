@@ -1,11 +1,11 @@
 #include <iostream>
+#include <set>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/base/unicode.h"
 #include "common/cli/progress_line.h"
 #include "common/hub/hub.h"
-#include "common/os/contents.h"
 #include "common/records/backup.h"
 #include "common/records/records.h"
 #include "jobctl/command.h"
@@ -13,32 +13,34 @@
 namespace muster {
 namespace {
 
-// Returns false if the backup's copy is missing or damaged.
-bool UploadIfSound(const Client& client, const fs::path& blobs, const v1::Blob& blob,
-                   ProgressLine& line) {
-  if (!IsHex(blob.sha256(), 64)) return false;
-  const fs::path path = blobs / blob.sha256();
-  if (!fs::is_regular_file(path) || Sha256OfFile(path) != blob.sha256()) return false;
-  client.Upload(blob, path, [&](uint64_t done) {
-    line.ShowTransfer("uploading", MakeFile("the backup,", blob), done);
-  });
-  return true;
-}
-
 // A job can do without a checkpoint or a run of its history, but not without its inputs or result.
 v1::Backup UploadBackup(const Client& client, const FoundBackup& found) {
   ProgressLine line;
+  const std::unique_ptr<BackupPlace> place = BackupPlace::At(found.address);
+  std::set<std::string> sent;
+  const auto send = [&](const v1::Blob& blob) {
+    if (sent.contains(blob.sha256())) return;
+    place->WithFile(blob, [&](const fs::path& path) {
+      client.Upload(blob, path, [&](uint64_t done) {
+        line.ShowTransfer("uploading", MakeFile("the backup,", blob), done);
+      });
+    });
+    sent.insert(blob.sha256());
+  };
+  // Returns false if the backup's copy is missing or damaged.
   const auto upload = [&](const v1::Blob& blob) {
-    return UploadIfSound(client, found.blobs, blob, line);
+    try {
+      send(blob);
+      return true;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kDamaged) throw;
+      return false;
+    }
   };
   v1::Backup backup = found.backup;
   v1::Job& job = *backup.mutable_job();
   job.clear_checkpoints();
-  for (const v1::Blob& blob : BlobsOf(job)) {
-    if (!upload(blob))
-      Fail(ErrorKind::kDamaged, "{} is missing or damaged; use another copy of the backup",
-           (found.blobs / blob.sha256()).string());
-  }
+  std::ranges::for_each(BlobsOf(job), send);
   for (const v1::Checkpoint& checkpoint : found.backup.job().checkpoints()) {
     if (std::ranges::all_of(BlobsOf(checkpoint.manifest()), upload)) {
       *job.add_checkpoints() = checkpoint;
@@ -75,13 +77,12 @@ void RestoreOne(const Client& client, const FoundBackup& found, const Arguments&
                            v1::JobState_Name(job.state()), job.step());
 }
 
-void Restore(const fs::path& folder, const Arguments& given) {
+void Restore(const std::string& folder, const Arguments& given) {
   std::vector<std::string> errors;
   const std::vector<FoundBackup> backups = FindBackups(folder, errors);
   if (backups.empty() && errors.empty())
     Fail(ErrorKind::kNotFound,
-         "{} holds no backup; name a checkpoint.mirror, or what `jobctl backup` wrote",
-         folder.string());
+         "{} holds no backup; name a checkpoint.mirror, or what `jobctl backup` wrote", folder);
   const Client client = given.Connect();
   client.Nodes();  // Uploads sit out an outage, so first find out whether anyone is there at all.
   for (const FoundBackup& found : backups) {
@@ -89,7 +90,7 @@ void Restore(const fs::path& folder, const Arguments& given) {
       RestoreOne(client, found, given);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::kUnreachable) throw;
-      errors.push_back(std::format("{}: {}", found.blobs.parent_path().string(), error.what()));
+      errors.push_back(std::format("{}: {}", found.address, error.what()));
     }
   }
   if (!errors.empty()) Fail(ErrorKind::kRefused, "can't restore {}", Join(errors, "\nnor "));
@@ -101,7 +102,9 @@ void AddRestore(CLI::App& app, Arguments& arguments) {
   const auto folder = std::make_shared<std::string>();
   Command command(app, arguments, "restore",
                   "Take in the jobs of a mirror or a backup, and print their ids");
-  command->add_option("folder", *folder, "All of it, or one job's folder in it")
+  command
+      ->add_option("folder", *folder,
+                   "All of it, or one job's folder in it. It may be s3://BUCKET/FOLDER")
       ->required()
       ->type_name("DIR");
   command.TakesOverrides().Runs([folder](const Arguments& given) { Restore(*folder, given); });

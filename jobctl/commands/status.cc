@@ -1,5 +1,6 @@
 #include "common/base/text.h"
 #include "common/job/layout_keys.h"
+#include "common/records/records.h"
 #include "jobctl/command.h"
 #include "jobctl/job_view.h"
 #include "jobctl/output.h"
@@ -12,6 +13,7 @@ Table StatusTable(const v1::Job& job) {
                 {"state", std::format("{}: {}", v1::JobState_Name(job.state()), job.reason())},
                 {IsCommand(job.spec()) ? "command" : "model",
                  IsCommand(job.spec()) ? job.spec().command() : job.spec().model().from()},
+                {"owner", OrDash(job.owner())},
                 {"submitted", LocalTime(job.submit_time())},
                 {"step", StepsOf(job)}};
   if (job.latest().step() > 0) rows.push_back({"loss", std::format("{:.4f}", job.latest().loss())});
@@ -62,6 +64,7 @@ Table StatusTable(const v1::Job& job) {
         {"scores", std::format("{}; more with `jobctl scores {}`", Join(scores), job.id())});
   if (!result.weights_sha256().empty())
     rows.push_back({"weights", "sha256 " + result.weights_sha256()});
+  for (const std::string& warning : OutputWarnings(job)) rows.push_back({"warning", warning});
   return rows;
 }
 

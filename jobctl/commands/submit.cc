@@ -29,6 +29,25 @@ std::string SubmissionIdOf(const SubmitOptions& options, size_t job) {
   return std::format("{}/{}", options.submission_id, job + 1);
 }
 
+// Those that a submission id may belong to. A user's ids are their own.
+std::vector<v1::Job> EarlierJobs(const Client& client, const SubmitOptions& options) {
+  if (options.submission_id.empty()) return {};
+  const v1::Credential caller = client.Cluster().caller();
+  std::vector<v1::Job> jobs = client.Jobs();
+  std::erase_if(jobs, [&](const v1::Job& job) {
+    return caller.role() == "user" && job.owner() != caller.name();
+  });
+  return jobs;
+}
+
+// A retry completes the sweep that it began.
+std::string SweepName(const SubmitOptions& options, const std::vector<v1::Job>& known) {
+  if (options.sweeps.empty()) return "";
+  const auto first =
+      std::ranges::find(known, Printable(SubmissionIdOf(options, 0)), &v1::Job::submission_id);
+  return first != known.end() && !first->sweep().empty() ? first->sweep() : "sweep-" + RandomHex(4);
+}
+
 // The coordinator may reach a model that this machine can't, so that is no error.
 void CheckModels(const std::vector<JobFile>& jobs, const std::vector<LocalInputs>& inputs) {
   std::set<std::string> checked;
@@ -63,9 +82,9 @@ void Submit(const SubmitOptions& options, const Arguments& given) {
     return;
   }
   for (size_t i = 0; i < jobs.size(); ++i) AddAdapterBase(jobs[i].settings.model, inputs[i]);
+  for (const JobFile& job : jobs) RequireSecrets(job.settings.program);
   const Client client = given.Connect();
-  const std::vector<v1::Job> known =
-      options.submission_id.empty() ? std::vector<v1::Job>() : client.Jobs();
+  const std::vector<v1::Job> known = EarlierJobs(client, options);
   std::vector<std::string> plans(jobs.size());
   for (size_t i = 0; i < jobs.size(); ++i) {
     // A retry gets its job whatever has become of the workers, so it isn't planned again.
@@ -79,21 +98,17 @@ void Submit(const SubmitOptions& options, const Arguments& given) {
     plans[i] = SettleLayout([&] { return given.Connect(); }, jobs[i], inputs[i]);
     if (!plans[i].empty() && !given.follow) std::cerr << plans[i] << '\n';
   }
+  const std::string sweep = SweepName(options, known);
   std::vector<int64_t> ids;
   for (size_t i = 0; i < jobs.size(); ++i) {
-    ids.push_back(SubmitJob(client, jobs[i].spec, inputs[i], SubmissionIdOf(options, i), plans[i]));
-    std::cout << ids.back() << '\n' << std::flush;
+    const v1::Job job =
+        SubmitJob(client, jobs[i].spec, inputs[i], {SubmissionIdOf(options, i), plans[i], sweep});
+    ids.push_back(job.id());
+    std::cout << job.id() << '\n' << std::flush;
+    if (job.cannot_fit())
+      std::cerr << std::format("warning: job {} {}\n", job.id(), OneLine(job.reason()));
   }
-  if (!given.wait && !given.follow) return;
-  int first_failure = 0;
-  for (const int64_t id : ids) {
-    try {
-      AwaitJob(client, id, std::nullopt, given.follow);
-    } catch (const CLI::RuntimeError& outcome) {
-      if (first_failure == 0) first_failure = outcome.get_exit_code();
-    }
-  }
-  if (first_failure != 0) throw CLI::RuntimeError(first_failure);
+  if (given.wait || given.follow) AwaitJobs(client, ids, given.follow);
 }
 
 }  // namespace

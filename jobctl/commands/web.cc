@@ -8,7 +8,8 @@
 namespace muster {
 namespace {
 
-void PrintLink(const Arguments& given) {
+void PrintLink(const std::optional<std::string>& id, const Arguments& given) {
+  const int64_t job = id ? given.Connect().Job(ParseJobId(*id)).id() : 0;
   const v1::ClusterInfo cluster = given.Connect().Cluster();
   const fs::path config = ConfigPath(given.config);
   const Credentials credentials = Credentials::Load(config);
@@ -23,14 +24,21 @@ void PrintLink(const Arguments& given) {
     std::cerr << "this link works on the coordinator's machine; from another, first `jobctl "
                  "connect` to it\n";
   }
-  std::cout << std::format("{}://{}/#token={}\n", cluster.web_tls() ? "https" : "http",
-                           page.ToString(), ViewingToken(HashOfToken(credentials.token)));
+  std::cout << std::format(
+      "{}://{}/#{}\n", cluster.web_tls() ? "https" : "http", page.ToString(),
+      id ? std::format("job={}", job) : "token=" + ViewingToken(HashOfToken(credentials.token)));
 }
 
 }  // namespace
 
 void AddWeb(CLI::App& app, Arguments& arguments) {
-  Command(app, arguments, "web", "Print a link to the cluster's web page").Runs(PrintLink);
+  const auto id = std::make_shared<std::optional<std::string>>();
+  Command command(app, arguments, "web",
+                  "Print a link that signs you in to the cluster's web page");
+  command
+      ->add_option("id", *id, "Print this job's link instead. It has no token, so it can be shared")
+      ->type_name("ID");
+  command.Runs([id](const Arguments& given) { PrintLink(*id, given); });
 }
 
 }  // namespace muster

@@ -7,14 +7,9 @@ import pytest
 
 from support.cluster import Cluster
 from support.commands import command_job, log_of
+from support.gpus import with_stand_in_gpus
 from support.needs import root_tool
 from support.programs import BIN, run, wait_until
-
-TRAINER = f"""#!/bin/bash
-[[ $1 == devices ]] || exec {BIN}/muster-trainer "$@"
-IFS=, read -ra cards <<<"${{CUDA_VISIBLE_DEVICES//9/}}"
-echo '{{"protocol": 1, "gpus": '${{#cards[@]}}', "platform": {{"device_kind": "cuda"}}}}'
-"""
 
 
 def findings(cluster, *flags):
@@ -30,8 +25,7 @@ def test_gpus_are_offered_by_number_placed_by_memory_and_withdrawn_when_they_fai
         (tmp_path / "next").rename(tmp_path / "gpus")
 
     worker = shutil.copy(BIN / "muster-worker", tmp_path)
-    (tmp_path / "muster-trainer").write_text(TRAINER)
-    (tmp_path / "muster-trainer").chmod(0o755)
+    with_stand_in_gpus(tmp_path / "muster-trainer")
     set_cards("4 40 0 0", "12 40 1 0", "11 60 0 0")
     env = {"LD_LIBRARY_PATH": str(BIN.parent / "tests"), "FAKE_GPUS": str(tmp_path / "gpus")}
     with Cluster(tmp_path / "cluster", env=env) as cluster:

@@ -43,7 +43,15 @@ int64_t SubmitAnyJob(World& world, const Scale& scale, int max_restarts = 1000) 
   spec.mutable_train()->set_steps(20 + below(scale.steps));
   SetLayout(spec, {.shard = world.Chance(0.35) ? Sharding::kAll : Sharding::kNone,
                    .tensor = static_cast<int>(replica_size)});
-  return world.SubmitSpec(spec);
+  // Only a storm's jobs are resumed.
+  if (max_restarts == 1000 && world.Chance(0.2)) spec.mutable_resources()->set_time_limit("20s");
+  world.actor = {world.Chance(0.5) ? "ann" : "bob"};
+  try {
+    return world.SubmitSpec(spec);
+  } catch (const Error&) {
+    world.actor = {"root"};  // It was past that owner's limit.
+    return world.SubmitSpec(spec);
+  }
 }
 
 void HarmTrainer(World& world, FakeWorker& worker) {
@@ -77,11 +85,23 @@ void LoseCheckpoint(World& world, const v1::Job& job) {
 }
 
 void Steer(World& world, int64_t job, const std::string& node) {
+  v1::Limits limits;
+  limits.set_slots(static_cast<int64_t>(world.random() % 5));
   const std::vector<core::Input> requests = {
-      core::PauseJob{job},  core::CancelJob{job},        core::ResumeJob{job},
-      core::ResumeJob{job}, core::DrainNode{node, true}, core::DrainNode{node, false}};
+      core::LimitOwner{"ann", limits},
+      core::PrioritizeJob{job, static_cast<int64_t>(world.random() % 3)},
+      core::ForgetNode{node},
+      core::PauseJob{job},
+      core::CancelJob{job},
+      core::ResumeJob{job},
+      core::ResumeJob{job},
+      core::DrainNode{node, true},
+      core::DrainNode{node, false}};
+  const core::Input& request = requests[world.random() % requests.size()];
+  // As the engine does. Its worker, if it lives, then joins again.
+  if (std::holds_alternative<core::ForgetNode>(request)) world.CloseStream(node, /*noticed=*/true);
   try {
-    world.Apply(requests[world.random() % requests.size()]);
+    world.Apply(request);
   } catch (const Error& error) {
     Require(error.kind() == ErrorKind::kRefused || error.kind() == ErrorKind::kNotFound,
             "a refusal is orderly");
@@ -159,6 +179,7 @@ void Heal(World& world, const Scale& scale) {
     worker.disk_is_full = worker.misreads_data = false;
   }
   world.Pass(scale.calm);
+  world.RunUntil([&] { return world.Apply(core::LimitOwner{"ann"}).has_value(); });
   for (const auto& [name, node] : world.nodes) {
     world.RunUntil([&] { return node.greeted && world.Apply(core::DrainNode{name, false}); });
   }

@@ -15,6 +15,7 @@ void Require(bool holds, const char* what) {
 
 void FakeDisk::Commit(const core::Rows& rows) {
   for (const v1::Node& node : rows.nodes) nodes_[node.name()] = node;
+  for (const v1::Owner& owner : rows.owners) owners[owner.name()] = owner;
   events.insert(events.end(), rows.events.begin(), rows.events.end());
   for (const auto& [job, row] : rows.metrics) {
     // The ranks may have gone back to a snapshot in this very turn.
@@ -26,19 +27,24 @@ void FakeDisk::Commit(const core::Rows& rows) {
   }
   for (const auto& [job, step] : rows.drop_metrics_after)
     metric_rows_[job] = std::min(metric_rows_[job], step);
+  std::set<std::string> growing;
   for (const v1::Job& job : rows.jobs) {
     CheckJob(job);
+    if (job.launches() > jobs[job.id()].launches()) growing.insert(job.owner());
     jobs[job.id()] = job;
     last_job_id_ = std::max(last_job_id_, job.id());
   }
   for (const int64_t id : rows.deleted_jobs) jobs.erase(id);
+  for (const std::string& name : rows.forgotten_nodes) nodes_.erase(name);
   if (!rows.jobs.empty()) CheckSlots();
+  CheckLimits(growing);
 }
 
 core::StoredState FakeDisk::Load() const {
   core::StoredState state{.last_job_id = last_job_id_};
   for (const auto& [id, job] : jobs) state.jobs.push_back(job);
   for (const auto& [name, node] : nodes_) state.nodes.push_back(node);
+  for (const auto& [name, owner] : owners) state.owners.push_back(owner);
   return state;
 }
 
@@ -113,6 +119,15 @@ void FakeDisk::CheckSlots() const {
       const v1::Node& node = nodes_.at(member.node());
       Require(member.slot() < node.slots(), "a member's slot exists");
     }
+  }
+}
+
+void FakeDisk::CheckLimits(const std::set<std::string>& growing) const {
+  for (const std::string& name : growing) {
+    if (!owners.contains(name) || !owners.at(name).limits().has_slots()) continue;
+    int64_t held = 0;
+    for (const auto& [id, job] : jobs) held += job.owner() == name ? job.members_size() : 0;
+    Require(held <= owners.at(name).limits().slots(), "no one gets a slot past their limit");
   }
 }
 

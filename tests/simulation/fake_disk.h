@@ -19,6 +19,7 @@ class FakeDisk {
   void RequireEqual(const core::Cluster& cluster) const;
 
   std::map<int64_t, v1::Job> jobs;
+  std::map<std::string, v1::Owner> owners;
   std::vector<v1::Event> events;
   std::set<std::string> lost_blobs;  // Of which no copy can be read, for now.
   bool HasLostShard(const v1::Checkpoint& checkpoint) const;
@@ -27,6 +28,7 @@ class FakeDisk {
   void CheckJob(const v1::Job& job);
   void CheckCheckpoints(const v1::Job& before, const v1::Job& job) const;
   void CheckSlots() const;
+  void CheckLimits(const std::set<std::string>& growing) const;
 
   std::map<std::string, v1::Node> nodes_;
   std::map<int64_t, int64_t> metric_rows_;

@@ -41,6 +41,19 @@ TEST_F(Snapshots, TheSurvivorsOfAKillKeepTheirProcesses) {
   ExpectSuccess(job, 1);
 }
 
+TEST_F(Snapshots, AnElasticJobMakesRoomFromMemoryAndLosesNoStep) {
+  const int64_t job =
+      Begin(3, {"resources.ranks={min: 2, max: 3}", "parallel.shard=all", "train.steps=1000"});
+  const int64_t urgent = Submit({"resources.priority=1"});
+  ASSERT_TRUE(RunUntil(urgent, v1::RUNNING));
+  AwaitWorkOn(job, 2);
+  EXPECT_THAT(LaunchesOf(job), ElementsAre(1, 2));
+  EXPECT_THAT(Events(job, "preempted"), ElementsAre(HasSubstr("gives up 1 slot")));
+  EXPECT_THAT(Events(job, "released"), IsEmpty());
+  EXPECT_THAT(Events(job, "rollback"), IsEmpty());
+  ExpectSuccess(job, 0);
+}
+
 TEST_F(Snapshots, AMachineWithTwoRanksMayDieWhole) {
   for (const char* name : {"n1", "n2"}) StartWorker(name, 2);
   const int64_t job = Begin(0, {"resources.ranks=4", "parallel.pipeline=4"});

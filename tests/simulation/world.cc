@@ -50,8 +50,8 @@ int64_t World::Submit(const std::vector<std::string>& overrides) {
       ParseJob("{model: {from: m}, data: {train: t}, train: {steps: 50}}", "job", overrides).spec);
 }
 
-int64_t World::SubmitSpec(const v1::JobSpec& spec) {
-  core::SubmitJob submit{spec};
+int64_t World::SubmitSpec(const v1::JobSpec& spec, const v1::JobInputs& inputs) {
+  core::SubmitJob submit{spec, inputs};
   if (submit.spec.model().from() == "m") submit.inputs.add_model();
   submit.submission_id = std::to_string(++counter_);
   submit.spec.set_name("job-" + submit.submission_id);
@@ -62,7 +62,11 @@ int64_t World::SubmitSpec(const v1::JobSpec& spec) {
 
 std::optional<core::Effects> World::Apply(const core::Input& input) {
   if (!cluster_) return std::nullopt;
-  core::Effects effects = cluster_->Apply(input, now);
+  const bool is_request = !std::holds_alternative<core::Tick>(input) &&
+                          !std::holds_alternative<core::WorkerHello>(input) &&
+                          !std::holds_alternative<core::WorkerReport>(input) &&
+                          !std::holds_alternative<core::WorkerHungUp>(input);
+  core::Effects effects = cluster_->Apply(input, now, is_request ? actor : core::Actor());
   const bool crashes = !effects.rows.empty() && Chance(weather.crash);
   if (tracing_) {
     for (const v1::Event& event : effects.rows.events)

@@ -40,6 +40,7 @@ class World {
   void StartWorker(const std::string& name, int slots = 1);
   // The coordinator sees the stream close, unless the machine just loses power.
   void KillWorker(const std::string& name, bool closes_stream = true);
+  void CloseStream(const std::string& name, bool noticed);
   void CrashCoordinator(core::Duration downtime);
   // Stops the coordinator, and starts it on a copy of `disk` that was taken earlier.
   void PutBack(const FakeDisk& copy, core::Duration downtime);
@@ -47,7 +48,7 @@ class World {
   std::string JoinAsClone(const std::string& name);
   // The job has 50 steps of 100 ms unless `overrides` say otherwise. Retries until acknowledged.
   int64_t Submit(const std::vector<std::string>& overrides);
-  int64_t SubmitSpec(const v1::JobSpec& spec);
+  int64_t SubmitSpec(const v1::JobSpec& spec, const v1::JobInputs& inputs = {});
   // Nothing if the coordinator is down, or crashes before it replies. Throws what the core throws.
   std::optional<core::Effects> Apply(const core::Input& input);
 
@@ -69,6 +70,7 @@ class World {
 
   std::mt19937_64 random;
   Weather weather;
+  core::Actor actor;  // Who makes the requests.
   core::Time now{.wall = 1'000'000'000'000};
   bool audits = true;    // Compares the core with the disk after every input, which is slow.
   bool cut_off = false;  // The coordinator's own link is down.
@@ -87,7 +89,6 @@ class World {
   void Train();
   void Send(Message message);
   void Deliver(Message message);
-  void CloseStream(const std::string& name, bool noticed);
 
   core::Settings settings_;
   std::optional<core::Cluster> cluster_;

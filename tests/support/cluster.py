@@ -120,6 +120,12 @@ class Cluster:
             **options,
         )
 
+    def grant(self, name, *flags, role="user"):
+        """Returns a function that runs jobctl with the new credential."""
+        file = self.folder / f"{name}.yaml"
+        self.jobctl("grant", name, file, "--role", role, *flags)
+        return lambda *words, **options: run("jobctl", "--config", file, *words, **options)
+
     def json(self, *arguments):
         return json.loads(self.jobctl(*arguments, "-o", "json").stdout)
 

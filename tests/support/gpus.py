@@ -23,6 +23,16 @@ def programs_with_trainer(folder, built, *trainer, first=""):
     return folder
 
 
+def with_stand_in_gpus(trainer):
+    """Writes a trainer that claims the cards of CUDA_VISIBLE_DEVICES, for the fake NVML."""
+    trainer.write_text(f"""#!/bin/bash
+[[ $1 == devices ]] || exec {BIN}/muster-trainer "$@"
+IFS=, read -ra cards <<<"${{CUDA_VISIBLE_DEVICES//9/}}"
+echo '{{"protocol": 1, "gpus": '${{#cards[@]}}', "platform": {{"device_kind": "cuda"}}}}'
+""")
+    trainer.chmod(0o755)
+
+
 def real_gpu():
     """Its name, or None unless the machine has one and the build is for CUDA."""
     found = json.loads(run("muster-trainer", "devices", env={"CUDA_VISIBLE_DEVICES": "0"}).stdout)

@@ -11,23 +11,16 @@ import time
 import yaml
 
 
-class Relay(socketserver.ThreadingTCPServer):
-    """Stands before a cluster's coordinator. `config` is a client.yaml that leads through it."""
-
+class TcpRelay(socketserver.ThreadingTCPServer):
     daemon_threads = True
 
-    def __init__(self, cluster):
+    def __init__(self, target):
         super().__init__(("127.0.0.1", 0), None)
         self.cut_after = math.inf  # How many bytes each connection carries before it is closed.
         self.silent_after = math.inf  # How many bytes pass in all before nothing more does.
         self.carried = 0
         self.cuts = 0
-        settings = yaml.safe_load(cluster.config.read_text())
-        host, port = settings["address"].split(":")
-        self.target = host, int(port)
-        self.config = cluster.folder / "relayed.yaml"
-        address = f"127.0.0.1:{self.server_address[1]}"
-        self.config.write_text(yaml.safe_dump(settings | {"address": address}))
+        self.target = target
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def __exit__(self, *_):
@@ -50,3 +43,15 @@ class Relay(socketserver.ThreadingTCPServer):
                 self.carried += len(data)
             self.cuts += 1
             time.sleep(0.03)  # A server drops what it hasn't yet read when the connection closes.
+
+
+class Relay(TcpRelay):
+    """Stands before a cluster's coordinator. `config` is a client.yaml that leads through it."""
+
+    def __init__(self, cluster):
+        settings = yaml.safe_load(cluster.config.read_text())
+        host, port = settings["address"].split(":")
+        super().__init__((host, int(port)))
+        self.config = cluster.folder / "relayed.yaml"
+        address = f"127.0.0.1:{self.server_address[1]}"
+        self.config.write_text(yaml.safe_dump(settings | {"address": address}))

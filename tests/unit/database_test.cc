@@ -114,6 +114,24 @@ TEST(Database, ACommitThatFailsWritesNothing) {
   EXPECT_TRUE(database.Load().jobs.empty());
 }
 
+TEST(Schema, TheFirstReleasesDatabaseGetsOwnersAndSecrets) {
+  const Scratch scratch;
+  {
+    Sqlite old(scratch / "db");
+    Migrate(old, scratch / "db", Migrations().first(1));
+    old.Run("INSERT INTO jobs VALUES (7, 'old', 'PENDING', ?)",
+            {Sqlite::Bytes{v1::Job().SerializeAsString()}});
+  }
+  Database database(scratch / "db");
+  core::Rows rows;
+  rows.owners.emplace_back().set_name("ann");
+  rows.secrets[7] = {{"KEY", "value"}};
+  database.Commit(rows);
+  EXPECT_EQ(database.Load().jobs.at(0).id(), 7);
+  EXPECT_EQ(database.Load().owners.at(0).name(), "ann");
+  EXPECT_EQ(database.SecretsOf(7), rows.secrets[7]);
+}
+
 TEST(Schema, AnOlderDatabaseIsCopiedThenMigratedAndANewerOneIsRefused) {
   const Scratch scratch;
   Database(scratch / "db").Commit(JobWithHistory(1));

@@ -1,5 +1,5 @@
 muster_library(muster_agent PCH base
-  SOURCES agent.cc blob_cache.cc journal.cc rank_runner.cc secrets.cc spare_trainer.cc
+  SOURCES agent.cc blob_cache.cc journal.cc last_words.cc output_lines.cc rank_runner.cc secrets.cc spare_trainer.cc
           trainer_process.cc uploader.cc
   LINKS muster_records)
 muster_program(muster-worker PCH base

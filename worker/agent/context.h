@@ -13,9 +13,10 @@ struct TrainerOptions {
   fs::path program;
   int slots = 1;
   int threads = 1;
-  bool gpus = false;     // Slot N is GPU N.
-  std::string host;      // This node's address, for collectives.
-  fs::path work_folder;  // Commands get their folders in it.
+  bool gpus = false;      // Slot N is GPU N.
+  std::string host;       // This node's address, for collectives.
+  fs::path work_folder;   // Commands get their folders in it.
+  fs::path setup_folder;  // Their environments stay in it.
 };
 
 // What the parts of a worker share. It outlives them all.

@@ -74,8 +74,13 @@ TrainerOptions PlanTrainers(const Options& options, const v1::Devices& devices,
   }
   const int slots = options.slots > 0 ? options.slots : std::max(gpus, 1);
   const int threads = options.threads > 0 ? options.threads : std::max(UsableCores() / slots, 1);
-  return {SiblingProgram("muster-trainer"),           slots, threads, gpus > 0, host,
-          fs::absolute(options.state_folder) / "work"};
+  return {SiblingProgram("muster-trainer"),
+          slots,
+          threads,
+          gpus > 0,
+          host,
+          fs::absolute(options.state_folder) / "work",
+          fs::absolute(options.state_folder) / "setups"};
 }
 
 // At boot the network may come up after us.
@@ -180,6 +185,7 @@ int main(int argc, char** argv) {
         app.add_option("--join", options.join, "The coordinator's join.yaml")
             ->required()
             ->type_name("FILE");
+        muster::AddLogOption(app);
         app.add_option("--state-dir", options.state_folder, "The folder for this worker's blobs")
             ->required()
             ->type_name("DIR");

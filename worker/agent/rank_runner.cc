@@ -11,7 +11,7 @@
 #include "common/job/settings.h"
 #include "common/os/memory.h"
 #include "common/records/records.h"
-#include "worker/agent/secrets.h"
+#include "worker/agent/last_words.h"
 #include "worker/agent/trainer_process.h"
 #include "worker/agent/uploader.h"
 
@@ -37,6 +37,7 @@ std::vector<v1::Blob> NeededBlobs(const v1::Launch& launch) {
 RankRunner::RankRunner(WorkerContext& context, const v1::Assignment& assignment)
     : context_(context),
       assignment_(assignment),
+      without_secrets_(assignment.start()),
       wakeup_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "an event"),
       placement_(assignment.placement()) {
   status_.set_job(assignment.job());
@@ -59,7 +60,9 @@ void RankRunner::Direct(const v1::Placement& placement) {
 
 v1::RankStatus RankRunner::Status() const {
   const std::scoped_lock lock(mutex_);
-  return status_;
+  v1::RankStatus status = status_;
+  status.mutable_progress()->set_work_done(status.progress().work_done() + outputs_);
+  return status;
 }
 
 void RankRunner::Run(const std::stop_token& stop) {
@@ -79,7 +82,7 @@ void RankRunner::Run(const std::stop_token& stop) {
   }
   if (has_slot) context_.slot_busy[assignment_.slot()] = false;
   if (failure && !stop.stop_requested()) {
-    failure->set_message(WithoutSecrets(failure->message()));
+    failure->set_message(without_secrets_(failure->message()));
     spdlog::warn("job {}: {}", assignment_.job(), failure->message());
     v1::JournalEntry entry;
     *entry.mutable_failure() = *failure;
@@ -165,12 +168,18 @@ std::optional<v1::Failure> RankRunner::Supervise(const std::stop_token& stop, bo
   setup.set_threads(options.threads);
   setup.set_host(options.host);
   setup.set_work_folder(WorkFolder().string());
+  setup.set_setup_folder(options.setup_folder.string());
   setup.set_job(assignment_.job());
 
   Uploader uploader(context_, [this] { Wake(); });
   std::optional<v1::Failure> last_words;
   const auto on_message = [&](const v1::TrainerMessage& message) {
-    const v1::JournalEntry& entry = message.entry();
+    v1::JournalEntry entry = message.entry();
+    if (entry.has_warning()) entry.set_warning(without_secrets_(entry.warning()));
+    if (entry.has_result()) {
+      for (std::string& name : *entry.mutable_result()->mutable_unkept())
+        name = without_secrets_(name);
+    }
     if (message.has_progress()) {
       TakeProgress(message.progress());
     } else if (entry.has_failure()) {
@@ -181,7 +190,13 @@ std::optional<v1::Failure> RankRunner::Supervise(const std::stop_token& stop, bo
       context_.journal.Add(Stamped(entry));
     }
   };
-  const TrainerProcess::Listener listener{on_message, std::bind_front(&RankRunner::Log, this)};
+  // For recovery.max_silence, printing is work.
+  const auto on_output = [this] {
+    const std::scoped_lock lock(mutex_);
+    if (IsCommand(assignment_.start().spec()) && status_.progress().work_done() > 0) ++outputs_;
+  };
+  const TrainerProcess::Listener listener{on_message, std::bind_front(&RankRunner::Log, this),
+                                          on_output};
   const std::vector<v1::Blob> unchecked =
       checked ? std::vector<v1::Blob>() : NeededBlobs(setup.launch());
   const int64_t kills_before = ReadMemory().kills;
@@ -192,7 +207,9 @@ std::optional<v1::Failure> RankRunner::Supervise(const std::stop_token& stop, bo
   // The trainer loads while its files are hashed. Until they pass, it is neither heard nor placed.
   if (!context_.cache.store().VerifyDuring(unchecked, start)) {
     started.reset();
-    Log("a cached file was damaged; fetching it again");
+    v1::LogLine line;
+    line.set_text("a cached file was damaged; fetching it again");
+    Log(line);
     if (auto failure = FetchInputs(stop)) return failure;
     start();
   }
@@ -227,23 +244,35 @@ std::optional<v1::Failure> RankRunner::Supervise(const std::stop_token& stop, bo
       if (starved)
         return MakeFailure(v1::Failure::NODE_FAULT, "the system killed it for lack of memory");
       const char* hint = killed ? " (by a person, or for lack of memory)" : "";
-      return last_words.value_or(MakeFailure(v1::Failure::CRASH, "the trainer " + *end + hint));
+      return last_words ? Explain(process, *last_words, stop)
+                        : MakeFailure(v1::Failure::CRASH, "the trainer " + *end + hint);
     }
   }
 }
 
+v1::Failure RankRunner::Explain(const TrainerProcess& process, v1::Failure failure,
+                                const std::stop_token& stop) const {
+  if (!IsCommand(assignment_.start().spec())) return failure;
+  AddLastWords(process.LastLines(), failure);
+  // The coordinator takes the first failure that it hears of for the cause.
+  if (BlamesPeer(process.LastLines())) SleepFor(std::chrono::seconds(3), stop);
+  return failure;
+}
+
 void RankRunner::TakeProgress(const v1::Progress& progress) {
   // A rank of a divided model reads the checkpoint only once it is placed, after standing by.
-  if (progress.phase() >= v1::JOINING) checkpoint_pins_.clear();
+  // A command does so once it has met its peers.
+  if (progress.phase() >= (IsCommand(assignment_.start().spec()) ? v1::TRAINING : v1::JOINING))
+    checkpoint_pins_.clear();
   const std::scoped_lock lock(mutex_);
   if (NewsIn(progress) != NewsIn(status_.progress())) context_.journal.Hurry();
   *status_.mutable_progress() = progress;
 }
 
-void RankRunner::Log(const std::string& text) {
+void RankRunner::Log(v1::LogLine line) {
   v1::JournalEntry entry;
+  *entry.mutable_log() = std::move(line);
   entry.mutable_log()->set_time(UnixMilliseconds());
-  entry.mutable_log()->set_text(WithoutSecrets(text));
   {
     const std::scoped_lock lock(mutex_);
     entry.set_generation(placement_.generation());

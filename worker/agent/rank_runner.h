@@ -34,19 +34,24 @@ class RankRunner {
   // Returns once the trainer is gone; with why, unless it was stopped.
   std::optional<v1::Failure> Supervise(const std::stop_token& stop, bool checked);
   void TakeProgress(const v1::Progress& progress);
-  void Log(const std::string& text);
+  void Log(v1::LogLine line);
+  // Why the trainer ended, in the light of what it printed.
+  v1::Failure Explain(const TrainerProcess& process, v1::Failure failure,
+                      const std::stop_token& stop) const;
   v1::JournalEntry Stamped(v1::JournalEntry entry) const;
   void Wake() const;
 
   WorkerContext& context_;
   const v1::Assignment assignment_;
+  const SecretFilter without_secrets_;
   const File wakeup_;
   std::vector<BlobCache::Pin> input_pins_;  // Only the runner's own thread touches the pins.
   std::vector<BlobCache::Pin> checkpoint_pins_;
 
-  mutable std::mutex mutex_;  // Guards `placement_` and `status_`.
+  mutable std::mutex mutex_;  // Guards the three fields below.
   v1::Placement placement_;
   v1::RankStatus status_;
+  int64_t outputs_ = 0;  // How often a command's program has printed something.
 
   std::atomic<bool> done_ = false;
   std::jthread thread_;

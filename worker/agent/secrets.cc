@@ -29,9 +29,24 @@ std::vector<std::string> SecretValues() {
 
 }  // namespace
 
-std::string WithoutSecrets(std::string text) {
-  static const std::vector<std::string> kValues = SecretValues();
-  for (const std::string& value : kValues) {
+SecretFilter::SecretFilter(const v1::Launch& launch) : values_(SecretValues()) {
+  for (const auto& [name, value] : launch.secrets()) {
+    // Output is filtered a line at a time, and a private key has many.
+    const std::vector<std::string> lines = Split(value, "\n");
+    std::ranges::copy_if(lines, std::back_inserter(values_), [&](const std::string& line) {
+      return lines.size() == 1 || line.size() >= 4;
+    });
+  }
+  std::ranges::sort(values_, std::greater(), &std::string::size);
+}
+
+size_t SecretFilter::longest() const {
+  constexpr size_t kHubToken = 64;
+  return std::max(values_.empty() ? 0 : values_[0].size(), kHubToken);
+}
+
+std::string SecretFilter::operator()(std::string text) const {
+  for (const std::string& value : values_) {
     for (size_t at = 0; (at = text.find(value, at)) != text.npos; at += kHidden.size())
       text.replace(at, value.size(), kHidden);
   }

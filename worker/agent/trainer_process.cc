@@ -24,8 +24,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t kMaxLineBytes = 4096;
-
 std::pair<File, File> MakePipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) FailSystem("make", "a pipe");
@@ -134,7 +132,8 @@ TrainerProcess::TrainerProcess(Started started, const v1::TrainerSetup& setup, L
       is_command_(setup.launch().inputs().has_folder()),
       socket_(std::make_unique<MessageSocket>(std::move(started.socket_))),
       output_(std::move(started.output_)),
-      pid_(std::exchange(started.pid_, 0)) {
+      pid_(std::exchange(started.pid_, 0)),
+      lines_(SecretFilter(setup.launch()), listener_.on_line) {
   fcntl(output_.descriptor(), F_SETFL, O_NONBLOCK);
   socket_->Send(setup);
 }
@@ -153,6 +152,7 @@ std::optional<std::string> TrainerProcess::Poll(const File& wakeup) {
   // Time in which the worker stood still too, as in a suspended machine, isn't the trainer's.
   if (const auto now = Clock::now(); now - std::exchange(last_poll_, now) > 2s) last_message_ = now;
   if (watched[1].revents != 0) ReadOutput();
+  lines_.ShowBar(Clock::now());
   if (watched[0].revents == 0) {
     auto verdict = CheckSilence();
     if (verdict) End();
@@ -164,20 +164,18 @@ std::optional<std::string> TrainerProcess::Poll(const File& wakeup) {
   has_spoken_ = true;
   // What it printed before it finished must be in the log by the time that the job has ended.
   for (int reads = 0; message.entry().has_result() && reads < 256 && ReadOutput();) ++reads;
+  if (message.entry().has_result()) lines_.Flush();
   listener_.on_message(message);
   return std::nullopt;
 }
 
 bool TrainerProcess::ReadOutput() {
-  std::array<char, kMaxLineBytes> buffer{};
+  std::array<char, 4096> buffer{};
   const ssize_t count = read(output_.descriptor(), buffer.data(), buffer.size());
-  for (ssize_t i = 0; i < count; ++i) {
-    const bool ends_line = buffer[i] == '\n' || buffer[i] == '\r';
-    if (!ends_line) partial_line_ += buffer[i];
-    if (partial_line_.size() >= (ends_line ? 1 : kMaxLineBytes))
-      listener_.on_line(Printable(std::exchange(partial_line_, "")));
-  }
-  return count > 0;
+  if (count <= 0) return false;
+  lines_.Add({buffer.data(), static_cast<size_t>(count)});
+  if (listener_.on_output) listener_.on_output();
+  return true;
 }
 
 std::optional<std::string> TrainerProcess::CheckSilence() const {
@@ -199,7 +197,7 @@ int TrainerProcess::End() {
     std::this_thread::sleep_for(2ms);
   while (ReadOutput()) {
   }
-  if (!partial_line_.empty()) listener_.on_line(Printable(partial_line_));
+  lines_.Flush();
   return status;
 }
 

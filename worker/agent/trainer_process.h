@@ -7,6 +7,7 @@
 #include "common/base/waiting.h"
 #include "common/os/message_socket.h"
 #include "proto/trainer.pb.h"
+#include "worker/agent/output_lines.h"
 
 namespace muster {
 
@@ -18,7 +19,8 @@ class TrainerProcess {
  public:
   struct Listener {
     std::function<void(const v1::TrainerMessage&)> on_message;
-    std::function<void(const std::string&)> on_line;  // Printable, and of bounded length.
+    OutputLines::Sink on_line;
+    std::function<void()> on_output;  // For any bytes, such as the redraws that make no line.
   };
 
   // A process that waits for its setup. It is killed unless a TrainerProcess takes it over.
@@ -42,6 +44,7 @@ class TrainerProcess {
   ~TrainerProcess();
 
   pid_t pid() const { return pid_; }
+  const std::deque<std::string>& LastLines() const { return lines_.tail(); }
   void Send(const v1::Directive& directive);
   // Passes on what the trainer has said, waiting a moment for it or for `wakeup` to be readable.
   // If the trainer has ended or is frozen, kills and reaps it and all that it started, and returns
@@ -58,7 +61,7 @@ class TrainerProcess {
   std::unique_ptr<MessageSocket> socket_;
   File output_;
   pid_t pid_ = 0;
-  std::string partial_line_;
+  OutputLines lines_;
   Clock::time_point last_message_ = Clock::now();
   Clock::time_point last_poll_ = Clock::now();
   bool has_spoken_ = false;

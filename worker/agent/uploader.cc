@@ -16,11 +16,14 @@ Uploader::Uploader(WorkerContext& context, std::function<void()> on_settled)
 
 void Uploader::Add(const v1::JournalEntry& entry) {
   Item item{entry};
-  if (entry.has_part()) item.blobs = {entry.part().index(), entry.part().shard()};
+  if (entry.has_part()) {
+    item.blobs = BlobsOf(entry.part());
+    item.blobs.insert(item.blobs.begin(), entry.part().index());
+  }
   for (const v1::File& file : FilesOf(entry.result())) item.blobs.push_back(file.blob());
   for (const v1::Blob& blob : item.blobs) {
     // The small files are the same next time, or are the job's inputs.
-    const bool spent = blob.sha256() == entry.part().shard().sha256() ||
+    const bool spent = (entry.has_part() && blob.sha256() != entry.part().index().sha256()) ||
                        blob.sha256() == entry.result().weights_sha256() ||
                        blob.sha256() == entry.result().other().weights_sha256();
     item.pins.push_back(context_.cache.Keep(

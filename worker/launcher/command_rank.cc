@@ -2,289 +2,377 @@
 
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "common/base/json.h"
 #include "common/base/text.h"
-#include "common/os/address.h"
 #include "common/os/archive.h"
 #include "common/os/process.h"
 #include "common/records/records.h"
-#include "worker/launcher/checkpoint_folder.h"
-#include "worker/launcher/metrics_file.h"
+#include "worker/launcher/command_progress.h"
+#include "worker/launcher/setup.h"
 #include "worker/launcher/user_program.h"
 #include "worker/trainer/parallel/store_server.h"
 
 namespace muster {
+
+// What a rank tells the others in each round. All decide alike from the same round.
+struct RankState {
+  FolderState folder;
+  bool ready = false;      // To pack and send a part; or, in the round after packing, that it did.
+  bool finished = false;   // Its program has exited with 0, by itself.
+  bool stopping = false;   // It has been told to save and stop,
+  bool impatient = false;  // some time ago.
+  bool graceful = false;   // Its program ended in good order when it was told to.
+};
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Address, host, port)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankPlace, store, machine, card, folder)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FolderState, steady, intact, may_write, written, expected,
+                                   bursts, repeats, quiet_seconds, pending_seconds, opened, closed,
+                                   removed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankState, folder, ready, finished, stopping, impatient,
+                                   graceful)
+
 namespace {
 
 using namespace std::chrono_literals;
+using Round = std::vector<RankState>;
 
 constexpr auto kPoll = 50ms;
+
+// Unwinds the rank, which then reports this.
+struct RankFailure : std::runtime_error {
+  RankFailure(v1::Failure::Kind kind, const std::string& message)
+      : std::runtime_error(message), kind(kind) {}
+  v1::Failure::Kind kind;
+};
+
+RankFailure StoppedUnsaved() {
+  return {v1::Failure::STATE_LOST, "the command was stopped with nothing new saved"};
+}
+
+RankFailure Exited(const std::string& who, int status) {
+  // A shell exits with these for a program that this machine lacks or can't run.
+  const bool no_program =
+      WIFEXITED(status) && (WEXITSTATUS(status) == 126 || WEXITSTATUS(status) == 127);
+  return {no_program ? v1::Failure::NODE_FAULT : v1::Failure::CRASH,
+          who + " " + DescribeExit(status)};
+}
+
+std::vector<FolderState> FoldersOf(const Round& round) {
+  std::vector<FolderState> folders(round.size());
+  std::ranges::transform(round, folders.begin(), &RankState::folder);
+  return folders;
+}
+
+bool AreIntact(const Round& round) {
+  return std::ranges::all_of(FoldersOf(round), &FolderState::intact);
+}
 
 class CommandRank {
  public:
   explicit CommandRank(WorkerHost& host)
       : host_(host),
-        setup_(host.setup()),
-        settings_(SettingsOf(setup_.launch().spec())),
-        store_(setup_.blob_folder()),
-        scratch_(setup_.work_folder()),
-        working_(scratch_ / "folder"),
-        saves_((working_ / settings_.checkpoint.folder).lexically_normal()) {}
+        launch_(host.setup().launch()),
+        settings_(SettingsOf(launch_.spec())),
+        store_(host.setup().blob_folder()),
+        scratch_(host.setup().work_folder()),
+        working_(scratch_ / "folder", settings_),
+        saves_(working_.CheckpointPath(), scratch_, store_,
+               [this](const fs::path& name) {
+                 return setup_ && setup_->IsOwnLink(working_.CheckpointPath() / name);
+               }),
+        progress_(host) {}
 
   void Run() {
-    Unpack();
-    CheckpointFolder folder(saves_, scratch_, store_);
-    host_.UpdateProgress([](v1::Progress& progress) {
-      progress.set_phase(v1::STANDBY);
-      progress.set_has_state(true);
-    });
-    AwaitGeneration();
-    if (!placement_.save_and_stop()) {
-      if (const auto master = Meet(); master && !Supervise(*master, folder)) return;
-      AwaitGeneration();
+    try {
+      Prepare();
+      progress_.AwaitGeneration();
+      Meet();
+      Restore();
+      Exchange({});  // No program may start in a folder that another rank is still filling.
+      if (!stopping_since_) StartProgram();
+      Supervise();
+    } catch (const RankFailure& failure) {
+      v1::JournalEntry entry;
+      entry.mutable_failure()->set_kind(failure.kind);
+      entry.mutable_failure()->set_message(failure.what());
+      progress_.Record(entry);
     }
-    if (placement_.save_and_stop() && SaveAndStop(folder)) AwaitGeneration();
-    Report(v1::Failure::STATE_LOST, "the command was stopped with nothing new saved");
   }
 
  private:
-  void Unpack() const {
-    const v1::Launch& launch = setup_.launch();
-    UnpackArchive(store_.PathOf(launch.inputs().folder().blob()), working_);
-    if (launch.has_checkpoint()) {
-      fs::remove_all(saves_);
-      UnpackArchive(store_.PathOf(launch.checkpoint().shards().at(0)), saves_);
+  bool HasOwnFolder() const { return rank_ == group_.first; }
+
+  void Prepare() {
+    variables_ = JobVariables(host_.setup(), settings_);
+    UnpackArchive(store_.PathOf(launch_.inputs().folder().blob()), working_.path());
+    if (!settings_.program.setup.empty()) {
+      progress_.SetPhase(v1::LOADING, "running its setup");
+      setup_.emplace(settings_.program, host_.setup().setup_folder(), working_.path());
+      if (const int status = setup_->Make(variables_); status != 0)
+        throw Exited("its setup, which sees only the files that it or setup.files names,", status);
+      setup_->AddTo(variables_);
     }
-    MakeFolder(saves_);
+    progress_.SetPhase(v1::STANDBY);
   }
 
-  void AwaitGeneration() {
-    placement_ = host_.AwaitPlacement(placement_.generation()).value_or(v1::Placement());
-    host_.UpdateProgress([&](v1::Progress& progress) {
-      progress.set_generation(placement_.generation());
-      progress.set_phase(placement_.save_and_stop() ? v1::SAVING : v1::JOINING);
-      progress.clear_rendezvous();
-    });
-  }
-
-  bool Superseded() const { return host_.Superseded(placement_.generation()); }
-
-  // Returns the store's address once every rank has unpacked, so that none waits alone in the
-  // program for a peer's download. Nothing if the generation ends first.
-  std::optional<Address> Meet() {
-    const auto keys = std::get<0>(host_.RendezvousOf(placement_.generation()));
-    if (placement_.rank() == 0) server_ = ServeStore(setup_.host(), 0);
-    keys->Set(std::to_string(placement_.rank()), Address{setup_.host(), server_.port}.ToString());
+  // Returns once every rank is prepared, so that none waits alone in the program for a peer's
+  // download.
+  void Meet() {
+    const v1::Placement placement = progress_.placement();
+    if (placement.save_and_stop()) throw StoppedUnsaved();
+    rank_ = placement.rank();
+    RankPlace own = OwnPlace(host_.setup());
+    if (rank_ == 0) server_ = ServeStore(own.store.host, 0);
+    own.store.port = server_.port;
+    const auto keys = std::get<0>(host_.RendezvousOf(placement.generation()));
+    const std::vector<uint8_t> bytes = nlohmann::json::to_msgpack(own);
+    keys->Set(std::to_string(rank_), {bytes.begin(), bytes.end()});
     try {
-      for (int rank = 1; rank < placement_.world_size(); ++rank) keys->Get(std::to_string(rank));
-      return Address::Parse(keys->Get("0"));
+      for (int rank = 0; rank < placement.world_size(); ++rank)
+        places_.push_back(nlohmann::json::from_msgpack(keys->Get(std::to_string(rank))));
     } catch (const std::runtime_error&) {
-      return std::nullopt;
+      progress_.AwaitGeneration();
+      throw StoppedUnsaved();
+    }
+    group_ = GroupOf(rank_, places_, settings_.program.like_torchrun);
+    rounds_.emplace(places_[0].store.host, places_[0].store.port, rank_, placement.world_size());
+  }
+
+  void Restore() {
+    if (!HasOwnFolder()) return;
+    if (launch_.has_checkpoint()) {
+      const std::vector<RankFiles> checkpoint = FilesByRank(launch_.checkpoint());
+      std::set<int> own;
+      for (int rank = 0; rank < std::ssize(checkpoint); ++rank) {
+        // If there are fewer ranks than before, rank 0 takes care of the others' files.
+        if (rank < std::ssize(places_) ? rank >= rank_ && rank < rank_ + group_.size : rank_ == 0)
+          own.insert(rank);
+      }
+      saves_.Restore(checkpoint, own);
+    }
+    if (setup_)
+      setup_->LinkInto(working_.path(), std::bind_front(&WorkingFolder::IsForResults, &working_));
+    saves_.Adopt(/*owns_what_is_there=*/rank_ == 0 && !launch_.has_checkpoint());
+    working_.NoteStart();
+  }
+
+  void StartProgram() {
+    const WorkingFolder shared(fs::path(places_[group_.first].folder) / "folder", settings_);
+    Variables variables = RankVariables(host_.setup(), rank_, places_, group_);
+    variables.insert({{"PWD", shared.path()},
+                      {"MUSTER_CHECKPOINT_DIR", shared.CheckpointPath()},
+                      {"MUSTER_METRICS", scratch_ / "metrics.jsonl"}});
+    variables.merge(variables_);
+    progress_.Begin(scratch_ / "metrics.jsonl", HasOwnFolder() ? &working_ : nullptr);
+    program_.emplace(settings_.command, shared.path(), variables);
+  }
+
+  // Call it often. It notices the program's end, and the coordinator's word to stop.
+  void Attend() {
+    const std::optional<int> status = program_ ? program_->Poll() : std::nullopt;
+    const bool has_just_ended = status && !std::exchange(ended_, true);
+    progress_.Poll(/*ended=*/has_just_ended);
+    finished_ |= has_just_ended && *status == 0 && !terminated_;
+    if (has_just_ended && *status != 0 && !stopping_since_) {
+      // A peer that was told to stop a moment before us takes our program down with it.
+      for (auto waited = 0ms; waited < 500ms && !progress_.Superseded(); waited += kPoll)
+        std::this_thread::sleep_for(kPoll);
+      if (!progress_.Superseded()) throw Exited("the command", *status);
+    }
+    if (!progress_.Superseded()) return;
+    progress_.AwaitGeneration();
+    if (!progress_.placement().save_and_stop() || stopping_since_) throw StoppedUnsaved();
+    stopping_since_ = Clock::now();
+  }
+
+  void AttendFor(Clock::duration time) {
+    for (const auto end = Clock::now() + time; Attend(), Clock::now() < end;)
+      std::this_thread::sleep_for(std::min<Clock::duration>(kPoll, end - Clock::now()));
+  }
+
+  Round Exchange(const RankState& own) {
+    std::optional<std::vector<std::vector<uint8_t>>> messages;
+    for (auto pause = 0ms; !messages; pause = std::min(2 * pause + 1ms, kPoll)) {
+      if (pause > 0ms) AttendFor(pause);
+      try {
+        if (pause == 0ms) rounds_.value().Offer(nlohmann::json::to_msgpack(own));
+        messages = rounds_.value().Collect();
+      } catch (const std::runtime_error&) {
+        AttendFor(10s);  // If rank 0 has died, the coordinator has a better reason, and ends us.
+        throw RankFailure(v1::Failure::CRASH,
+                          "lost contact with rank 0; check the network between the nodes");
+      }
+    }
+    Round round;
+    for (const auto& message : *messages) round.push_back(nlohmann::json::from_msgpack(message));
+    return round;
+  }
+
+  FolderState LookAtSaves() {
+    if (!HasOwnFolder()) return {.may_write = false, .quiet_seconds = 1e9};
+    try {
+      FolderState state = saves_.Look();
+      if (state.quiet_seconds == 0) progress_.NoteWork();
+      if (state.pending_seconds > 300) {
+        progress_.WarnOnce(
+            "the checkpoint folder can't be copied, as a file in it is always open or changing, or "
+            "a save never ends; keep logs elsewhere");
+      }
+      return state;
+    } catch (const Error& error) {
+      progress_.WarnOnce(std::format("can't copy the checkpoint folder: {}", error.what()));
+      return {.steady = false, .intact = false};
     }
   }
 
-  // Each rank has a folder and a GPU of its own, so to the program each is alone on its node.
-  std::map<std::string, std::string> Variables(const Address& master) const {
-    const std::string rank = std::to_string(placement_.rank());
-    const std::string size = std::to_string(placement_.world_size());
-    std::map<std::string, std::string> variables = {
-        {"RANK", rank},
-        {"GROUP_RANK", rank},
-        {"ROLE_RANK", rank},
-        {"LOCAL_RANK", "0"},
-        {"WORLD_SIZE", size},
-        {"GROUP_WORLD_SIZE", size},
-        {"ROLE_WORLD_SIZE", size},
-        {"LOCAL_WORLD_SIZE", "1"},
-        {"ROLE_NAME", "default"},
-        {"MASTER_ADDR", master.host},
-        {"MASTER_PORT", std::to_string(master.port)},
-        {"TORCHELASTIC_USE_AGENT_STORE", "True"},
-        {"TORCHELASTIC_RUN_ID", std::to_string(setup_.job())},
-        {"TORCHELASTIC_RESTART_COUNT", std::to_string(setup_.launch().restarts())},
-        {"TORCHELASTIC_MAX_RESTARTS", std::to_string(settings_.recovery.max_restarts)},
-        {"OMP_NUM_THREADS", std::to_string(setup_.threads())},
-        {"PYTHONUNBUFFERED", "1"},
-        {"PWD", working_},
-        {"MUSTER_CHECKPOINT_DIR", saves_},
-        {"MUSTER_METRICS", scratch_ / "metrics.jsonl"}};
-    const std::vector<std::string> cards = Split(GetEnv("CUDA_VISIBLE_DEVICES").value_or(""), ",");
-    const int gpu = setup_.gpu();
-    variables["CUDA_VISIBLE_DEVICES"] = gpu < 0                   ? ""
-                                        : gpu < std::ssize(cards) ? cards[gpu]
-                                                                  : std::to_string(gpu);
-    // Gloo would otherwise listen at the host's name, which may be loopback or face the Internet.
-    if (const auto interface = GetEnv("MUSTER_INTERFACE");
-        interface && !GetEnv("GLOO_SOCKET_IFNAME"))
-      variables["GLOO_SOCKET_IFNAME"] = *interface;
-    return variables;
+  void MarkWhole(const Round& round) {
+    std::set<std::string> removed;
+    for (const RankState& rank : round)
+      removed.insert(rank.folder.removed.begin(), rank.folder.removed.end());
+    saves_.MarkWhole(removed);
   }
 
-  // Returns true when the generation ends, and false if the program fails first.
-  bool Supervise(const Address& master, CheckpointFolder& folder) {
-    metrics_ = std::make_unique<MetricsFile>(scratch_ / "metrics.jsonl");
-    program_ = std::make_unique<UserProgram>(settings_.command, working_, Variables(master));
-    host_.UpdateProgress([](v1::Progress& progress) {
-      progress.set_phase(v1::TRAINING);
-      progress.set_work_done(1);
-    });
-    for (; !Superseded(); std::this_thread::sleep_for(kPoll)) {
-      const std::optional<int> status = program_->Poll();
-      PassOnMetrics(/*ended=*/status.has_value());
-      if (status) return Conclude(*status, folder);
-      SaveIfDue(folder);
+  [[noreturn]] void Supervise() {
+    for (bool unsent = false;;) {
+      const auto start = Clock::now();
+      const RankState own{.folder = LookAtSaves(),
+                          .ready = host_.ReadyForPart() && start >= no_pack_before_,
+                          .finished = finished_,
+                          .stopping = stopping_since_.has_value(),
+                          .impatient = start - stopping_since_.value_or(start) > 11s};
+      // A folder of thousands of files would otherwise cost the program a core.
+      const auto pause = kPoll + 20 * (Clock::now() - start);
+      const Round round = Exchange(own);
+      if (std::ranges::all_of(round, &RankState::finished)) Finish();
+      const bool is_whole = IsWholeSave(FoldersOf(round));
+      if (is_whole) MarkWhole(round);
+      unsent |= is_whole;
+      const bool settled = is_whole || AreIntact(round);
+      // SIGTERM in the middle of a save would leave half of it.
+      const bool stops = std::ranges::all_of(round, &RankState::stopping) &&
+                         (settled || std::ranges::any_of(round, &RankState::impatient));
+      if (unsent && settled && (stops || std::ranges::all_of(round, &RankState::ready)) && Pack()) {
+        unsent = false;
+        // A part would commit the checkpoint and end us, before the program has had its say.
+        if (!stopping_since_) SendPart();
+      }
+      if (stops) Stop();
+      AttendFor(pause);
     }
+  }
+
+  // Returns whether every rank has packed its part of one save.
+  bool Pack() {
+    std::optional<v1::CheckpointPart> part;
+    try {
+      part = HasOwnFolder() ? saves_.Pack(std::max<size_t>(256 / places_.size(), 16)) : EmptyPart();
+    } catch (const Error& error) {
+      no_pack_before_ = Clock::now() + 30s;
+      progress_.WarnOnce(std::format("can't copy the checkpoint folder: {}", error.what()));
+    }
+    if (!std::ranges::all_of(Exchange({.ready = part.has_value()}), &RankState::ready))
+      return false;
+    part_ = std::move(part);
+    part_.value().mutable_loop()->set_step(++parts_packed_);
     return true;
   }
 
-  bool Conclude(int status, CheckpointFolder& folder) {
-    if (status == 0) {
-      v1::JournalEntry entry;
-      v1::Result& result = *entry.mutable_result();
-      result.set_ranks(placement_.world_size());
-      if (placement_.rank() == 0) {
-        if (!SaveOnceThereIsRoom(folder)) return true;
-        *result.add_outputs() = MakeFile(kCheckpointArchive, folder.saved());
-      }
-      Record(entry);
-      return true;
-    }
-    // A peer that was told to stop a moment before us takes our program down with it.
-    for (auto waited = 0ms; waited < 500ms && !Superseded(); waited += kPoll)
-      std::this_thread::sleep_for(kPoll);
-    if (Superseded()) return true;
-    // A shell exits with these for a program that this machine lacks or can't run.
-    const bool no_program =
-        WIFEXITED(status) && (WEXITSTATUS(status) == 126 || WEXITSTATUS(status) == 127);
-    Report(no_program ? v1::Failure::NODE_FAULT : v1::Failure::CRASH,
-           "the command " + DescribeExit(status));
-    return false;
+  v1::CheckpointPart EmptyPart() const {
+    v1::CheckpointPart part;
+    *part.mutable_shard() = PackIntoStore({}, scratch_, store_);
+    return part;
   }
 
-  // A full disk is no reason to run a finished program again. False if the generation ends first.
-  bool SaveOnceThereIsRoom(CheckpointFolder& folder) {
-    for (; !Superseded(); std::this_thread::sleep_for(1s)) {
+  void SendPart() {
+    v1::JournalEntry entry;
+    v1::CheckpointPart& part = *entry.mutable_part() = part_.value();
+    part.set_format_version(kCommandCheckpointFormat);
+    *part.mutable_index() = store_.Add(R"({"archive": "zip"})");
+    progress_.Record(entry);
+  }
+
+  [[noreturn]] void Stop() {
+    terminated_ = true;
+    const bool graceful = !program_ || finished_ || program_->Terminate(30s);
+    progress_.Poll(/*ended=*/true);
+    Exchange({});  // Ranks that share a folder have all stopped writing to it.
+    const Round round = Exchange({.folder = LookAtSaves(), .graceful = graceful});
+    const bool wrote_in_good_order =
+        std::ranges::any_of(round, [](const RankState& rank) { return rank.folder.written > 0; }) &&
+        !IsPlainlyUnfinished(FoldersOf(round)) &&
+        std::ranges::all_of(round, [&](const RankState& rank) {
+          return rank.graceful || (rank.folder.written == 0 && !settings_.program.like_torchrun);
+        });
+    if (wrote_in_good_order) MarkWhole(round);
+    if (wrote_in_good_order || AreIntact(round)) Pack();
+    if (part_) {
+      SendPart();
+      progress_.AwaitGeneration();
+    }
+    throw StoppedUnsaved();
+  }
+
+  [[noreturn]] void Finish() {
+    progress_.Poll(/*ended=*/true);
+    MarkWhole(
+        Exchange({.folder = HasOwnFolder() ? saves_.Look(/*at_the_end=*/true) : FolderState()}));
+    // A pause that comes now begins a new generation, in which the result must be sent again.
+    for (;; progress_.AwaitGeneration()) {
+      progress_.SetPhase(v1::FINISHING, "sending its results");
+      v1::JournalEntry entry;
+      *entry.mutable_result() = GatherResult();
+      progress_.Record(entry);
+    }
+  }
+
+  // A full disk is no reason to run a finished program again.
+  v1::Result GatherResult() {
+    for (;; std::this_thread::sleep_for(1s)) {
+      v1::Result result;
+      result.set_ranks(static_cast<int>(places_.size()));
       try {
-        folder.Save();
-        return true;
+        if (!HasOwnFolder()) return result;
+        if (rank_ == 0 || saves_.OwnsAnything())
+          *result.add_outputs() = MakeFile(CheckpointArchiveName(rank_), saves_.PackWhole());
+        working_.Gather(rank_, saves_, scratch_, store_, result);
+        return result;
       } catch (const Error& error) {
         if (error.kind() != ErrorKind::kSystem) throw;
-        WarnOnce(
+        progress_.WarnOnce(
             std::format("the finished checkpoint folder waits to be packed: {}", error.what()));
       }
     }
-    return false;
-  }
-
-  void PassOnMetrics(bool ended) {
-    while (PassOn(metrics_->Read(ended)) && ended) {
-    }
-  }
-
-  // Returns whether there is more.
-  bool PassOn(MetricsFile::News news) {
-    v1::JournalEntry entry;
-    for (v1::StepMetrics& row : news.rows) {
-      row.set_ranks(placement_.world_size());
-      *entry.mutable_metrics() = row;
-      Record(entry);
-    }
-    if (news.total_steps > 0)
-      host_.UpdateProgress(
-          [&](v1::Progress& progress) { progress.set_total_steps(news.total_steps); });
-    if (!news.complaint.empty())
-      WarnOnce("a line of MUSTER_METRICS was passed over: " + news.complaint);
-    return news.more;
-  }
-
-  void SaveIfDue(CheckpointFolder& folder) {
-    const auto start = Clock::now();
-    if (start < no_save_before_) return;
-    try {
-      folder.Look();
-      // A folder of thousands of files would otherwise cost the program a core.
-      no_save_before_ = start + 20 * (Clock::now() - start);
-      if (!folder.Unsaved()) return;
-      if (placement_.rank() == 1)
-        WarnOnce("rank 1 wrote to its checkpoint folder, but only rank 0's is kept");
-      if (placement_.rank() != 0 || !host_.ReadyForPart()) return;
-      if (folder.Restless())
-        WarnOnce(
-            "the checkpoint folder can't be copied, as a file in it is always open or changing; "
-            "keep logs elsewhere");
-      if (folder.SaveIfSteady()) SendPart(folder);
-    } catch (const Error& error) {
-      no_save_before_ = Clock::now() + 30s;
-      WarnOnce(std::format("can't copy the checkpoint folder: {}", error.what()));
-    }
-  }
-
-  // Returns false if rank 0 has no sound state of its folder to send.
-  bool SaveAndStop(CheckpointFolder& folder) {
-    const bool saves = placement_.rank() == 0;
-    bool sound = true;
-    if (program_) {
-      // SIGTERM in the middle of a save would leave half a file.
-      for (const auto end = Clock::now() + 10s; saves && Clock::now() < end;
-           std::this_thread::sleep_for(kPoll)) {
-        folder.Look();
-        if (folder.Steady()) break;
-      }
-      const bool was_steady = folder.Steady();
-      const bool graceful = program_->Terminate(30s);
-      PassOnMetrics(/*ended=*/true);
-      sound = graceful || (was_steady && !folder.Look());
-    }
-    if (!saves) return true;
-    if (sound) folder.Save();
-    if (folder.HasSaved()) SendPart(folder);
-    return folder.HasSaved();
-  }
-
-  void SendPart(const CheckpointFolder& folder) {
-    v1::JournalEntry entry;
-    v1::CheckpointPart& part = *entry.mutable_part();
-    part.set_format_version(kCheckpointFormat);
-    *part.mutable_index() = store_.Add(R"({"archive": "zip"})");
-    *part.mutable_shard() = folder.saved();
-    Record(entry);
-  }
-
-  void WarnOnce(const std::string& text) {
-    if (!warned_.insert(text.substr(0, 30)).second) return;
-    v1::JournalEntry entry;
-    entry.set_warning(Printable(text));
-    Record(entry);
-  }
-
-  void Report(v1::Failure::Kind kind, const std::string& message) {
-    v1::JournalEntry entry;
-    entry.mutable_failure()->set_kind(kind);
-    entry.mutable_failure()->set_message(message);
-    Record(entry);
-  }
-
-  void Record(v1::JournalEntry& entry) {
-    entry.set_generation(placement_.generation());
-    host_.Record(entry);
   }
 
   WorkerHost& host_;
-  const v1::TrainerSetup& setup_;
-  JobSettings settings_;
+  const v1::Launch& launch_;
+  const JobSettings settings_;
   const BlobStore store_;
   const fs::path scratch_;
-  const fs::path working_;
-  const fs::path saves_;
+  WorkingFolder working_;
+  CheckpointFolder saves_;
+  CommandProgress progress_;
+  std::optional<Setup> setup_;
+  Variables variables_;
 
-  v1::Placement placement_;
+  int rank_ = 0;  // These five are set by Meet.
+  std::vector<RankPlace> places_;
+  LocalGroup group_;
   StoreServer server_;
-  std::unique_ptr<MetricsFile> metrics_;
-  std::unique_ptr<UserProgram> program_;
-  Clock::time_point no_save_before_;
-  std::set<std::string> warned_;  // By how they start.
+  std::optional<StoreRounds> rounds_;
+
+  std::optional<UserProgram> program_;
+  bool ended_ = false;
+  bool finished_ = false;
+  bool terminated_ = false;
+  std::optional<Clock::time_point> stopping_since_;
+  std::optional<v1::CheckpointPart> part_;  // The last that all ranks packed.
+  int64_t parts_packed_ = 0;
+  Clock::time_point no_pack_before_;
 };
 
 }  // namespace

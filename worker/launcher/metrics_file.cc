@@ -9,12 +9,12 @@
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
+#include "common/records/records.h"
 
 namespace muster {
 namespace {
 
 constexpr size_t kMaxMetricsLine = 4096;
-constexpr size_t kMaxValues = 32;
 
 int64_t WholeNumber(const Json& json, const char* key) {
   const double value = json.contains(key) && json[key].is_number() ? json[key].get<double>() : 0;
@@ -39,19 +39,22 @@ MetricsFile::News MetricsFile::Read(bool ended) {
   }
   news.more = !buffer.empty() && position_ < file_.Size();
   if (ended && !news.more) Take(Trim(std::exchange(partial_, "")), news);
-  if (news.rows.empty()) return news;
+  return news;
+}
+
+void StepTimer::Time(std::vector<v1::StepMetrics>& rows) {
+  if (rows.empty()) return;
   const auto now = Clock::now();
   const double each =
-      Seconds(now - std::exchange(last_row_, now)).count() / static_cast<double>(news.rows.size());
-  for (v1::StepMetrics& row : news.rows) {
+      Seconds(now - std::exchange(last_row_, now)).count() / static_cast<double>(rows.size());
+  for (v1::StepMetrics& row : rows) {
     const int64_t steps = last_step_ == 0 ? 1 : std::max<int64_t>(row.step() - last_step_, 1);
     last_step_ = row.step();
     row.set_train_seconds(each);
     if (row.step_seconds() <= 0) row.set_step_seconds(each / static_cast<double>(steps));
     if (row.reported().empty()) (*row.mutable_reported())["step_seconds"] = row.step_seconds();
-    row.set_time(UnixMilliseconds());
+    if (row.time() == 0) row.set_time(UnixMilliseconds());
   }
-  return news;
 }
 
 void MetricsFile::Take(std::string_view line, News& news) {
@@ -71,18 +74,12 @@ void MetricsFile::Take(std::string_view line, News& news) {
   auto& reported = *row.mutable_reported();
   for (const auto& [name, value] : json.items()) {
     const bool ours = name == "step" || name == "total_steps" || name == "time" || name == "ranks";
-    if (!ours && value.is_number() && reported.size() < kMaxValues)
+    if (!ours && value.is_number() && reported.size() < kMaxReportedValues)
       reported[Printable(name.substr(0, 64))] = std::clamp(value.get<double>(), -1e100, 1e100);
   }
-  const auto given = [&](const char* name) {
-    return reported.contains(name) ? reported.at(name) : 0;
-  };
-  row.set_loss(given("loss"));
-  row.set_learning_rate(given("learning_rate"));
-  row.set_grad_norm(given("grad_norm"));
-  row.set_tokens(std::llround(std::clamp(given("tokens"), 0.0, 1e15)));
-  row.set_step_seconds(std::min(given("step_seconds"), 1e9));
-  if (reported.contains("validation_loss")) row.set_validation_loss(given("validation_loss"));
+  AddReported(row, {});
+  if (reported.contains("step_seconds"))
+    row.set_step_seconds(std::min(reported.at("step_seconds"), 1e9));
 }
 
 }  // namespace muster

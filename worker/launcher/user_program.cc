@@ -16,9 +16,10 @@
 namespace muster {
 namespace {
 
-fs::path FindProgram(const std::string& name, const fs::path& folder) {
+fs::path FindProgram(const std::string& name, const fs::path& folder,
+                     const std::map<std::string, std::string>& variables) {
   const bool is_path = name.find('/') != name.npos;
-  const std::string search = GetEnv("PATH").value_or("/usr/local/bin:/usr/bin:/bin");
+  const std::string search = variables.contains("PATH") ? variables.at("PATH") : SearchPath();
   for (const std::string& place : is_path ? std::vector<std::string>{"."} : Split(search, ":")) {
     fs::path path = folder / place / name;
     if (std::error_code error; fs::is_regular_file(path, error) && access(path.c_str(), X_OK) == 0)
@@ -32,6 +33,8 @@ fs::path FindProgram(const std::string& name, const fs::path& folder) {
 
 }  // namespace
 
+std::string SearchPath() { return GetEnv("PATH").value_or("/usr/local/bin:/usr/bin:/bin"); }
+
 void UserProgram::PrepareParent() {
   // We must outlive the worker by a moment, to end them all when its socket closes.
   prctl(PR_SET_PDEATHSIG, 0);
@@ -42,7 +45,7 @@ void UserProgram::PrepareParent() {
 
 UserProgram::UserProgram(std::vector<std::string> words, const fs::path& folder,
                          const std::map<std::string, std::string>& variables) {
-  words.at(0) = FindProgram(words.at(0), folder);
+  words.at(0) = FindProgram(words.at(0), folder, variables);
   pid_ =
       Spawn({.arguments = words, .own_session = false, .variables = variables, .folder = folder});
 }

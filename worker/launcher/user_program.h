@@ -10,6 +10,9 @@
 
 namespace muster {
 
+// The worker's own PATH.
+std::string SearchPath();
+
 // A command's process, and all that it starts. Whichever group or session they move to, they stay
 // our descendants, and become the worker's to kill if we die.
 class UserProgram {

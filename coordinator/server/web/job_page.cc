@@ -6,7 +6,7 @@
 #include "common/job/layout_keys.h"
 #include "common/os/contents.h"
 #include "common/records/records.h"
-#include "common/report/curves.h"
+#include "common/report/charts.h"
 #include "common/report/layout.h"
 #include "coordinator/server/web/pages.h"
 
@@ -14,9 +14,6 @@ namespace muster {
 namespace {
 
 constexpr size_t kShownLines = 200;
-
-// The script puts it in the reader's time zone.
-std::string Moment(int64_t time) { return std::format(R"(<time data-at="{}"></time>)", time); }
 
 std::string Tiles(const v1::Job& job) {
   const v1::StepMetrics& latest = job.latest();
@@ -46,30 +43,12 @@ std::string Tiles(const v1::Job& job) {
   return std::format(R"(<div class="tiles">{}</div>)", html);
 }
 
-std::string Charts(Engine& engine, const v1::Job& job, std::span<const v1::Event> events) {
-  Curve loss(job.step(), 0, "loss");
-  Curve speed(job.step(), 2, "speed");
-  std::map<std::string, Curve> reported;
-  engine.ReadSteps(job.id(), [&](const v1::StepMetrics& row) {
-    loss.AddLoss(row);
-    if (row.tokens() > 0)
-      speed.Add(row.step(), static_cast<double>(row.tokens()) / row.step_seconds());
-    for (const auto& [name, value] : row.reported()) {
-      if (name == "loss" || name == "validation_loss" || name == "tokens") continue;
-      if (reported.size() < 32 || reported.contains(name))
-        reported.try_emplace(name, job.step(), 3, name).first->second.Add(row.step(), value);
-    }
-  });
-  loss.AddResult(job.result());
-  const auto chart = [&](const Curve& curve, const std::string& axis) {
-    return curve.empty() ? "" : LineChart({curve.WithFailures(events)}, "step", axis);
-  };
-  std::string figures =
-      Figure("Loss", "Rings are validation, and red crosses are failures.", chart(loss, "loss")) +
-      Figure("Throughput", "Real tokens, over all ranks.", chart(speed, "tokens a second"));
-  for (const auto& [name, curve] : reported)
-    figures += Figure(name, "As the command reported it.", chart(curve, name));
-  return Section("Training", figures);
+std::string SettingsOfJob(const v1::Job& job) {
+  std::string rows;
+  for (const auto& [key, value] : SettingsAsText(job.spec()))
+    rows +=
+        std::format("<div><code>{}</code><bdi>{}</bdi></div>", EscapeHtml(key), EscapeHtml(value));
+  return std::format(R"(<h2>Settings</h2><div class="card settings">{}</div>)", rows);
 }
 
 std::string Scores(const BlobStore& blobs, const v1::Job& job) {
@@ -103,7 +82,7 @@ std::string Events(std::span<const v1::Event> events) {
   for (const v1::Event& event : events.last(std::min(events.size(), kShownLines))) {
     html +=
         std::format(R"(<div>{0}<b class="{1}">{1}</b><bdi>{2}</bdi></div>)", Moment(event.time()),
-                    EscapeHtml(event.kind()), EscapeHtml(event.message()));
+                    EscapeHtml(event.kind()), EscapeHtml(MessageWithAuthor(event)));
   }
   return html + "</div>";
 }
@@ -121,7 +100,7 @@ std::string Logs(std::span<const v1::LogLine> lines) {
 
 }  // namespace
 
-std::string JobPage(Engine& engine, const BlobStore& blobs, int64_t id) {
+std::string JobPage(Engine& engine, const BlobStore& blobs, int64_t id, const Query& query) {
   v1::Job job;
   std::vector<v1::LogLine> lines;
   engine.Read([&](const core::Cluster& cluster, Database& database) {
@@ -136,11 +115,15 @@ std::string JobPage(Engine& engine, const BlobStore& blobs, int64_t id) {
       layout == Parallelism() ? ""
                               : std::format(" · <code>parallel: {}</code>", DescribeLayout(layout));
   return std::format(
-             R"(<h1>Job {} · <bdi>{}</bdi> {}</h1><p class="quiet"><code>{}</code>{} <bdi>{}</bdi></p>)",
+             R"(<h1>Job {} · <bdi>{}</bdi> {}</h1><p class="quiet"><code>{}</code>{}{} · <bdi>{}</bdi></p>)",
              id, EscapeHtml(job.spec().name()), Badge(v1::JobState_Name(job.state())),
-             EscapeHtml(what), divided, EscapeHtml(job.reason())) +
-         Tiles(job) + Charts(engine, job, events) + Timeline(job, events, UnixMilliseconds()) +
-         Scores(blobs, job) + Events(events) + Logs(lines);
+             EscapeHtml(what), divided,
+             job.owner().empty() ? "" : std::format(" · <bdi>{}</bdi>", EscapeHtml(job.owner())),
+             EscapeHtml(job.reason())) +
+         Tiles(job) +
+         (job.step() > 0 ? ChartsOfJobs(std::format("{} {}", job.step(), events.size())) : "") +
+         Timeline(job, events, UnixMilliseconds()) + Scores(blobs, job) +
+         Predictions(blobs, job, query) + Events(events) + Logs(lines) + SettingsOfJob(job);
 }
 
 }  // namespace muster

@@ -20,8 +20,17 @@ constexpr const char* kStyle =
 constexpr const char* kScript =
 #include "web/page.js.inc"
     ;
+constexpr const char* kCharts =
+#include "web/charts.js.inc"
+    ;
+constexpr const char* kJavaScript = "text/javascript; charset=utf-8";
+constexpr const char* kJson = "application/json";
 constexpr const char* kHtml = "text/html; charset=utf-8";
 constexpr const char* kPlain = "text/plain; version=0.0.4; charset=utf-8";
+
+Query QueryOf(const httplib::Request& request) {
+  return Query({request.params.begin(), request.params.end()});
+}
 
 using Render = std::function<std::string(const httplib::Request&)>;
 
@@ -36,8 +45,7 @@ std::unique_ptr<httplib::Server> NewServer(const Address& address, const KeyPair
 httplib::Server::Handler Guarded(Keyring& keyring, const char* type, const Render& render) {
   return [&keyring, type, render](const httplib::Request& request, httplib::Response& response) {
     const grpc::Status verdict =
-        keyring.Judge(BearerToken(request.get_header_value("Authorization")),
-                      Keyring::kViewer | Keyring::kOperator);
+        keyring.Judge(BearerToken(request.get_header_value("Authorization")), Keyring::kPeople);
     if (!verdict.ok()) {
       const grpc::StatusCode code = verdict.error_code();
       response.status = code == grpc::RESOURCE_EXHAUSTED ? 429
@@ -55,7 +63,10 @@ httplib::Server::Handler Guarded(Keyring& keyring, const char* type, const Rende
       response.set_content(render(request), type);
     } catch (const std::exception& error) {
       const auto* ours = dynamic_cast<const Error*>(&error);
-      response.status = ours != nullptr && ours->kind() == ErrorKind::kNotFound ? 404 : 500;
+      response.status = ours == nullptr                        ? 500
+                        : ours->kind() == ErrorKind::kNotFound ? 404
+                        : ours->kind() == ErrorKind::kInvalid  ? 400
+                                                               : 500;
       response.set_content(Printable(error.what()), kPlain);
     }
   };
@@ -64,7 +75,7 @@ httplib::Server::Handler Guarded(Keyring& keyring, const char* type, const Rende
 void Configure(httplib::Server& server) {
   server.set_default_headers(
       {{"Content-Security-Policy",
-        "default-src 'none'; script-src 'self'; connect-src 'self'; img-src data:; "
+        "default-src 'none'; script-src 'self'; connect-src 'self'; img-src data: blob:; "
         "style-src 'self' 'unsafe-inline'; frame-ancestors 'none'; base-uri 'none'; form-action "
         "'none'"},
        {"X-Content-Type-Options", "nosniff"},
@@ -85,7 +96,7 @@ void Configure(httplib::Server& server) {
 
 WebServer::WebServer(Address address, bool any_port, const KeyPair& keys, Engine& engine,
                      const BlobStore& blobs, Keyring& keyring)
-    : address_(std::move(address)), server_(NewServer(address_, keys)) {
+    : address_(std::move(address)), history_(engine), server_(NewServer(address_, keys)) {
   Configure(*server_);
   const auto serve = [&](const std::string& path, const std::string& text, const char* type) {
     server_->Get(path, [text, type](const httplib::Request&, httplib::Response& response) {
@@ -94,17 +105,30 @@ WebServer::WebServer(Address address, bool any_port, const KeyPair& keys, Engine
   };
   serve("/", kIndex, kHtml);
   serve("/page.css", std::format("{}{}", ChartStyle(), kStyle), "text/css; charset=utf-8");
-  serve("/page.js", kScript, "text/javascript; charset=utf-8");
-  server_->Get("/view", Guarded(keyring, kHtml, [&engine](const httplib::Request&) {
-                 return ClusterPage(engine);
-               }));
-  server_->Get(
-      "/view/:job", Guarded(keyring, kHtml, [&engine, &blobs](const httplib::Request& request) {
-        return JobPage(engine, blobs, ParseCount(request.path_params.at("job")).value_or(0));
-      }));
-  server_->Get("/metrics", Guarded(keyring, kPlain, [&engine](const httplib::Request&) {
-                 return PrometheusText(engine);
-               }));
+  serve("/page.js", kScript, kJavaScript);
+  serve("/charts.js", kCharts, kJavaScript);
+  server_->Get("/plotly.js", [](const httplib::Request&, httplib::Response& response) {
+    response.headers.erase("Cache-Control");
+    response.set_header("Cache-Control", "max-age=86400");
+    response.set_content(PlotlyScript().data(), PlotlyScript().size(), kJavaScript);
+  });
+  using Request = const httplib::Request&;
+  const auto guard = [&](const std::string& path, const char* type, const Render& render) {
+    server_->Get(path, Guarded(keyring, type, render));
+  };
+  guard("/view", kHtml, [&](Request request) { return ClusterPage(engine, QueryOf(request)); });
+  guard("/view/compare", kHtml,
+        [&](Request request) { return ComparePage(engine, QueryOf(request)); });
+  guard("/view/nodes", kHtml, [&](Request request) { return NodePage(engine, QueryOf(request)); });
+  guard("/view/:job", kHtml, [&](Request request) {
+    return JobPage(engine, blobs, ParseCount(request.path_params.at("job")).value_or(0),
+                   QueryOf(request));
+  });
+  guard("/series/jobs", kJson,
+        [&](Request request) { return JobSeries(engine, QueryOf(request)).dump(); });
+  guard("/series/nodes", kJson,
+        [this](Request request) { return history_.Charts(QueryOf(request).Get("node")).dump(); });
+  guard("/metrics", kPlain, [&](Request) { return PrometheusText(engine); });
 
   if (address_.port == 0 || !server_->bind_to_port(address_.host, address_.port)) {
     server_->stop();  // Or it would refuse a second try.

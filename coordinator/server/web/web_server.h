@@ -5,6 +5,7 @@
 
 #include "coordinator/server/engine.h"
 #include "coordinator/server/keyring.h"
+#include "coordinator/server/web/node_history.h"
 
 namespace httplib {
 class Server;
@@ -24,6 +25,7 @@ class WebServer {
 
  private:
   Address address_;
+  NodeHistory history_;
   std::unique_ptr<httplib::Server> server_;
   std::jthread thread_;
 };

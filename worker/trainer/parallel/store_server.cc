@@ -31,6 +31,11 @@ int ListenOn(const std::string& host, int port) {
       " for the other ranks: the port is taken, or the address isn't this machine's");
 }
 
+// The user's program shares the store.
+std::string KeyOfRound(int64_t round, int rank) {
+  return "muster/" + std::to_string(round) + "/" + std::to_string(rank);
+}
+
 }  // namespace
 
 StoreServer ServeStore(const std::string& host, int port) {
@@ -44,6 +49,37 @@ StoreServer ServeStore(const std::string& host, int port) {
                                       .masterListenFd = listener};
   return {options.port, std::make_shared<c10::intrusive_ptr<c10d::TCPStore>>(
                             c10::make_intrusive<c10d::TCPStore>(host, options))};
+}
+
+struct StoreRounds::Client {
+  c10::intrusive_ptr<c10d::TCPStore> store;
+};
+
+StoreRounds::StoreRounds(const std::string& host, int port, int rank, int size)
+    : client_(std::make_shared<Client>()), rank_(rank), size_(size) {
+  const c10d::TCPStoreOptions options{.port = static_cast<uint16_t>(port), .waitWorkers = false};
+  client_->store = c10::make_intrusive<c10d::TCPStore>(host, options);
+}
+
+void StoreRounds::Offer(const std::vector<uint8_t>& message) {
+  try {
+    client_->store->set(KeyOfRound(++round_, rank_), message);
+    // All have begun the last round, so they have read the one before it.
+    if (round_ > 2) client_->store->deleteKey(KeyOfRound(round_ - 2, rank_));
+  } catch (const c10::Error& error) {
+    throw std::runtime_error(error.what_without_backtrace());
+  }
+}
+
+std::optional<std::vector<std::vector<uint8_t>>> StoreRounds::Collect() {
+  std::vector<std::string> keys(size_);
+  for (int rank = 0; rank < size_; ++rank) keys[rank] = KeyOfRound(round_, rank);
+  try {
+    if (!client_->store->check(keys)) return std::nullopt;
+    return client_->store->multiGet(keys);
+  } catch (const c10::Error& error) {
+    throw std::runtime_error(error.what_without_backtrace());
+  }
 }
 
 }  // namespace muster
