@@ -33,13 +33,15 @@ std::string Address::ToString() const {
 }
 
 std::optional<S3Address> ParseS3Address(std::string_view text) {
-  if (Lower(text.substr(0, 5)) != "s3://") return std::nullopt;
-  std::vector<std::string> parts = Split(text.substr(5), "/");
+  // With a slash too few it would be taken for a folder on this machine.
+  if (Lower(text.substr(0, 3)) != "s3:") return std::nullopt;
+  std::vector<std::string> parts = Split(text.substr(3), "/");
   std::erase(parts, "");
   const auto is_step = [](const std::string& part) { return part == "." || part == ".."; };
   // The text isn't shown, since it may hold a key.
-  if (parts.empty() || parts[0].find_first_of("@:") != std::string::npos ||
-      text.find('?') != text.npos || std::ranges::any_of(parts, is_step)) {
+  if (!text.substr(3).starts_with("//") || parts.empty() ||
+      parts[0].find_first_of("@:") != std::string::npos || text.find('?') != text.npos ||
+      std::ranges::any_of(parts, is_step)) {
     FailInvalid(
         "an s3:// address must be s3://BUCKET/FOLDER and no more; give the keys and the server in "
         "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL");

@@ -97,8 +97,10 @@ std::string Webhook::BodyOf(const v1::Event& event) {
         {"owner", job.owner().empty() ? Json() : Json(job.owner())},
         {"state", event.kind() == "time_limit" ? "PAUSED" : absl::AsciiStrToUpper(event.kind())},
         {"step", event.step()}};
-    body["text"] = ForChat(std::format("job {} ({}) {}: {}", event.job(), job.spec().name(),
-                                       event.kind(), event.message()));
+    const std::string what = event.kind() == "time_limit" ? "" : event.kind() + ": ";
+    body["text"] = ForChat(std::format("job {} ({}) {}{}", event.job(), job.spec().name(),
+                                       event.message().starts_with(event.kind()) ? "" : what,
+                                       event.message()));
   }
   return body.dump();
 }

@@ -57,8 +57,9 @@ void List(const JobFilter& filter, const Arguments& given) {
 void AddList(CLI::App& app, Arguments& arguments) {
   const auto filter = std::make_shared<JobFilter>();
   Command command(app, arguments, "list", "List the jobs");
-  command->add_option("--owner", filter->owners, "Only this owner's")
+  command->add_option("--owner", filter->owners, "Only those of these owners, as in ann,bob")
       ->type_name("NAME")
+      ->delimiter(',')
       ->allow_extra_args(false);
   command
       ->add_option("--state", filter->states, "Only those in these states, as in running,pending")

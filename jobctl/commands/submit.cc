@@ -101,8 +101,16 @@ void Submit(const SubmitOptions& options, const Arguments& given) {
   const std::string sweep = SweepName(options, known);
   std::vector<int64_t> ids;
   for (size_t i = 0; i < jobs.size(); ++i) {
-    const v1::Job job =
-        SubmitJob(client, jobs[i].spec, inputs[i], {SubmissionIdOf(options, i), plans[i], sweep});
+    v1::Job job;
+    try {
+      job =
+          SubmitJob(client, jobs[i].spec, inputs[i], {SubmissionIdOf(options, i), plans[i], sweep});
+    } catch (const Error& error) {
+      if (ids.empty()) throw;
+      Fail(error.kind(),
+           "{}. Of the sweep's {} jobs, the first {} queued; `jobctl cancel --sweep {}` ends them",
+           error.what(), jobs.size(), i == 1 ? "is" : std::format("{} are", i), ids[0]);
+    }
     ids.push_back(job.id());
     std::cout << job.id() << '\n' << std::flush;
     if (job.cannot_fit())

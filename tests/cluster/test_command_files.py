@@ -107,6 +107,24 @@ def test_a_save_that_one_rank_has_not_reached_is_no_checkpoint(cluster, tmp_path
     assert sorted(log_of(cluster, job)[1:]) == ["found one one own 0", "found one one own 1"]
 
 
+def test_ranks_that_share_a_folder_are_waited_for_too(cluster, tmp_path):
+    cluster.add_workers("a", "b", "c")
+    script = """[ $RANK = 2 ] && sleep 0.7
+        for save in 1 2 3 4; do
+          echo $save >checkpoints/of-$RANK
+          [ $RANK = 0 ] && echo "{\\"step\\": $save}" >>$MUSTER_METRICS
+          sleep 3
+        done"""
+    keys = {"launcher": "torchrun", "resources": {"ranks": 3}, "checkpoint": {"keep": 9}}
+    job = cluster.submit(shell_job(tmp_path / "job", script, **keys))
+    cluster.jobctl("wait", job, "--timeout", "1m")
+    steps = [checkpoint["step"] for checkpoint in cluster.json("checkpoints", job)]
+    assert len(steps) >= 2
+    for step in steps:
+        cluster.jobctl("export", job, tmp_path / str(step), "--step", step)
+        assert [int(path.read_text()) for path in (tmp_path / str(step)).iterdir()] == [step] * 3
+
+
 def test_only_changed_files_travel_and_a_removal_reaches_the_other_ranks(cluster, tmp_path):
     cluster.add_workers("a", slots=2)
     script = """cd checkpoints; head -c 1000000 /dev/urandom >base-$RANK

@@ -41,15 +41,17 @@ def code_of(config, method, streams=False):
 
 
 def test_each_role_has_exactly_its_calls(cluster):
-    looks = "GetJob ListJobs ListEvents ListLogs ListMetrics ListNodes GetCluster"
-    acts = "Submit Cancel Pause Resume Delete Clean Drain Restore MeasureLink"
-    acts += " ListCredentials IssueCredential RevokeCredential"
-    allowed = {f"Coordinator/{name}": {"viewer", "operator"} for name in looks.split()}
-    allowed |= {f"Coordinator/{name}": {"operator"} for name in acts.split()}
+    looks = "GetJob ListJobs ListEvents ListLogs ListMetrics ListNodes ListOwners GetCluster"
+    steers = "Submit Cancel Pause Resume Prioritize Delete Restore MeasureLink"
+    runs = "Clean Drain Forget SetLimits ListCredentials IssueCredential RevokeCredential"
+    allowed = {f"Coordinator/{name}": {"viewer", "user", "operator"} for name in looks.split()}
+    allowed |= {f"Coordinator/{name}": {"user", "operator"} for name in steers.split()}
+    allowed |= {f"Coordinator/{name}": {"operator"} for name in runs.split()}
     assert len(allowed) == (ROOT / "proto/api.proto").read_text().count("  rpc ")
-    allowed |= {"Blobs/Get": {"viewer", "operator", "worker"}, "Blobs/Stat": {"operator", "worker"}}
-    allowed |= {"Blobs/Put": {"operator", "worker"}, "Workers/Connect": {"worker"}}
-    files = {role: grant(cluster, role, role) for role in ("viewer", "operator", "worker")}
+    writers = {"user", "operator", "worker"}
+    allowed |= {"Blobs/Get": writers | {"viewer"}, "Blobs/Stat": writers, "Blobs/Put": writers}
+    allowed |= {"Workers/Connect": {"worker"}}
+    files = {role: grant(cluster, role, role) for role in ("viewer", "user", "operator", "worker")}
     refusals = (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAUTHENTICATED)
     assert {
         method: {

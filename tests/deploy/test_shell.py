@@ -20,7 +20,7 @@ from support.programs import BIN, ROOT, run, shipped_with_defaults
         ("jobctl status 3 -o ", ["table", "json", "yaml"]),
         ("muster-trainer r", ["run"]),
         ("muster-worker --j", ["--join"]),
-        ("muster-coordinator --l", ["--listen"]),
+        ("muster-coordinator --li", ["--listen"]),
     ],
 )
 def test_bash_is_told_how_a_word_can_end(line, expected):

@@ -31,7 +31,7 @@ def test_advice_and_help_name_only_keys_that_exist():
     tops = "|".join({key.split(".")[0] for key in keys if "." in key})
     for page in PAGES:
         named = set(re.findall(rf"`((?:{tops})\.[a-z_.0-9]+)[`:]", page.read_text()))
-        files = {name for name in named if re.search(r"\.(jsonl?|safetensors|py|cc|h)$", name)}
+        files = {name for name in named if re.search(r"\.(jsonl?|safetensors|zip|py|cc|h)$", name)}
         assert named - files - sections == set(), page
 
 

@@ -181,8 +181,9 @@ TEST(JobFile, AStoredJobIsCheckedAgainWhenItIsRevised) {
 
 // The job with another value for one key.
 v1::JobSpec WithOther(const JobKey& key, v1::JobSpec spec) {
-  std::vector<std::string> values = {"7",   "700",     "0.75", "true", "{a}",        "latin1", "/a",
-                                     "7GB", "7 steps", "1",    "none", "2025-01-07", "ab: cd"};
+  std::vector<std::string> values = {"7",      "700",        "0.75",   "true",    "{a}",
+                                     "latin1", "/a",         "7GB",    "7 steps", "1",
+                                     "none",   "2025-01-07", "ab: cd", "7h"};
   values.insert(values.begin(), key.choices.begin(), key.choices.end());
   std::erase(values, "auto");  // It means what an unset key does.
   const Json before = key.Get(spec);

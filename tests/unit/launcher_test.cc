@@ -35,6 +35,19 @@ TEST(SaveRule, ASaveWithFewerFilesThanTheLastMayOnlyHavePaused) {
   EXPECT_TRUE(IsWhole({{.written = 1, .expected = 3, .quiet_seconds = 10}}));
 }
 
+TEST(SaveRule, InASharedFolderASaveEndsAtTheLongestPauseUntilItsSizeIsKnown) {
+  FolderState folder{
+      .written = 2, .bursts = 1, .quiet_seconds = 5, .sharers = 3, .first_save = true};
+  EXPECT_FALSE(IsWhole({folder}));
+  folder.repeats = 1;
+  folder.longest_pause = 8;
+  EXPECT_FALSE(IsWhole({folder}));
+  folder.quiet_seconds = 7;
+  EXPECT_TRUE(IsWhole({folder}));
+  EXPECT_TRUE(IsWhole({{.written = 2, .quiet_seconds = 10, .sharers = 3, .first_save = true}}));
+  EXPECT_TRUE(IsWhole({{.written = 3, .expected = 3, .sharers = 3}}));
+}
+
 TEST(SaveRule, AKnownLibrarysSaveIsNeverWholeWithoutItsLastFile) {
   for (const auto& [first, last] :
        {std::pair("step-5/__1_0.distcp", "step-5/.metadata"),

@@ -15,6 +15,7 @@ using namespace std::chrono_literals;
 
 // A trainer writes a blob some time before the worker hears of it and can pin it.
 constexpr auto kYoung = 10min;
+constexpr auto kJustWritten = 10s;
 constexpr int kRoundsForPeers = 8;
 
 }  // namespace
@@ -102,6 +103,8 @@ void BlobCache::Sweep() {
   uint64_t cached = 0;
   for (const BlobStore::Entry& blob : blobs) {
     if (pins_.contains(blob.sha256) || holdings_.contains(blob.sha256)) continue;
+    // A trainer may have written the same bytes again, and be about to report them.
+    if (disposable_.contains(blob.sha256) && blob.age < kJustWritten) continue;
     const bool disposable = disposable_.erase(blob.sha256) > 0;
     if (!disposable) cached += blob.size;
     if (disposable || (cached > cache_bytes_ && (pins_.empty() || blob.age > kYoung))) {

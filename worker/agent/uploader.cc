@@ -67,8 +67,12 @@ void Uploader::Deliver(Item& item, const std::stop_token& stop) {
       if (error.kind() == ErrorKind::kUnreachable) {
         Settle(item);
       } else if (item.entry.has_part()) {
-        news.set_save_failed(std::format("can't copy step {} to the coordinator: {}",
-                                         item.entry.part().loop().step(), cause));
+        // A command's parts are only numbered.
+        const v1::CheckpointPart& part = item.entry.part();
+        const bool has_step = part.format_version() != kCommandCheckpointFormat;
+        news.set_save_failed(std::format(
+            "can't copy {} to the coordinator: {}",
+            has_step ? std::format("step {}", part.loop().step()) : "a checkpoint", cause));
       } else if (error.kind() != ErrorKind::kSystem) {
         news.mutable_failure()->set_message("can't send the model: " + cause);
       } else if (!std::exchange(warned, true)) {

@@ -16,6 +16,7 @@ namespace {
 
 constexpr uint64_t kLeastOwnBlob = 64 << 10;
 constexpr size_t kMostRemovals = 200;
+constexpr double kSteadySeconds = 0.25;
 
 // Linux grants a read lease only on a file that no one has open for writing.
 bool IsOpenForWriting(const fs::path& path) {
@@ -56,7 +57,8 @@ CheckpointFolder::CheckpointFolder(fs::path folder, fs::path scratch, const Blob
       store_(store),
       left_out_(std::move(left_out)) {}
 
-void CheckpointFolder::Adopt(bool owns_what_is_there) {
+void CheckpointFolder::Adopt(bool owns_what_is_there, int sharers) {
+  sharers_ = sharers;
   MakeFolder(folder_);
   whole_ = steady_ = now_ = List(/*at_the_end=*/false).value_or(Stamps());
   for (const auto& [name, stamp] : now_) {
@@ -109,7 +111,11 @@ std::vector<std::string> CheckpointFolder::Written() const {
 FolderState CheckpointFolder::Look(bool at_the_end) {
   std::optional<Stamps> listed = List(at_the_end);
   const auto now = Clock::now();
-  if (listed != now_) changed_at_ = now;
+  if (listed != now_) {
+    const double pause = Seconds(now - std::exchange(changed_at_, now)).count();
+    if (pending_since_ && pause >= kSteadySeconds) pauses_.push_back(pause);
+    if (std::ssize(pauses_) > 2 * int64_t{sharers_}) pauses_.pop_front();
+  }
   if (listed) now_ = std::move(*listed);
   const std::vector<std::string> written = Written();
   if (written.empty()) pending_since_.reset();
@@ -119,11 +125,14 @@ FolderState CheckpointFolder::Look(bool at_the_end) {
                     .written = static_cast<int>(written.size()),
                     .expected = expected_,
                     .quiet_seconds = Seconds(now - changed_at_).count(),
-                    .pending_seconds = Seconds(now - pending_since_.value_or(now)).count()};
-  state.steady =
-      state.quiet_seconds >= 0.25 && std::ranges::none_of(written, [&](const std::string& name) {
-        return IsOpenForWriting(folder_ / name);
-      });
+                    .pending_seconds = Seconds(now - pending_since_.value_or(now)).count(),
+                    .sharers = sharers_,
+                    .first_save = whole_saves_ == 0,
+                    .longest_pause = pauses_.empty() ? 0 : std::ranges::max(pauses_)};
+  state.steady = state.quiet_seconds >= kSteadySeconds &&
+                 std::ranges::none_of(written, [&](const std::string& name) {
+                   return IsOpenForWriting(folder_ / name);
+                 });
   state.intact = written.empty() &&
                  std::ranges::all_of(last_written_,
                                      [&](const std::string& name) { return now_.contains(name); });
@@ -160,6 +169,7 @@ void CheckpointFolder::MarkWhole(const std::set<std::string>& removed) {
   has_written_ |= !written.empty();
   ++whole_saves_;
   versions_.clear();
+  pauses_.clear();
   bursts_ = 0;
   pending_since_.reset();
 }

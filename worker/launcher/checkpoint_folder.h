@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <optional>
@@ -30,7 +31,7 @@ class CheckpointFolder {
   // The folder stands for the ranks in `own`, whose files win over others' of the same name.
   void Restore(const std::vector<RankFiles>& checkpoint, const std::set<int>& own);
   // Call it just before the program starts. What is there then counts as a whole save.
-  void Adopt(bool owns_what_is_there);
+  void Adopt(bool owns_what_is_there, int sharers);
 
   // TensorBoard's files are always open, so they count only `at_the_end`.
   FolderState Look(bool at_the_end = false);
@@ -67,6 +68,8 @@ class CheckpointFolder {
   std::set<std::string> last_written_;   // For the last whole save.
   std::map<std::string, int> versions_;  // How often each file has been written since.
   std::map<std::string, std::pair<std::string, v1::Blob>> imported_;  // With the stamp at the time.
+  std::deque<double> pauses_;  // The latest since then, in seconds.
+  int sharers_ = 1;
   int expected_ = 0;
   int bursts_ = 0;
   int whole_saves_ = 0;

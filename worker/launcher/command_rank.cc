@@ -30,8 +30,8 @@ struct RankState {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Address, host, port)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankPlace, store, machine, card, folder)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FolderState, steady, intact, may_write, written, expected,
-                                   bursts, repeats, quiet_seconds, pending_seconds, opened, closed,
-                                   removed)
+                                   bursts, repeats, quiet_seconds, pending_seconds, sharers,
+                                   first_save, longest_pause, opened, closed, removed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankState, folder, ready, finished, stopping, impatient,
                                    graceful)
 
@@ -156,7 +156,7 @@ class CommandRank {
     }
     if (setup_)
       setup_->LinkInto(working_.path(), std::bind_front(&WorkingFolder::IsForResults, &working_));
-    saves_.Adopt(/*owns_what_is_there=*/rank_ == 0 && !launch_.has_checkpoint());
+    saves_.Adopt(/*owns_what_is_there=*/rank_ == 0 && !launch_.has_checkpoint(), group_.size);
     working_.NoteStart();
   }
 

@@ -22,6 +22,18 @@ bool LacksLastFile(std::span<const FolderState> ranks) {
 
 bool IsSilentWriter(const FolderState& rank) { return rank.expected > 0 && rank.written == 0; }
 
+// A shared folder doesn't tell whose files it has, and only its last whole save tells how many to
+// expect. Failing that, a save ends where the writing pauses longest.
+bool MayLackASharer(const FolderState& folder) {
+  if (folder.sharers == 1 || folder.written == 0 || folder.quiet_seconds >= kShortPatience ||
+      (!folder.first_save && folder.written >= folder.expected))
+    return false;
+  const bool has_come_round = folder.repeats >= 1 ||
+                              (folder.bursts >= 3 && folder.written >= 2 * folder.sharers) ||
+                              (folder.bursts >= 2 && folder.pending_seconds >= kShortPatience);
+  return !has_come_round || folder.quiet_seconds < 0.8 * folder.longest_pause;
+}
+
 }  // namespace
 
 void NoteWritten(const std::string& name, FolderState& state) {
@@ -50,6 +62,7 @@ bool IsWholeSave(std::span<const FolderState> ranks) {
   // Each doubt ends once the program has plainly moved on, or it would never get a checkpoint.
   const double pending = most(&FolderState::pending_seconds);
   if (pending >= kLongPatience) return true;
+  if (any(MayLackASharer)) return false;
   if (any(IsSilentWriter)) return most(&FolderState::repeats) >= 2;
   if (any([](const FolderState& rank) { return rank.may_write && rank.written == 0; }))
     return pending >= kShortPatience || most(&FolderState::bursts) >= 2;

@@ -19,6 +19,9 @@ struct FolderState {
   int repeats = 0;           // The most times that one file was written again in a later burst.
   double quiet_seconds = 0;  // Since the last change.
   double pending_seconds = 0;     // Since the first.
+  int sharers = 1;                // The ranks that write to this one folder.
+  bool first_save = false;        // Since the program started.
+  double longest_pause = 0;       // In seconds, between its latest bursts.
   std::set<std::string> opened;   // Folders in which a save of a known library has begun,
   std::set<std::string> closed;   // and those in which its last file has been written.
   std::set<std::string> removed;  // Names that have gone.
