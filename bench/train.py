@@ -20,6 +20,7 @@ from harness import BATCH_SIZE, cluster, wait_until
 from scaled_link import scaled_link
 from stepping import Link, Row, Stepper, ratios, show, stepper
 from translating import translating
+from unequal_ranks import unequal_ranks
 from workloads import (
     DATA,
     QUESTIONS,
@@ -44,6 +45,7 @@ PARTS = (
     "nllb",
     "link",
     "scaled",
+    "anywhere",
     "generation",
     "ctranslate2",
     "start",
@@ -300,6 +302,7 @@ def main() -> None:
             "nllb": lambda: nllb(Path(folder), options),
             "link": lambda: slow_link(work(), options.steps),
             "scaled": lambda: scaled_link(model, options.steps),
+            "anywhere": lambda: unequal_ranks(model, options.steps, work()),
             "generation": lambda: generation(work(), options.steps),
             "ctranslate2": lambda: translating(Path(folder), options.lines),
             "start": lambda: first_step(work(), options.steps),

@@ -6,6 +6,6 @@ muster_library(muster_jobctl PCH base
 
 set(commands backup cancel checkpoints clean connect credentials delete doctor down drain drill events
              export extend forget keys list logs metrics nodes pause plan priority prune report
-             restore resume schema scores status submit up usage wait web)
+             restore resume schema scores status submit up usage verify wait web)
 list(TRANSFORM commands REPLACE "(.+)" "commands/\\1.cc")
 muster_program(jobctl PCH base SOURCES command.cc main.cc ${commands} LINKS muster_jobctl)

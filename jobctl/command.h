@@ -79,6 +79,7 @@ void AddUsage(CLI::App& app, Arguments& arguments);
 void AddPrune(CLI::App& app, Arguments& arguments);
 void AddForget(CLI::App& app, Arguments& arguments);
 void AddExtend(CLI::App& app, Arguments& arguments);
+void AddVerify(CLI::App& app, Arguments& arguments);
 void AddResume(CLI::App& app, Arguments& arguments);
 void AddClean(CLI::App& app, Arguments& arguments);
 void AddDelete(CLI::App& app, Arguments& arguments);

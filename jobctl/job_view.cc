@@ -9,6 +9,18 @@
 #include "jobctl/output.h"
 
 namespace muster {
+namespace {
+
+Json ReplayToJson(const v1::Replay& replay) {
+  const auto hex = [](uint64_t hash) { return std::format("{:016x}", hash); };
+  return {{"job", replay.job()},
+          {"from_step", replay.from_step()},
+          {"to_step", replay.to_step()},
+          {"expected", hex(replay.state_hash())},
+          {"found", replay.has_found_hash() ? Json(hex(replay.found_hash())) : Json()}};
+}
+
+}  // namespace
 
 Json MirrorToJson(const v1::Job& job) {
   if (!job.spec().checkpoint().has_mirror()) return nullptr;
@@ -54,6 +66,7 @@ Json JobToJson(const v1::Job& job) {
           {"checkpoint", {{"step", CheckpointStepOf(job)}}},
           {"mirror", MirrorToJson(job)},
           {"result", job.has_result() ? ResultToJson(job.result()) : Json()},
+          {"replay", job.has_replay() ? ReplayToJson(job.replay()) : Json()},
           {"unkept", std::vector(job.result().unkept().begin(), job.result().unkept().end())},
           {"loss", job.latest().step() == 0 ? Json() : Json(job.latest().loss())},
           {"useful_share", useful ? Json(*useful) : Json()},

@@ -26,11 +26,12 @@ void Define(CLI::App& app, Arguments& arguments) {
          "A coordinator's client.yaml. Default: $JOBCTL_CONFIG, then ~/.config/muster/client.yaml")
       ->type_name("FILE");
   for (const auto add :
-       {AddUp,     AddDown,        AddPlan,   AddSubmit,  AddList,   AddStatus, AddEvents,
-        AddLogs,   AddMetrics,     AddWait,   AddCancel,  AddPause,  AddResume, AddPriority,
-        AddExtend, AddDelete,      AddUsage,  AddPrune,   AddClean,  AddExport, AddCheckpoints,
-        AddScores, AddReport,      AddNodes,  AddDrain,   AddForget, AddDrill,  AddDoctor,
-        AddWeb,    AddCredentials, AddBackup, AddRestore, AddKeys,   AddSchema, AddConnect}) {
+       {AddUp,          AddDown,     AddPlan,    AddSubmit,      AddList,   AddStatus,
+        AddEvents,      AddLogs,     AddMetrics, AddWait,        AddCancel, AddPause,
+        AddResume,      AddPriority, AddExtend,  AddVerify,      AddDelete, AddUsage,
+        AddPrune,       AddClean,    AddExport,  AddCheckpoints, AddScores, AddReport,
+        AddNodes,       AddDrain,    AddForget,  AddDrill,       AddDoctor, AddWeb,
+        AddCredentials, AddBackup,   AddRestore, AddKeys,        AddSchema, AddConnect}) {
     add(app, arguments);
   }
   app.callback([&app] {

@@ -30,8 +30,8 @@ set_target_properties(fake_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1)
 muster_test(unit data SOURCES data_test.cc documents_test.cc formats_test.cc schemas_test.cc
   LINKS muster_data)
 muster_test(unit trainer
-  SOURCES group_test.cc kernels_test.cc model_test.cc new_rows_test.cc plan_test.cc regroup_test.cc
-          tensor_files_test.cc warnings_test.cc
+  SOURCES group_test.cc kernels_test.cc model_test.cc new_rows_test.cc parcels_test.cc plan_test.cc
+          regroup_test.cc tensor_files_test.cc warnings_test.cc
   LINKS muster_loop)
 muster_test(unit input SOURCES caps.cc fuzz_test.cc labels_test.cc limits_test.cc mutation.cc
   LINKS muster_schemas muster_weights)

@@ -4,6 +4,7 @@
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/job/job_key.h"
+#include "common/job/layout_keys.h"
 #include "common/job/sources.h"
 
 namespace muster {
@@ -87,6 +88,33 @@ void CheckLayout(const JobFile& job) {
           "and parallel.tensor together need more than 1024 ranks; lower one");
 }
 
+void CheckReproducibility(const JobFile& job) {
+  const JobSettings& settings = job.settings;
+  const TrainSettings& train = settings.train;
+  if (!train.SumsByParcel()) {
+    return Require(job, !job.spec.train().has_parcels(), "train.parcels",
+                   "is for train.reproducible: anywhere; set that, or remove it");
+  }
+  const auto refuse = [&](bool asked, const std::string& what) {
+    Require(job, !asked, "train.reproducible",
+            std::format("is anywhere, which doesn't cover {}; remove one or the other", what));
+  };
+  const v1::JobSpec::Train& keys = job.spec.train();
+  refuse(train.precision != TrainingPrecision::kFp32, "train.precision: " + keys.precision());
+  refuse(train.optimizer != OptimizerKind::kAdamW, "train.optimizer: " + keys.optimizer());
+  refuse(train.send_gradients != GradientFormat::kFp32,
+         "train.send_gradients: " + keys.send_gradients());
+  refuse(train.sparse_head, "train.head: sparse");
+  refuse(settings.model.lora && settings.model.lora->nf4_base, "model.lora.base: nf4");
+  refuse(settings.model.swap_tokenizer.has_value(), "model.swap_tokenizer");
+  refuse(settings.generation.int8 && !settings.validation.score.empty(),
+         "generation.precision: int8 with a validation.metric other than loss");
+  refuse(settings.resources.max_ranks > kVocabularyBlocks,
+         std::format("resources.ranks above {}", kVocabularyBlocks));
+  const std::string layout = WhatParcelsRuleOut(settings, settings.layout);
+  refuse(!layout.empty(), layout);
+}
+
 }  // namespace
 
 void CheckCombinations(const JobFile& job) {
@@ -130,6 +158,7 @@ void CheckCombinations(const JobFile& job) {
   }
   CheckSources(job);
   CheckAdaptation(job);
+  CheckReproducibility(job);
 
   require(data.parts.validation.fraction + data.parts.test.fraction < 1, "data.test",
           "and data.validation together leave nothing to train on; lower one");

@@ -575,6 +575,15 @@ std::vector<JobKey> Declare() {
                "entries, and approximates the rest. That is faster for a pretrained model with a "
                "large vocabulary. The default is `exact`.",
        .choices = {"exact", "sparse"}},
+      {.key = "train.reproducible",
+       .help = "With `anywhere`, the weights are the same on any number of ranks, and faster ranks "
+               "get more of the work. With `same_cluster`, the default, they are the same for one "
+               "number of ranks and one kind of processor.",
+       .choices = {"same_cluster", "anywhere"}},
+      {"train.parcels", "",
+       "Under `train.reproducible: anywhere`, the parts that a step is cut into, and so the most "
+       "ranks that share its layers. The default is 8.",
+       1, 4096},
       {.key = "train.rounding",
        .default_value = "compensated",
        .help = "How updates are rounded under `train.precision: bf16`. With `nearest`, small "

@@ -31,6 +31,18 @@ Json LayoutToJson(const Parallelism& layout) {
           {"host_optimizer", layout.host_optimizer}};
 }
 
+std::string WhatParcelsRuleOut(const JobSettings& settings, const Parallelism& layout) {
+  if (!settings.train.SumsByParcel()) return "";
+  if (layout.tensor > 1) return "parallel.tensor";
+  if (layout.pipeline > 1) return "parallel.pipeline";
+  if (layout.shard > Sharding::kVocabulary)
+    return std::format("parallel.shard: {}", NameIn(kShardingNames, layout.shard));
+  // A sharded search rounds by the number of ranks, and its score picks the weights that are kept.
+  if (layout.shard == Sharding::kVocabulary && !settings.validation.score.empty())
+    return "parallel.shard: vocabulary with a validation.metric other than loss";
+  return "";
+}
+
 void RequireWholeReplicas(const Parallelism& layout, int64_t ranks, std::string_view source) {
   if (ranks % layout.replica_size() == 0) return;
   FailInvalid(

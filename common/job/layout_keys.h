@@ -15,6 +15,9 @@ void SetLayout(v1::JobSpec& spec, const Parallelism& layout);
 std::string DescribeLayout(const Parallelism& layout);
 Json LayoutToJson(const Parallelism& layout);
 
+// If the job is reproducible anywhere, and wouldn't be in that layout: the keys at fault.
+std::string WhatParcelsRuleOut(const JobSettings& settings, const Parallelism& layout);
+
 // Throws kInvalid unless the ranks make whole replicas. `source` says where their number is from.
 void RequireWholeReplicas(const Parallelism& layout, int64_t ranks, std::string_view source);
 // Of a job that is to run on a cluster, at both ends of its range.

@@ -17,6 +17,10 @@ inline constexpr std::array kShardingNames = {"none", "vocabulary", "optimizer",
 enum class GradientFormat : uint8_t { kFp32, kBf16, kInt8 };
 inline constexpr std::array kGradientFormatNames = {"fp32", "bf16", "int8"};
 
+// Under train.reproducible: anywhere, the head is computed in this many runs of rows. That is also
+// the most ranks, and 1 to 6 of them get equal shares.
+inline constexpr int kVocabularyBlocks = 120;
+
 struct Parallelism {
   Sharding shard = Sharding::kNone;
   int tensor = 1;

@@ -165,6 +165,7 @@ TrainSettings TrainSettingsOf(const v1::JobSpec::Train& keys) {
   std::vector<int64_t> earlier_steps;
   for (const std::string& line : Split(keys.earlier_steps(), "\n"))
     earlier_steps.push_back(ParseCount(line).value_or(0));
+  const int64_t parcels = keys.has_parcels() ? keys.parcels() : 8;
   return {
       .epochs = If(keys.has_epochs(), keys.epochs()),
       .steps = If(keys.has_steps(), keys.steps()),
@@ -195,7 +196,8 @@ TrainSettings TrainSettingsOf(const v1::JobSpec::Train& keys) {
       .send_gradients = ChoiceOf<GradientFormat>(kGradientFormatNames, keys.send_gradients()),
       .activation_checkpointing = keys.activation_checkpointing(),
       .sparse_head = keys.head() == "sparse",
-      .seed = keys.seed()};
+      .seed = keys.seed(),
+      .parcels = keys.reproducible() == "anywhere" ? parcels : 0};
 }
 
 ValidationSettings ValidationSettingsOf(const v1::JobSpec::Validation& keys, Interval saves) {

@@ -146,7 +146,9 @@ struct TrainSettings {
   bool activation_checkpointing = false;
   bool sparse_head = false;
   int64_t seed = 0;
+  int64_t parcels = 0;  // 0 unless train.reproducible is anywhere.
 
+  bool SumsByParcel() const { return parcels > 0; }
   bool Multiplies16Bits() const {
     return precision != TrainingPrecision::kFp32 && precision != TrainingPrecision::kTf32;
   }

@@ -37,7 +37,8 @@ std::vector<Parallelism> Candidates(const PlannedJob& job, int ranks) {
         const Parallelism layout{shard, replica / stages, stages};
         if (replica % stages == 0 && (replica < ranks || shard == Sharding::kNone) &&
             (job.settings.Trains() || shard != Sharding::kOptimizer) &&
-            WhyIndivisible(job.model, layout).empty())
+            WhyIndivisible(job.model, layout).empty() &&
+            WhatParcelsRuleOut(job.settings, layout).empty())
           layouts.push_back(layout);
       }
     }
@@ -112,7 +113,7 @@ std::string FitByChangingKeys(const PlannedJob& job, const Hardware& hardware) {
           settings.model.lora->rank = 16;
         }},
        {"model.lora.base: nf4", [](JobSettings& settings) {
-          if (settings.model.lora) settings.model.lora->nf4_base = true;
+          if (settings.model.lora) settings.model.lora->nf4_base = !settings.train.SumsByParcel();
         }}}};
   for (unsigned chosen = 0; chosen < 1U << (job.settings.Trains() ? changes.size() : 1); ++chosen) {
     PlannedJob changed = job;
@@ -208,7 +209,8 @@ std::string WhyShardVocabulary(const JobSettings& settings, const Json& config, 
   const std::optional<LoraSettings>& lora = settings.model.lora;
   // How far a vocabulary shrinks is known only once the data has been read.
   if (ranks < 2 || !settings.Trains() || settings.model.trim_vocabulary ||
-      (lora && !lora->trains_vocabulary))
+      (lora && !lora->trains_vocabulary) ||
+      !WhatParcelsRuleOut(settings, {Sharding::kVocabulary}).empty())
     return "";
   TransformerSpec model;
   try {

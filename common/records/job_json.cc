@@ -78,6 +78,8 @@ Json MetricsToJson(const v1::StepMetrics& row) {
   if (row.has_validation_loss()) json["validation_loss"] = row.validation_loss();
   if (row.has_validation_score()) json["validation_score"] = row.validation_score();
   if (row.has_head_kept()) json["head_kept"] = row.head_kept();
+  for (int rank = 0; rank < row.shares_size(); ++rank)
+    json[std::format("share_of_rank_{}", rank)] = row.shares(rank);
   if (row.has_validation_bits_per_byte())
     json["validation_bits_per_byte"] = row.validation_bits_per_byte();
   for (const auto& [group, share] :

@@ -219,7 +219,10 @@ v1::Manifest AssembleManifest(const std::vector<v1::CheckpointPart>& parts) {
   *manifest.mutable_loop() = first.loop();
   *manifest.mutable_index() = first.index();
   if (first.has_validation_loss()) manifest.set_validation_loss(first.validation_loss());
-  for (const v1::CheckpointPart& part : parts) *manifest.add_shards() = part.shard();
+  for (const v1::CheckpointPart& part : parts) {
+    *manifest.add_shards() = part.shard();
+    if (part.has_state_hash()) manifest.set_state_hash(manifest.state_hash() + part.state_hash());
+  }
   if (first.format_version() == kCommandCheckpointFormat)
     manifest.set_archives(static_cast<int>(parts.size()));
   std::set<std::string> listed;
@@ -230,6 +233,12 @@ v1::Manifest AssembleManifest(const std::vector<v1::CheckpointPart>& parts) {
     }
   }
   return manifest;
+}
+
+void RefuseReplay(const v1::Job& job) {
+  if (!job.has_replay()) return;
+  Fail(ErrorKind::kRefused, "job {0} only verifies job {1}, and has no model; use job {1}",
+       job.id(), job.replay().job());
 }
 
 void RequireKnownFormat(const v1::Manifest& manifest, std::string_view reader) {

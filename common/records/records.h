@@ -72,6 +72,8 @@ std::string DescribeWeights(const v1::Result& result, std::span<const int64_t> s
 
 // `parts` holds one part from each rank, in rank order.
 v1::Manifest AssembleManifest(const std::vector<v1::CheckpointPart>& parts);
+// Throws kRefused for a job of `jobctl verify`, where one with a model is needed.
+void RefuseReplay(const v1::Job& job);
 // Throws kInvalid, saying to upgrade `reader`, for a checkpoint from a newer release.
 void RequireKnownFormat(const v1::Manifest& manifest, std::string_view reader);
 

@@ -5,6 +5,7 @@
 #include "common/base/units.h"
 #include "common/records/records.h"
 #include "coordinator/core/membership.h"
+#include "coordinator/core/replays.h"
 #include "coordinator/core/replicas.h"
 
 namespace muster::core {
@@ -20,6 +21,12 @@ void Release(Turn& turn, const v1::Checkpoint& checkpoint) {
 void RemoveCheckpoint(Turn& turn, JobEntry& job, int index) {
   Release(turn, job.record.checkpoints(index));
   turn.Change(job).mutable_checkpoints()->DeleteSubrange(index, 1);
+}
+
+std::set<std::string> NodesOfGroup(const v1::Job& job) {
+  std::set<std::string> nodes;
+  for (int rank = 0; rank < job.world_size(); ++rank) nodes.insert(job.members(rank).node());
+  return nodes;
 }
 
 void Commit(Turn& turn, JobEntry& job, std::vector<v1::CheckpointPart> parts) {
@@ -41,6 +48,9 @@ void Commit(Turn& turn, JobEntry& job, std::vector<v1::CheckpointPart> parts) {
   v1::Checkpoint& checkpoint = *record.add_checkpoints();
   *checkpoint.mutable_manifest() = manifest;
   checkpoint.set_time(turn.now.wall);
+  if (manifest.has_state_hash()) {
+    for (const std::string& node : NodesOfGroup(record)) checkpoint.add_nodes(node);
+  }
   uint64_t bytes = 0;
   std::map<std::string, int> writers;
   for (const v1::SavedFile& file : manifest.files())
@@ -110,6 +120,12 @@ void TakePart(Turn& turn, JobEntry& job, v1::Member& member, const v1::Checkpoin
       ReleasePart(turn, waiting[0]);
       waiting.DeleteSubrange(0, 1);
     }
+  }
+  if (EndsReplay(job, parts[0].loop())) {
+    EndReplay(turn, job, AssembleManifest(parts).state_hash(), NodesOfGroup(record));
+    while (record.state() == v1::SUCCEEDED && !record.checkpoints().empty())
+      RemoveCheckpoint(turn, job, 0);
+    return ReleaseSetAside(turn, job, INT64_MAX);
   }
   // Ranks that went back to a snapshot may be behind the last checkpoint.
   if (step >= job.CheckpointStep() || IsCommand(record.spec())) Commit(turn, job, parts);

@@ -73,6 +73,7 @@ struct SubmitJob {
   int64_t extends = 0;
   std::string sweep;
   Secrets secrets;
+  std::optional<v1::Replay> replay;
 };
 // News of a job's inputs from the Hub: all that were missing, an error, or otherwise progress.
 struct HubFetch {

@@ -43,6 +43,12 @@ const v1::Job* AwaitEarlier(Turn& turn, JobEntry& job, int64_t id, const std::st
     return nullptr;
   }
   const v1::Job& earlier = found->second.record;
+  if (earlier.has_replay()) {
+    Stop(turn, job, v1::FAILED,
+         std::format("job {} only verifies job {}, and has no {}; submit it again with another {}",
+                     id, earlier.replay().job(), needed, key));
+    return nullptr;
+  }
   if (earlier.state() == v1::SUCCEEDED) return &earlier;
   if (earlier.state() == v1::FAILED || earlier.state() == v1::CANCELLED) {
     Stop(turn, job, v1::FAILED,

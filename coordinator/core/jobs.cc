@@ -9,6 +9,7 @@
 #include "coordinator/core/inputs.h"
 #include "coordinator/core/membership.h"
 #include "coordinator/core/owners.h"
+#include "coordinator/core/replays.h"
 
 namespace muster::core {
 namespace {
@@ -79,6 +80,7 @@ void Extend(Turn& turn, JobEntry& job, const v1::Job& finished) {
   if (!finished.checkpoints().empty()) {
     v1::Checkpoint& checkpoint = *turn.Change(job).add_checkpoints();
     *checkpoint.mutable_manifest() = finished.checkpoints().rbegin()->manifest();
+    *checkpoint.mutable_nodes() = finished.checkpoints().rbegin()->nodes();
     checkpoint.set_time(turn.now.wall);
     GoToCheckpoint(turn, job);
   }
@@ -109,6 +111,7 @@ void Handle(Turn& turn, const SubmitJob& submit) {
   JobSettings settings = SettingsOf(submit.spec);
   RequireSourceJobs(turn.state, settings, submit.inputs);
   if (submit.extends != 0) FindJob(turn.state, submit.extends);  // For its error.
+  if (submit.replay) RequireStartOf(turn.state, *submit.replay);
   v1::Job fresh;
   fresh.set_owner(turn.by.name);
   *fresh.mutable_inputs() = submit.inputs;
@@ -134,6 +137,8 @@ void Handle(Turn& turn, const SubmitJob& submit) {
   if (!submit.plan.empty()) turn.Note(job, "planned", submit.plan);
   if (submit.extends != 0) {
     Extend(turn, job, FindJob(turn.state, submit.extends).record);
+  } else if (submit.replay) {
+    BeginReplay(turn, job, *submit.replay);
   } else {
     InheritSplit(turn, job);
   }

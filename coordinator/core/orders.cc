@@ -33,6 +33,7 @@ v1::Launch LaunchOf(const State& state, const v1::Job& job, const v1::Member& me
   *launch.mutable_spec() = job.spec();
   *launch.mutable_inputs() = job.inputs();
   launch.set_restarts(job.restarts());
+  if (job.has_replay()) launch.set_replay_to(job.replay().to_step());
   launch.set_from_storage(member.from_storage());
   if (!member.from_storage() || job.checkpoints().empty()) return launch;
   const v1::Checkpoint& latest = *job.checkpoints().rbegin();

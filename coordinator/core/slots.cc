@@ -167,6 +167,10 @@ std::vector<Slot> SlotFinder::FreeFor(const JobEntry& job,
     if (merit > best_merit) std::tie(best, best_merit) = std::tie(free, merit);
   }
   PreferOneKind(turn_.state, job, best);
+  // A card that made a mistake might make it again, and so agree with itself.
+  std::ranges::stable_partition(best, [&](const Slot& slot) {
+    return std::ranges::count(record.replay().nodes(), slot.node->record.name()) == 0;
+  });
   // Other jobs hold nothing against a node on which a command died, but the command does.
   if (IsCommand(record.spec())) {
     std::ranges::stable_sort(best, {}, [&](const Slot& slot) {

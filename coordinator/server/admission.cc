@@ -103,6 +103,35 @@ v1::JobSpec Revise(const v1::JobSpec& spec,
   return revised.spec;
 }
 
+v1::Replay ChooseStretch(const v1::VerifyRequest& request, const v1::Job& job) {
+  std::map<int64_t, const v1::Checkpoint*> saved = {{0, nullptr}};
+  std::vector<std::string> steps;
+  for (const v1::Checkpoint& checkpoint : job.checkpoints()) {
+    const int64_t step = checkpoint.manifest().loop().step();
+    if (step > 0 && saved.emplace(step, &checkpoint).second) steps.push_back(std::to_string(step));
+  }
+  if (steps.empty()) {
+    Fail(ErrorKind::kRefused,
+         "job {} has no checkpoint to compare with; set checkpoint.every, or checkpoint.last: true",
+         job.id());
+  }
+  const auto to = saved.find(request.has_to_step() ? request.to_step() : saved.rbegin()->first);
+  if (to == saved.end() || to == saved.begin())
+    FailInvalid("--to must be the step of a checkpoint; job {} has {}", job.id(), Join(steps));
+  const int64_t from = request.has_from_step() ? request.from_step() : std::prev(to)->first;
+  if (!saved.contains(from) || from >= to->first) {
+    FailInvalid("--from must be 0, or the step of a checkpoint before {}; job {} has {}", to->first,
+                job.id(), Join(steps));
+  }
+  v1::Replay replay;
+  replay.set_job(job.id());
+  replay.set_from_step(from);
+  replay.set_to_step(to->first);
+  replay.set_state_hash(to->second->manifest().state_hash());
+  *replay.mutable_nodes() = to->second->nodes();
+  return replay;
+}
+
 }  // namespace
 
 core::SubmitJob AdmitSubmission(const v1::SubmitRequest& request, const std::string& mirror) {
@@ -125,6 +154,7 @@ core::SubmitJob AdmitSubmission(const v1::SubmitRequest& request, const std::str
 }
 
 core::SubmitJob AdmitExtension(const v1::SubmitRequest& request, const v1::Job& finished) {
+  RefuseReplay(finished);
   if (finished.state() != v1::SUCCEEDED || !Trains(finished.spec())) {
     Fail(ErrorKind::kRefused,
          "job {} is {}; only a training job that has succeeded can be extended", finished.id(),
@@ -170,6 +200,36 @@ core::SubmitJob AdmitExtension(const v1::SubmitRequest& request, const v1::Job& 
           .inputs = finished.inputs(),
           .submission_id = Printable(request.submission_id().substr(0, 200)),
           .extends = finished.id()};
+}
+
+core::SubmitJob AdmitReplay(const v1::SubmitRequest& request, const v1::Job& original) {
+  RefuseReplay(original);
+  const JobSettings settings = SettingsOf(original.spec());
+  if (!settings.train.SumsByParcel() || !settings.Trains()) {
+    Fail(ErrorKind::kRefused,
+         "job {} doesn't train with train.reproducible: anywhere, so other slots would give other "
+         "bits; `jobctl drill` checks such a job on one cluster",
+         original.id());
+  }
+  const v1::Replay replay = ChooseStretch(request.verifies(), original);
+  // The fewer its ranks, the likelier that it keeps off the nodes that it is to check.
+  std::vector<std::string> overrides = {
+      std::format("resources.ranks={}", settings.resources.min_ranks)};
+  for (const std::string& override : request.overrides()) {
+    if (!IsRevisable(override)) {
+      FailInvalid("--set {}: a replay can change only keys under resources and parallel",
+                  Printable(override));
+    }
+    overrides.push_back(override);
+  }
+  JobFile job = ReviseJob(original.spec(), overrides);
+  CheckSettledLayout(job.settings);
+  job.spec.set_name(std::format("verify-{}", original.id()));
+  job.spec.mutable_checkpoint()->clear_mirror();
+  return {.spec = job.spec,
+          .inputs = original.inputs(),
+          .submission_id = Printable(request.submission_id().substr(0, 200)),
+          .replay = replay};
 }
 
 core::RestoreJob AdmitRestore(const v1::RestoreRequest& request, const std::string& mirror,

@@ -12,6 +12,8 @@ namespace muster {
 core::SubmitJob AdmitSubmission(const v1::SubmitRequest& request, const std::string& mirror);
 // For a request that extends `finished`. It may also throw kRefused.
 core::SubmitJob AdmitExtension(const v1::SubmitRequest& request, const v1::Job& finished);
+// Likewise for one that verifies `original`.
+core::SubmitJob AdmitReplay(const v1::SubmitRequest& request, const v1::Job& original);
 core::RestoreJob AdmitRestore(const v1::RestoreRequest& request, const std::string& mirror,
                               const BlobStore& blobs);
 core::PrioritizeJob AdmitPriority(const v1::PrioritizeRequest& request, const v1::JobSpec& spec);

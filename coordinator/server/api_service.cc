@@ -25,10 +25,12 @@ void CheckLimits(const std::string& role, const v1::Limits& limits) {
 
 grpc::Status ApiService::Submit(Context* context, const v1::SubmitRequest* request, v1::Job* job) {
   return submitters_.Serve(*context, [&] {
-    *job = engine_.Submit(request->extends() == 0
-                              ? AdmitSubmission(*request, mirror_)
-                              : AdmitExtension(*request, JobOf(request->extends())),
-                          ActorOf(*context));
+    const auto admit = [&] {
+      if (request->has_verifies()) return AdmitReplay(*request, JobOf(request->verifies().job()));
+      if (request->extends() != 0) return AdmitExtension(*request, JobOf(request->extends()));
+      return AdmitSubmission(*request, mirror_);
+    };
+    *job = engine_.Submit(admit(), ActorOf(*context));
   });
 }
 

@@ -222,6 +222,7 @@ class Exporter {
 void Export(const ExportOptions& options, const Arguments& given) {
   const Client client = given.Connect();
   v1::Job job = client.Job(given.job);
+  RefuseReplay(job);
   std::vector<int64_t> steps = StepsToAverage(job, options);
   if (IsCommand(job.spec())) {
     if (options.best)

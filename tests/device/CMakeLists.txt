@@ -14,6 +14,6 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
 endif()
 
 add_executable(muster-device-check emulator.cc group_checks.cc half_checks.cc head_checks.cc
-                                   kernel_checks.cc main.cc narrow_checks.cc training_checks.cc)
+                                   kernel_checks.cc main.cc narrow_checks.cc sum_checks.cc training_checks.cc)
 target_link_libraries(muster-device-check PRIVATE muster_optim muster_parallel)
 target_compile_options(muster-device-check PRIVATE -O0)

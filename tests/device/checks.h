@@ -24,6 +24,8 @@ void ExpectClose(const std::string& what, const at::Tensor& actual, const at::Te
 // Each kernel against a slow twin, in fp64 with autograd.
 void CheckKernels(at::Device device);
 
+// Those whose bits must not depend on who computes what.
+void CheckOrderlySums(at::Device device);
 void CheckSparseGradients(at::Device device);
 void CheckNf4(at::Device device);
 // The products that only a CPU has, in bfloat16 and in int8.

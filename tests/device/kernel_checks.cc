@@ -429,6 +429,7 @@ void CheckKernels(at::Device device) {
   checks.Updates({5, 1100});
   checks.Updates({37});
   checks.Int8();
+  CheckOrderlySums(device);
   checks.Checksums();
   CheckSparseGradients(device);
   CheckNf4(device);

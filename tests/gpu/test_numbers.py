@@ -69,6 +69,16 @@ def test_training_and_generation(story, jobs, device):
     assert (on_cpu.result["step"] < 20) == ("best" in story)
 
 
+@pytest.mark.slow_except("strict-mt5")
+@pytest.mark.parametrize("family", ["mt5", "mbart", "gemma2"])
+def test_any_number_of_cards_gives_one_hash(family, jobs):
+    settings = (*SETTINGS, "train.micro_batch_tokens=150", "train.reproducible=anywhere")
+    one, _ = jobs.compare(family, "{shard: none}", 1, *settings)
+    for layout, ranks in (("{shard: none}", 2), ("{shard: vocabulary}", 3)):
+        several = jobs.divided(family, layout, ranks, *settings)
+        assert several.result["weights_sha256"] == one.result["weights_sha256"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_family(family, jobs):

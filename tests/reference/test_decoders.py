@@ -51,7 +51,9 @@ def test_logits_steps_and_export_on_documents(variant, tmp_path):
     examples = [reference.document(row["text"]) for row in rows]
     check_logits(reference, job, examples, tmp_path)
     ours = train(job, tmp_path / "out", "train.micro_batch_tokens=100")
-    assert_same_steps(ours, follow(reference, job, examples))
+    theirs = follow(reference, job, examples)
+    assert_same_steps(ours, theirs)
+    assert_same_steps(train(job, tmp_path / "anywhere", "train.reproducible=anywhere"), theirs)
 
     held_out = probe("plan", job)["validation"]
     loss = CausalReference(ours.model).loss([examples[id] for id in held_out]).item()

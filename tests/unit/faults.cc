@@ -2,13 +2,17 @@
 //   A file in the folder MUSTER_FAULTS makes mmap fail for any file of the same name.
 //   SIGUSR1 makes the main thread's next allocation fail.
 //   SIGUSR2 hangs the main thread, and leaves the others running.
+//   MUSTER_FLIP=N flips one bit in the result of the process's Nth logarithm that isn't zero.
 
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <bit>
 #include <csignal>
+#include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <new>
@@ -41,6 +45,15 @@ extern "C" void* mmap(void* at, size_t size, int access, int flags, int descript
     return reinterpret_cast<void*>(syscall(SYS_mmap, at, size, access, flags, descriptor, offset));
   errno = ENOMEM;
   return MAP_FAILED;
+}
+
+extern "C" double log(double x) noexcept {
+  static const auto real = reinterpret_cast<double (*)(double)>(dlsym(RTLD_NEXT, "log"));
+  static const char* const chosen = std::getenv("MUSTER_FLIP");
+  static std::atomic<long> calls = 0;
+  const uint64_t flip =
+      chosen != nullptr && x != 1 && ++calls == std::atol(chosen) ? uint64_t{1} << 44 : 0;
+  return std::bit_cast<double>(std::bit_cast<uint64_t>(real(x)) ^ flip);
 }
 
 void* operator new(size_t size) {

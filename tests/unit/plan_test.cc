@@ -66,7 +66,8 @@ TEST(Partition, SharesCoverEveryParameterOnceAndAreOwned) {
     const auto model =
         std::make_unique<Model>(spec, LoraOperations(DenseOperations(), {.rank = up_to(3)}));
     const Partition partition(
-        *model, CutPipeline(spec, Workload::AtItsLimits(JobWith({}), spec), layout.pipeline));
+        *model, CutPipeline(spec, Workload::AtItsLimits(JobWith({}), spec), layout.pipeline),
+        /*by_parcel=*/false);
     for (const auto* infos : {&model->parameters.infos(), &model->parameters.fixed_infos()}) {
       for (const ParameterInfo& info : *infos) {
         std::vector<Box> shares;

@@ -112,15 +112,20 @@ class Regroup : public testing::TestWithParam<const char*> {
   int64_t leave_at_ = -1;
 };
 
+void Step(Rank& rank) {
+  StepSpeeds speeds(2);
+  TakeStep(rank, speeds, {}, {}, [] {});
+}
+
 TEST_P(Regroup, NoInterruptionChangesTheWeights) {
   int64_t in_a_step = 0;
   const auto clean = OnBothRanks([&](Rank& rank, int number) {
     Join(rank, number, 0);
     if (number == 1) waits_ = 0;
-    TakeStep(rank, {}, {}, [] {});
+    Step(rank);
     if (number == 1) in_a_step = waits_;
     together_.arrive_and_wait();
-    while (rank.state().loop().step() < in_a_step) TakeStep(rank, {}, {}, [] {});
+    while (rank.state().loop().step() < in_a_step) Step(rank);
   });
 
   const auto harmed = OnBothRanks([&](Rank& rank, int number) {
@@ -130,7 +135,7 @@ TEST_P(Regroup, NoInterruptionChangesTheWeights) {
       // From the step's last collective, which the other rank is left to finish, to its first.
       if (number == 1) leave_at_ = waits_ + in_a_step - (step - 1);
       try {
-        TakeStep(rank, {}, {}, [] {});
+        Step(rank);
       } catch (const Interrupted&) {
         if (step > 1) interrupted_ = true;
         rank.Abandon();
@@ -143,7 +148,7 @@ TEST_P(Regroup, NoInterruptionChangesTheWeights) {
       if (number == 1) leave_at_ = -1;
       together_.arrive_and_wait();
       Join(rank, number, ++generation);
-      if (rank.state().loop().step() < step) TakeStep(rank, {}, {}, [] {});
+      if (rank.state().loop().step() < step) Step(rank);
       ASSERT_EQ(rank.state().loop().step(), step);
       together_.arrive_and_wait();
     }

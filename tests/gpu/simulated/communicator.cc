@@ -143,6 +143,7 @@ void Communicator::AllReduce(Bytes own, Bytes sum, ncclDataType_t type) {
     Carry({{Move::kSend, Neighbour(1), part(-round)}, {Move::kReceive, Neighbour(-1), other}});
     if (type == ncclFloat32) AddAs<float>(partial, other);
     if (type == ncclFloat64) AddAs<double>(partial, other);
+    if (type == ncclInt32) AddAs<uint32_t>(partial, other);
     if (type == ncclBfloat16) AddAs<c10::BFloat16>(partial, other);
   }
   for (int round = 0; round < size - 1; ++round)

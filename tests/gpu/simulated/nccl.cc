@@ -148,7 +148,8 @@ ncclResult_t ncclGroupEnd() {
 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclRedOp_t operation, ncclComm_t own, cudaStream_t stream) {
-  if (operation != ncclSum || (type != ncclFloat32 && type != ncclFloat64 && type != ncclBfloat16))
+  if (operation != ncclSum ||
+      (type != ncclFloat32 && type != ncclFloat64 && type != ncclBfloat16 && type != ncclInt32))
     Misuse("only sums of fp32, fp64 and bfloat16 are simulated");
   return InGroup(own, stream, [&] {
     const size_t bytes = count * WidthOf(type);

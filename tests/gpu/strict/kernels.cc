@@ -154,6 +154,12 @@ class StrictKernels final : public KernelBackend {
     using A = AddRowsArgs;
     CpuKernels().AddRows(With(args, &A::ids_t, &A::rows_td, &A::table_vd));
   }
+  void SumParts(const PartsArgs& args) const override {
+    CpuKernels().SumParts(With(args, &PartsArgs::x, &PartsArgs::out));
+  }
+  void AddAsIntegers(const IntegerArgs& to, const float* x, int64_t size) const override {
+    CpuKernels().AddAsIntegers(With(to, &IntegerArgs::sums, &IntegerArgs::peaks), Host(x), size);
+  }
   void AdamW(const AdamWArgs& args) const override {
     using A = AdamWArgs;
     CpuKernels().AdamW(With(args, &A::live, &A::weight, &A::gradient, &A::mean, &A::mean_square));

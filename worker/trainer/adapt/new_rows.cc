@@ -10,6 +10,7 @@
 #include "common/base/hash.h"
 #include "common/base/text.h"
 #include "worker/trainer/adapt/new_tokenizer.h"
+#include "worker/trainer/kernels/portable_math.h"
 #include "worker/trainer/text/spelling.h"
 
 namespace muster {
@@ -108,12 +109,9 @@ void AddNeighbours(const std::map<int32_t, TokenVector>& vectors, RowRecipe& rec
 at::Tensor MakeRows(const RowRecipe& recipe, const at::Tensor& old_vd, uint64_t key) {
   const at::Tensor old = old_vd.to(at::kFloat).contiguous();
   const int64_t width = old.size(1);
-  const at::Tensor mean_d = old.mean(0);
-  const at::Tensor spread_d = old.std(at::IntArrayRef{0});
+  const auto [mean, spread] = MeansAndDeviations(old);
   const at::Tensor rows = at::zeros({std::ssize(recipe), width});
   const float* from = old.data_ptr<float>();
-  const float* mean = mean_d.data_ptr<float>();
-  const float* spread = spread_d.data_ptr<float>();
   auto* to = rows.data_ptr<float>();
   at::parallel_for(0, rows.size(0), 64, [&](int64_t begin, int64_t end) {
     for (int64_t id = begin; id < end; ++id) {
@@ -122,7 +120,7 @@ at::Tensor MakeRows(const RowRecipe& recipe, const at::Tensor& old_vd, uint64_t 
         row[i] = mean[i] + spread[i] * NearlyNormal(key, id * width + i);
       for (const auto [old_id, weight] : recipe[id]) {
         // A tokenizer may have added tokens that its model has no row for.
-        const float* part = old_id < old.size(0) ? from + old_id * width : mean;
+        const float* part = old_id < old.size(0) ? from + old_id * width : mean.data();
         for (int64_t i = 0; i < width; ++i) row[i] += weight * part[i];
       }
     }

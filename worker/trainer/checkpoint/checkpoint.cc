@@ -3,7 +3,10 @@
 #include <ATen/ops/empty.h>
 #include <absl/strings/escaping.h>
 
+#include <bit>
+
 #include "common/base/error.h"
+#include "common/base/hash.h"
 #include "common/os/contents.h"
 #include "common/records/records.h"
 #include "worker/trainer/kernels/trouble.h"
@@ -66,6 +69,7 @@ void CheckpointShare::Take(std::span<const StateBuffer> state, const Findings& f
           copy =
               at::empty(size, at::dtype(buffer.flat.dtype()).pinned_memory(!buffer.flat.is_cpu()));
         slices_[name] = copy.copy_(info.In(buffer.flat, box), /*non_blocking=*/true);
+        offsets_[name] = box.rows.begin * info.Whole().columns.size() + box.columns.begin;
       }
       tensors.push_back({{"name", name},
                          {"type", StoredTypeOf(buffer.flat)},
@@ -91,6 +95,21 @@ void CheckpointShare::Write(const BlobStore& store, v1::CheckpointPart& part) co
   part.set_rank(rank_);
   *part.mutable_index() = store.Add(index_);
   *part.mutable_shard() = writer.Commit();
+}
+
+uint64_t CheckpointShare::StateHash() const {
+  uint64_t hash = 0;
+  for (const auto& [name, slice] : slices_) {
+    uint64_t key = 0;
+    for (const char letter : name) key = HashWords({key, static_cast<uint8_t>(letter)});
+    auto place = static_cast<uint32_t>(offsets_.at(name));
+    uint64_t sum = 0;
+    // Adding zero makes a negative zero, which acts as any other, into a positive one.
+    for (const float x : std::span(slice.const_data_ptr<float>(), slice.numel()))
+      sum += Mix32(std::bit_cast<uint32_t>(x + 0.0F) + place++ * kMixSecond);
+    hash += sum * (key | 1);
+  }
+  return hash;
 }
 
 Findings LoadCheckpoint(const v1::Manifest& manifest, const BlobStore& store,

@@ -1,6 +1,7 @@
 // Checkpoints in the format of docs/formats.md. Any layout loads what any other saved.
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 
@@ -30,10 +31,13 @@ class CheckpointShare {
             const std::function<Box(const ParameterInfo&, int)>& share_of);
   // Fills in the part's format version, rank, index and shard.
   void Write(const BlobStore& store, v1::CheckpointPart& part) const;
+  // As CheckpointPart's. The state must be in fp32, and a share be whole rows or part of one.
+  uint64_t StateHash() const;
 
  private:
   Json model_;  // The part of the index that never changes.
   TensorMap slices_;
+  std::map<std::string, int64_t> offsets_;  // Of each slice's first element, in its whole tensor.
   std::string index_;
   int rank_ = 0;
 };

@@ -146,14 +146,20 @@ int64_t StepPlan::StepsToReach(int64_t tokens) const {
   return step;
 }
 
-std::vector<MicroBatch> ShareOf(const ExampleStore& store, std::span<const ExampleId> examples,
-                                const MeshCoordinate& coordinate, int64_t token_limit) {
+std::pair<std::vector<ExampleId>, std::vector<int64_t>> LongestFirst(
+    const ExampleStore& store, std::span<const ExampleId> examples) {
   std::vector<ExampleId> longest_first(examples.begin(), examples.end());
   std::ranges::sort(longest_first, {},
                     [&](ExampleId id) { return std::pair(-store.Tokens(id), id); });
   std::vector<int64_t> tokens(examples.size());
   std::ranges::transform(longest_first, tokens.begin(),
                          [&](ExampleId id) { return store.Tokens(id); });
+  return {longest_first, tokens};
+}
+
+std::vector<MicroBatch> ShareOf(const ExampleStore& store, std::span<const ExampleId> examples,
+                                const MeshCoordinate& coordinate, int64_t token_limit) {
+  const auto [longest_first, tokens] = LongestFirst(store, examples);
   const Shares shares = ShareOut(tokens, coordinate, token_limit);
   std::vector<MicroBatch> batches;
   for (const std::vector<size_t>& places : shares[coordinate.replica()]) {

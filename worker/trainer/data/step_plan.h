@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "common/plan/workload.h"
@@ -51,6 +52,10 @@ class StepPlan {
 };
 
 using MicroBatch = std::vector<ExampleId>;
+
+// The examples in the order in which they are shared out, and the tokens of each.
+std::pair<std::vector<ExampleId>, std::vector<int64_t>> LongestFirst(
+    const ExampleStore& store, std::span<const ExampleId> examples);
 
 // The work of a coordinate's replica, as ShareOut gives it. That may be nothing.
 std::vector<MicroBatch> ShareOf(const ExampleStore& store, std::span<const ExampleId> examples,

@@ -29,6 +29,7 @@ struct LocalJob {
   std::string model_commit;  // If the model is from the Hub.
   fs::path model_folder;     // If it is in one that will outlast the job.
   std::optional<NamedPath> score_tokenizer;
+  std::optional<int64_t> replay_to;  // As in Launch.
 
   // Whether the weights are to come from model.from, and not from a checkpoint or a peer.
   bool StartsFromModel() const { return !settings.Trains() || (from_storage && !checkpoint); }

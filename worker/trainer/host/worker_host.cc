@@ -70,6 +70,7 @@ LocalJob WorkerHost::Job() const {
                .model_commit = launch.inputs().model_commit()};
   if (launch.inputs().has_score_tokenizer())
     job.score_tokenizer = paths(std::array{launch.inputs().score_tokenizer()})[0];
+  if (launch.has_replay_to()) job.replay_to = launch.replay_to();
   if (launch.has_checkpoint()) job.checkpoint = {launch.checkpoint(), store};
   return job;
 }

@@ -6,6 +6,7 @@
 
 #include "worker/trainer/kernels/dispatch.h"
 #include "worker/trainer/kernels/flash_attention.h"
+#include "worker/trainer/kernels/reductions.h"
 #include "worker/trainer/kernels/trace.h"
 
 namespace muster {
@@ -40,10 +41,6 @@ AttentionArgs ArgsOf(const PackedAttention& attention, const PackedAttention::Ou
           .softmax_th = reinterpret_cast<Softmax*>(Data(out.softmax))};
 }
 
-at::Tensor SumOver(int64_t dimension, const at::Tensor& x) {
-  return x.size(dimension) == 1 ? x.squeeze(dimension) : x.sum(dimension);
-}
-
 }  // namespace
 
 // FlashAttention has no bias or cap, and its dropout would depend on the packing. It lacks some
@@ -70,7 +67,8 @@ QueryKeyValue PackedAttention::Backward(const Output& out, const at::Tensor& mix
     return FlashBackward(*this, out, mixed_gradient_te);
   const AttentionArgs args = ArgsOf(*this, out);
   const at::Tensor& like = in.query_te;
-  const int64_t parts = KernelsFor(like).AttentionParts(keys.longest);
+  const int64_t parts =
+      KernelsFor(like).AttentionParts(same_in_any_batch ? INT32_MAX : keys.longest);
   const at::Tensor query_pte = like.new_empty({parts, queries.tokens(), args.width()});
   const at::Tensor key_te =
       like.new_empty({keys.tokens(), args.key_heads, heads / args.key_heads, args.head_width});
@@ -83,8 +81,9 @@ QueryKeyValue PackedAttention::Backward(const Output& out, const at::Tensor& mix
   KernelsFor(like).AttendBackward(
       args, {parts, Data(mixed_gradient_te), Data(query_pte), Data(key_te), Data(value_te),
              Data(bias_psho), Data(mean_th)});
-  if (shares_bias) bias_gradient_sho.add_(bias_psho.sum(0));
-  return {SumOver(0, query_pte), SumOver(2, key_te).flatten(1), SumOver(2, value_te).flatten(1)};
+  if (shares_bias) bias_gradient_sho.add_(SumInOrder(bias_psho, 0));
+  return {SumInOrder(query_pte, 0), SumInOrder(key_te, 2).flatten(1),
+          SumInOrder(value_te, 2).flatten(1)};
 }
 
 at::Tensor AttendToListed(const QueryKeyValue& in, int64_t heads, const at::Tensor& keys_rn,

@@ -38,6 +38,7 @@ struct PackedAttention {
   at::Tensor bias_ho;    // May be undefined.
   double score_cap = 0;  // Above 0, a score becomes cap × tanh(score / cap). Only with no bias.
   Precision precision = Precision::kFp32;  // Only bfloat16 is ever used, and only if it suits.
+  bool same_in_any_batch = false;  // In fp32, no bit of a sequence's then depends on the others.
 
   // These two don't read `in`. The second is the type in which that is best given.
   bool UsesBf16(int64_t head_width) const;

@@ -1,6 +1,6 @@
 // The kernels of one kind of processor, over plain pointers into its memory. Each CPU instruction
 // set and CUDA implement this, and the functions on tensors beside this file call it. Every kernel
-// gives the same bits each time, and with any number of threads.
+// gives the same bits each time, and with any number of threads. In fp32, so do AVX2 and AVX-512.
 //
 // Letters in the trainer's tensor names: t tokens, d model width, h heads, e heads × head width,
 // f feed-forward width, v vocabulary, s sequences, o offsets from a query to a key, r rows that are
@@ -431,6 +431,23 @@ struct Int8Args {
   }
 };
 
+// out[o, i] = the sum over p of x[o, p, i], in the order of p.
+struct PartsArgs {
+  int64_t outer, parts, inner;
+  const float* x;
+  float* out;
+};
+
+inline constexpr int64_t kPeakSlots = 128;
+
+// A sum of integers, to which a number is added as the one nearest to it times the scale. It wraps.
+struct IntegerArgs {
+  uint32_t* sums = nullptr;
+  float scale = 0;
+  // The largest of these kPeakSlots has the bits of the largest magnitude that was ever added.
+  int32_t* peaks = nullptr;
+};
+
 inline constexpr int64_t kChecksumBlock = 1 << 16;
 
 // Adds up TermOf over every kChecksumBlock elements.
@@ -464,6 +481,8 @@ class KernelBackend {
   virtual void Sift(const SiftArgs& args) const = 0;
   virtual void AddKept(const KeptProduct& args) const = 0;
   virtual void AddRows(const AddRowsArgs& args) const = 0;
+  virtual void SumParts(const PartsArgs& args) const = 0;
+  virtual void AddAsIntegers(const IntegerArgs& to, const float* x, int64_t size) const = 0;
   // The rest give the same bits on every kind of processor, for numbers above 1e-38, so that
   // replicas on different ones stay identical. The three updates also zero the gradient.
   virtual void AdamW(const AdamWArgs& args) const = 0;

@@ -3,6 +3,7 @@
 #include <ATen/ops/empty_like.h>
 
 #include "worker/trainer/kernels/dispatch.h"
+#include "worker/trainer/kernels/reductions.h"
 
 namespace muster {
 namespace {
@@ -28,7 +29,7 @@ void Normalization::Backward(const at::Tensor& out_gradient_td, const at::Tensor
       x_td.new_empty({(x_td.size(0) + kNormRows - 1) / kNormRows, x_td.size(1)});
   KernelsFor(x_td).NormBackward(ArgsOf(*this),
                                 {Data(out_gradient_td), Data(x_gradient_td), Data(partial)});
-  if (weight_gradient_d.defined()) weight_gradient_d.add_(partial.sum(0));
+  if (weight_gradient_d.defined()) weight_gradient_d.add_(SumOfRows(partial));
 }
 
 }  // namespace muster

@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/_foreach_norm.h>
 #include <ATen/ops/stack.h>
+#include <c10/util/accumulate.h>
 
 #include <algorithm>
 #include <array>
@@ -47,17 +48,38 @@ double SquaresOverBlocks(const at::Tensor& x) {
 
 }  // namespace
 
-double SumOfSquares(const std::vector<at::Tensor>& parts) {
-  if (!parts.at(0).is_cpu()) {
-    const at::Tensor norms = at::stack(at::_foreach_norm(parts, 2, at::kFloat));
-    return norms.cpu().to(at::kDouble).square_().sum().item<double>();
+at::Tensor SumInOrder(const at::Tensor& x, int64_t axis) {
+  const at::Tensor first = x.select(axis, 0);
+  if (x.size(axis) == 1) return first;
+  at::Tensor out = x.new_empty(first.sizes());
+  const int64_t inner = c10::multiply_integers(x.sizes().slice(axis + 1));
+  KernelsFor(x).SumParts({out.numel() / inner, x.size(axis), inner, Data(x), Data(out)});
+  return out;
+}
+
+at::Tensor SumOfRows(const at::Tensor& x) {
+  return x.is_cpu() ? SumInOrder(x.to(at::kFloat).contiguous(), 0)
+                    : x.sum(0, /*keepdim=*/false, at::kFloat);
+}
+
+std::vector<double> SquaresOfEach(const std::vector<at::Tensor>& parts) {
+  if (!parts.empty() && !parts[0].is_cpu()) {
+    const at::Tensor squares =
+        at::stack(at::_foreach_norm(parts, 2, at::kFloat)).cpu().to(at::kDouble).square_();
+    return {Data<double>(squares), Data<double>(squares) + squares.numel()};
   }
-  double sum = 0;
+  std::vector<double> sums;
   for (const at::Tensor& x : parts) {
+    double& sum = sums.emplace_back();
     for (const at::Tensor& piece : x.view(-1).split(kPieceElements))
       sum += SquaresOverBlocks(piece.to(at::kFloat));
   }
-  return sum;
+  return sums;
+}
+
+double SumOfSquares(const std::vector<at::Tensor>& parts) {
+  const std::vector<double> sums = SquaresOfEach(parts);
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
 uint64_t Fingerprint(const at::Tensor& x) {

@@ -4,8 +4,10 @@
 #include <ATen/ops/cat.h>
 
 #include <cmath>
+#include <numbers>
 
 #include "worker/trainer/kernels/dispatch.h"
+#include "worker/trainer/kernels/portable_math.h"
 #include "worker/trainer/kernels/tokens.h"
 
 namespace muster {
@@ -22,10 +24,12 @@ AbsolutePositions::AbsolutePositions(const Blueprint& from, const AbsolutePositi
                                       .group = from.site.group()});
   } else if (spec.kind == AbsolutePositionsSpec::Kind::kFairseqSinusoids) {
     const int64_t half = width_ / 2;
-    frequencies_ = at::arange(half, at::kFloat).mul(span / static_cast<double>(half - 1)).exp();
+    frequencies_ = Powers(std::numbers::e,
+                          at::arange(half, at::kFloat).mul(span / static_cast<double>(half - 1)));
   } else {
     frequencies_ =
-        at::arange(0, width_, 2, at::kDouble).mul(span / static_cast<double>(width_)).exp();
+        Powers(std::numbers::e,
+               at::arange(0, width_, 2, at::kDouble).mul(span / static_cast<double>(width_)));
   }
 }
 
@@ -35,15 +39,17 @@ at::Tensor AbsolutePositions::Forward(const at::Tensor& positions_t) const {
   const at::Tensor angles =
       rows_t.to(frequencies_.scalar_type()).unsqueeze(1).mul(Upload(frequencies_, rows_t.device()));
   // An odd width leaves one kind a column short, and the other with one too many.
-  return at::cat({angles.sin(), angles.cos(), angles.new_zeros({angles.size(0), 1})}, 1)
+  return at::cat({Sines(angles), Cosines(angles), angles.new_zeros({angles.size(0), 1})}, 1)
       .narrow(1, 0, width_)
       .to(at::kFloat);
 }
 
 void AbsolutePositions::Backward(const at::Tensor& positions_t,
                                  const at::Tensor& out_gradient_td) const {
-  if (table_ && table_->Gradient().defined())
-    AddRows(table_->Gradient(), positions_t.add(first_), out_gradient_td);
+  if (!table_ || !table_->Gradient().defined()) return;
+  table_->AddGradient(positions_t.size(0), [&](Extent tokens, const at::Tensor& gradient) {
+    AddRows(gradient, tokens.In(positions_t).add(first_), tokens.In(out_gradient_td));
+  });
 }
 
 }  // namespace muster

@@ -139,7 +139,8 @@ PackedAttention Attention::Kernel(const Batch& batch, const Saved& saved) const 
           .in = saved.in,
           .bias_ho = saved.bias_ho,
           .score_cap = score_cap_,
-          .precision = query_.precision()};
+          .precision = query_.precision(),
+          .same_in_any_batch = batch.has_parcels};
 }
 
 }  // namespace muster

@@ -45,6 +45,7 @@ Batch Batch::Pack(std::span<const TokenizedExample> examples, std::optional<int3
     targets.Extend(example.target.first(example.target.size() - 1));
     targets.End();
     labels.insert(labels.end(), example.target.begin(), example.target.end());
+    batch.label_offsets.push_back(std::ssize(labels));
     keys.push_back(static_cast<int64_t>(example.dropout_key));
     batch.tokens += std::ssize(example.source) + std::ssize(example.target);
   }

@@ -36,10 +36,12 @@ struct Batch {
   Sequences source;  // The encoder's input.
   Sequences target;  // The decoder's input: the labels shifted right, after any source.
   at::Tensor labels_t;
+  std::vector<int64_t> label_offsets = {0};  // As in Packing.
   StepDropout dropout;
   at::Tensor dropout_keys_s;
-  int64_t tokens = 0;   // Of all sources and targets.
-  at::Tensor labelled;  // With no encoder: which of the decoder's tokens have a label.
+  int64_t tokens = 0;        // Of all sources and targets.
+  at::Tensor labelled;       // With no encoder: which of the decoder's tokens have a label.
+  bool has_parcels = false;  // Their gradients must be the same in any other batch.
 
   // With no `decoder_start` there is no encoder, and a source and its target are one sequence.
   static Batch Pack(std::span<const TokenizedExample> examples,

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "worker/trainer/kernels/portable_math.h"
+
 namespace muster {
 
 VocabularyWeights::VocabularyWeights(Parameters& parameters, VocabularyInfo info)
@@ -15,17 +17,22 @@ VocabularyWeights::VocabularyWeights(Parameters& parameters, VocabularyInfo info
 }
 
 // The backward pass of a cap needs its slopes beside the logits.
+int64_t LogitMaker::TokensInChunk(const VocabularyWeights& weights, int64_t elements,
+                                  int64_t columns) {
+  return std::clamp<int64_t>(elements / columns / (weights.cap > 0 ? 2 : 1), 1, 1024);
+}
+
 LogitMaker::LogitMaker(const VocabularyWeights& weights, Precision precision, int64_t elements,
                        int64_t columns, Form form)
     : weights_(weights),
       precision_(precision),
       form_(weights.cap > 0 ? Form::kPlain : form),
-      most_(std::clamp<int64_t>(elements / columns / (weights.cap > 0 ? 2 : 1), 1, 1024)) {}
+      most_(TokensInChunk(weights, elements, columns)) {}
 
 void LogitMaker::Fill(const at::Tensor& logits_tv, const at::Tensor& hidden_td) const {
   matrix_vd().Project(logits_tv, hidden_td, precision_);
   if (weights_.bias_1v) logits_tv.add_(weights_.bias_1v->Weight());
-  if (weights_.cap > 0) logits_tv.div_(weights_.cap).tanh_().mul_(weights_.cap);
+  if (weights_.cap > 0) CapInPlace(logits_tv, weights_.cap);
 }
 
 at::Tensor LogitMaker::Whole(const at::Tensor& hidden_td) const {

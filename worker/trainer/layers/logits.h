@@ -53,6 +53,8 @@ class LogitMaker {
   LogitMaker(const VocabularyWeights& weights, Precision precision, int64_t elements,
              int64_t columns, Form form = Form::kPlain);
 
+  static int64_t TokensInChunk(const VocabularyWeights& weights, int64_t elements, int64_t columns);
+
   const Parameters::Handle& matrix_vd() const { return weights_.matrix_vd; }
   at::Tensor Whole(const at::Tensor& hidden_td) const;
   // Gives `visit` each chunk's tokens and their logits, which it may overwrite.

@@ -64,7 +64,10 @@ Model::Model(const TransformerSpec& spec, const Operations& operations)
   for (const LayerSpec& layer : spec.decoder.layers) windows.insert(layer.attention.window);
   if (spec.encoder) decoder_start = spec.vocabulary.decoder_start;
   for (const SublayerSpec& each : SublayersOf(spec)) {
-    parameters.BeginSublayer(std::ssize(sublayers));
+    const bool is_last = each.kind == SublayerSpec::Kind::kOutput;
+    parameters.BeginSublayer(std::ssize(sublayers), each.in_encoder ? Rows::kSources
+                                                    : is_last       ? Rows::kLabels
+                                                                    : Rows::kTargets);
     sublayers.push_back(
         MakeSublayer({spec, each, {sublayers.size(), each.in_encoder}, operations, parameters},
                      *vocabulary.embedding));

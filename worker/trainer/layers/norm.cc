@@ -42,8 +42,12 @@ at::Tensor Norm::Backward(const Saved& saved, const at::Tensor& out_gradient_td,
   if (!weight_d_) return sum_td.defined() ? sum_td.add_(out_gradient_td) : out_gradient_td;
   at::Tensor gradient_td = sum_td.defined() ? sum_td : at::zeros_like(out_gradient_td, at::kFloat);
   const at::Tensor rows_td = out_gradient_td.to(at::kFloat).view_as(saved.x_td);
-  Normalization{saved.x_td, Factors(*weight_d_), {}, saved.scale_t, saved.mean_t}.Backward(
-      rows_td, gradient_td.view_as(rows_td), weight_d_->Gradient());
+  const at::Tensor factors_d = Factors(*weight_d_);
+  weight_d_->AddGradient(rows_td.size(0), [&](Extent rows, const at::Tensor& gradient_d) {
+    const at::Tensor mean_t = bias_d_ ? rows.In(saved.mean_t) : at::Tensor();
+    Normalization{rows.In(saved.x_td), factors_d, {}, rows.In(saved.scale_t), mean_t}.Backward(
+        rows.In(rows_td), rows.In(gradient_td.view_as(rows_td)), gradient_d);
+  });
   if (bias_d_) bias_d_->AddColumnSums(rows_td);
   return gradient_td;
 }

@@ -24,9 +24,8 @@ class DenseLinear final : public Linear {
   void Backward(const at::Tensor& x, const Dropout& /*dropout*/, const at::Tensor& out_gradient,
                 at::Tensor& x_gradient, at::ScalarType type) const override {
     const at::Tensor rounded = out_gradient.to(OperandType(precision_, x.device()));
-    if (at::Tensor gradient = matrix_.Gradient(); gradient.defined())
-      AddProduct(gradient, rounded.t(), x, precision_);
-    AddProduct(x_gradient, rounded, matrix_.Operand(precision_), precision_, type);
+    matrix_.AddMatrixGradient(x, rounded, precision_);
+    matrix_.AddInputGradient(x_gradient, rounded, precision_, type);
   }
 
   std::unique_ptr<Linear> JoinedWith(const Linear& next) const override {
@@ -103,8 +102,11 @@ std::unique_ptr<Linear> DenseOperations::MakeLinear(Parameters& parameters,
 }
 
 Vocabulary DenseOperations::MakeVocabulary(Parameters& parameters, VocabularyInfo info) const {
-  const int64_t size = info.embedding.shape[0];
-  const VocabularyWeights weights(parameters, std::move(info));
+  return MakeWholeVocabulary({parameters, std::move(info)});
+}
+
+Vocabulary DenseOperations::MakeWholeVocabulary(const VocabularyWeights& weights) const {
+  const int64_t size = weights.table_vd.info().shape[0];
   return {std::make_unique<DenseEmbedding>(weights.table_vd),
           std::make_unique<ChunkedHead>(LogitMaker(weights, precision_, logits_at_once_, size,
                                                    LogitMaker::Form::kForCrossEntropy)),

@@ -115,6 +115,7 @@ class DenseOperations : public Operations {
   Vocabulary MakeVocabulary(Parameters& parameters, VocabularyInfo info) const override;
 
  protected:
+  Vocabulary MakeWholeVocabulary(const VocabularyWeights& weights) const;
   Precision precision() const { return precision_; }
   int64_t logits_at_once() const { return logits_at_once_; }
 

@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros_like.h>
 #include <c10/util/accumulate.h>
 #include <c10/util/strides.h>
 
@@ -10,6 +11,8 @@
 
 #include "common/base/hash.h"
 #include "worker/trainer/kernels/memory.h"
+#include "worker/trainer/kernels/reductions.h"
+#include "worker/trainer/layers/parcel_gradients.h"
 
 namespace muster {
 namespace {
@@ -113,6 +116,10 @@ at::Tensor Parameters::Handle::Operand(Precision precision) const {
 
 void Parameters::Handle::Project(const at::Tensor& out, const at::Tensor& x,
                                  Precision precision) const {
+  if (const std::vector<Extent> runs = SeparateRows(x); !runs.empty()) {
+    for (const Extent run : runs) MultiplyInto(run.In(out), run.In(x), Weight().t(), precision);
+    return;
+  }
   Int8Copies* copies = owner_->int8_;
   if (copies == nullptr || !x.is_cpu() || info().adapter)
     return MultiplyInto(out, x, Operand(precision).t(), precision);
@@ -129,9 +136,62 @@ at::Tensor Parameters::Handle::Gradient() const {
   return loan != owner_->loans_.end() ? loan->second.gradient : In(owner_->gradients_);
 }
 
+// cuBLAS picks its order of additions by the number of rows. A CPU's has only one.
+std::vector<Extent> Parameters::Handle::SeparateRows(const at::Tensor& x) const {
+  if (owner_->parcels_ == nullptr || x.is_cpu()) return {};
+  return owner_->parcels_->Cut(info(), x.size(0));
+}
+
+void Parameters::Handle::ForEachJoined(
+    const std::function<void(const ParameterInfo&, Extent)>& visit) const {
+  const ParameterInfo* each = &info();
+  for (int64_t first = 0; first < rows(); first += (each++)->shape[0])
+    visit(*each, {first, first + each->shape[0]});
+}
+
+void Parameters::Handle::AddGradient(
+    int64_t rows, const std::function<void(Extent, const at::Tensor&)>& add) const {
+  const at::Tensor gradient = Gradient();
+  if (owner_->parcels_ == nullptr || !gradient.defined()) return add({0, rows}, gradient);
+  for (const Extent parcel : owner_->parcels_->Cut(info(), rows)) {
+    const at::Tensor own = at::zeros_like(gradient);
+    add(parcel, own);
+    ForEachJoined([&](const ParameterInfo& each, Extent part) {
+      owner_->parcels_->SumOf(each).Add(part.In(own));
+    });
+  }
+}
+
+void Parameters::Handle::AddMatrixGradient(const at::Tensor& x, const at::Tensor& out_gradient,
+                                           Precision precision) const {
+  at::Tensor gradient = Gradient();
+  if (!gradient.defined()) return;
+  if (owner_->parcels_ == nullptr) return AddProduct(gradient, out_gradient.t(), x, precision);
+  ForEachJoined([&](const ParameterInfo& each, Extent outputs) {
+    const IntegerSum sum = owner_->parcels_->SumOf(each);
+    const at::Tensor own = out_gradient.slice(1, outputs.begin, outputs.end);
+    for (const Extent parcel : owner_->parcels_->Cut(each, x.size(0)))
+      sum.AddTransposedProduct(parcel.In(own), parcel.In(x));
+  });
+}
+
+void Parameters::Handle::AddInputGradient(at::Tensor& x_gradient, const at::Tensor& out_gradient,
+                                          Precision precision, at::ScalarType type) const {
+  const at::Tensor matrix = Operand(precision);
+  const std::vector<Extent> runs = SeparateRows(out_gradient);
+  if (runs.empty()) return AddProduct(x_gradient, out_gradient, matrix, precision, type);
+  if (!x_gradient.defined())
+    x_gradient = out_gradient.new_zeros({out_gradient.size(0), matrix.size(1)}, type);
+  for (const Extent run : runs) {
+    at::Tensor own = run.In(x_gradient);
+    AddProduct(own, run.In(out_gradient), matrix, precision);
+  }
+}
+
 void Parameters::Handle::AddColumnSums(const at::Tensor& out_gradient) const {
-  if (const at::Tensor gradient = Gradient(); gradient.defined())
-    gradient.add_(out_gradient.sum(0, /*keepdim=*/false, at::kFloat));
+  AddGradient(out_gradient.size(0), [&](Extent rows, const at::Tensor& gradient) {
+    if (gradient.defined()) gradient.add_(SumOfRows(rows.In(out_gradient)));
+  });
 }
 
 Parameters::Handle Parameters::Declare(ParameterInfo info) {
@@ -139,6 +199,7 @@ Parameters::Handle Parameters::Declare(ParameterInfo info) {
   int64_t& size = fixed ? fixed_size_ : size_;
   std::vector<ParameterInfo>& infos = fixed ? fixed_infos_ : infos_;
   info.sublayer = sublayer_;
+  info.rows = info.rows.value_or(rows_);
   info.held = info.owned = info.Whole();
   info.whole_offset = whole_size_.at(fixed ? 1 : 0);
   whole_size_.at(fixed ? 1 : 0) += WithGap(info.size());

@@ -23,6 +23,11 @@ namespace muster {
 enum class ParameterGroup : uint8_t { kEmbedding, kHead, kEncoder, kDecoder, kNorms };
 inline constexpr std::array kGroupNames = {"embedding", "head", "encoder", "decoder", "norms"};
 
+// What the rows are that a parameter is applied to. A token may have one for each head.
+enum class Rows : uint8_t { kSources, kTargets, kLabels, kSequences };
+
+class ParcelGradients;
+
 struct ParameterInfo {
   std::string name;            // As in Transformers' state dict.
   std::vector<int64_t> shape;  // Of the whole.
@@ -42,6 +47,7 @@ struct ParameterInfo {
   // For each axis, the heads or inner features that it runs over; 0 if it doesn't. In the
   // vocabulary, tokens are the rows, unless the columns have units.
   std::array<int64_t, 2> units{};
+  std::optional<Rows> rows;  // If they aren't those of its sublayer.
 
   // Parameters sets the rest.
   int64_t sublayer = -1;  // That it belongs to. The vocabulary belongs to none.
@@ -92,6 +98,18 @@ class Parameters {
     int64_t rows() const;
     // Undefined unless it trains now.
     at::Tensor Gradient() const;
+
+    // The rest are for the layers, whose gradients may be summed by parcel.
+
+    // Has `add` add the gradient that some of `rows` give, until it has been given them all. The
+    // gradient that it gets is undefined unless the parameter trains.
+    void AddGradient(int64_t rows, const std::function<void(Extent, const at::Tensor&)>& add) const;
+    // The backward pass of Project, for the matrix and then for x. The second adds to its result,
+    // or defines it.
+    void AddMatrixGradient(const at::Tensor& x, const at::Tensor& out_gradient,
+                           Precision precision) const;
+    void AddInputGradient(at::Tensor& x_gradient, const at::Tensor& out_gradient,
+                          Precision precision, at::ScalarType type) const;
     // The backward pass of a bias that was added to every row.
     void AddColumnSums(const at::Tensor& out_gradient) const;
     const ParameterInfo& info() const;
@@ -99,6 +117,10 @@ class Parameters {
    private:
     // `first` is where `flat` begins among the parameters.
     at::Tensor In(const at::Tensor& flat, int64_t first = 0) const;
+    // The runs of rows that get a product of their own. Empty if one serves all.
+    std::vector<Extent> SeparateRows(const at::Tensor& x) const;
+    // Calls `visit` with each that was joined, and with its columns of the outputs.
+    void ForEachJoined(const std::function<void(const ParameterInfo&, Extent)>& visit) const;
 
     const Parameters* owner_;
     size_t index_;  // In the order of declaration.
@@ -154,7 +176,10 @@ class Parameters {
   // It is held and owned whole.
   Handle Declare(ParameterInfo info);
   // Those that are declared from now on belong to it.
-  void BeginSublayer(int64_t sublayer) { sublayer_ = sublayer; }
+  void BeginSublayer(int64_t sublayer, Rows rows) {
+    sublayer_ = sublayer;
+    rows_ = rows;
+  }
   // After the last Declare. `choose` sets each one's `held` and `owned`.
   void Restrict(const std::function<void(ParameterInfo&)>& choose);
   // After both. Everything starts at zero.
@@ -184,6 +209,9 @@ class Parameters {
   // Zero gradients in a new buffer: an abandoned collective may still write to the old one.
   void ReplaceGradients();
 
+  // While there is one, the layers' gradients are its integers.
+  void SumByParcel(const ParcelGradients* parcels) const { parcels_ = parcels; }
+
   Loans& loans() { return loans_; }
   const std::vector<ParameterInfo>& infos() const { return infos_; }
   const std::vector<ParameterInfo>& fixed_infos() const { return fixed_infos_; }
@@ -210,10 +238,12 @@ class Parameters {
   std::array<std::vector<size_t>, 2> places_;  // Among the infos, in the order of declaration.
   std::array<int64_t, 2> whole_size_{};
   int64_t sublayer_ = -1;
+  Rows rows_ = Rows::kLabels;
   Loans loans_;
   bool room_to_round_ = true;
   mutable std::weak_ptr<Rounded> rounded_;
   mutable Int8Copies* int8_ = nullptr;
+  mutable const ParcelGradients* parcels_ = nullptr;
 };
 
 }  // namespace muster

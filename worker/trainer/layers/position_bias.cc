@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "worker/trainer/kernels/dispatch.h"
+#include "worker/trainer/kernels/portable_math.h"
+#include "worker/trainer/kernels/reductions.h"
 #include "worker/trainer/kernels/tokens.h"
 
 namespace muster {
@@ -16,7 +18,8 @@ PositionBias::PositionBias(const Blueprint& from, const PositionBiasSpec& spec,
                                       .initial_deviation = spec.table.initial_deviation,
                                       .group = from.site.group(),
                                       .decays = false,
-                                      .units = {0, attention.key_heads}})),
+                                      .units = {0, attention.key_heads},
+                                      .rows = Rows::kSequences})),
       buckets_(spec.buckets),
       max_distance_(spec.max_distance),
       causal_(!from.site.in_encoder) {}
@@ -29,8 +32,9 @@ at::Tensor PositionBias::Buckets(int64_t length) const {
   // the published weights expect them only if this is computed in fp32, in this order.
   const int64_t exact = one_side / 2;
   const double span = std::log(static_cast<double>(max_distance_) / static_cast<double>(exact));
-  const at::Tensor far =
-      distance.clamp_min(exact).to(at::kFloat).div(exact).log().div(span).mul(one_side - exact);
+  const at::Tensor far = Logarithms(distance.clamp_min(exact).to(at::kFloat).div(exact))
+                             .div(span)
+                             .mul(one_side - exact);
   at::Tensor bucket =
       distance.where(distance.lt(exact), far.to(at::kLong).add(exact).clamp_max(one_side - 1));
   if (!causal_) bucket.add_(offset.gt(0).mul(one_side));
@@ -47,8 +51,10 @@ at::Tensor PositionBias::LastRow(int64_t length) const {
 
 void PositionBias::Backward(const at::Tensor& gradient_sho) const {
   if (!table_.Gradient().defined()) return;
-  AddRows(table_.Gradient(), Buckets((gradient_sho.size(2) + 1) / 2),
-          gradient_sho.sum(0).t().contiguous());
+  const at::Tensor buckets = Buckets((gradient_sho.size(2) + 1) / 2);
+  table_.AddGradient(gradient_sho.size(0), [&](Extent sequences, const at::Tensor& gradient) {
+    AddRows(gradient, buckets, SumInOrder(sequences.In(gradient_sho), 0).t().contiguous());
+  });
 }
 
 }  // namespace muster

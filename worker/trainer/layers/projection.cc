@@ -29,20 +29,23 @@ Projection::Projection(const Blueprint& from, const std::vector<MatrixSpec>& mat
   site_.in_encoder |= reads_memory;
   if (inputs.units > 0) inputs_in_unit_ = inputs.size / inputs.units;
   if (outputs.units > 0) outputs_ = outputs.size / outputs.units * units_.count;
+  const Rows rows = site_.in_encoder ? Rows::kSources : Rows::kTargets;
   matrix_ =
       from.operations.MakeLinear(from.parameters, {.name = weight.name,
                                                    .shape = {outputs.size, inputs.size},
                                                    .initial_deviation = weight.initial_deviation,
                                                    .group = from.site.group(),
                                                    .overflows_fp16 = weight.overflows_fp16,
-                                                   .units = {outputs.units, inputs.units}});
+                                                   .units = {outputs.units, inputs.units},
+                                                   .rows = rows});
   if (!weight.biased) return;
   bias_ = from.parameters.Declare({.name = BiasName(weight.name),
                                    .shape = {outputs.size},
                                    .group = from.site.group(),
                                    .decays = false,
                                    .bias = true,
-                                   .units = {outputs.units, 0}});
+                                   .units = {outputs.units, 0},
+                                   .rows = rows});
 }
 
 Dropout Projection::AdapterDropout(const Batch& batch) const {

@@ -1,7 +1,6 @@
 #include "worker/trainer/layers/rotary.h"
 
 #include <ATen/ops/arange.h>
-#include <ATen/ops/pow.h>
 #include <ATen/ops/stack.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include <numbers>
 
 #include "worker/trainer/kernels/dispatch.h"
+#include "worker/trainer/kernels/portable_math.h"
 
 namespace muster {
 namespace {
@@ -41,14 +41,15 @@ at::Tensor ShareSlowed(const RotarySpec& spec, const at::Tensor& frequencies) {
 // In fp32 throughout, because published weights were trained with its rounding of far positions.
 Rotary::Rotary(const RotarySpec& spec, int64_t head_width) : amplitude_(spec.amplitude) {
   const at::Tensor plain =
-      at::pow(spec.base, at::arange(0, head_width, 2, at::kFloat).div(head_width)).reciprocal();
-  frequencies_ = plain.lerp(plain.div(spec.factor), ShareSlowed(spec, plain));
+      Powers(spec.base, at::arange(0, head_width, 2, at::kFloat).div(head_width)).reciprocal();
+  const at::Tensor slowed = ShareSlowed(spec, plain);
+  frequencies_ = plain.mul(slowed.neg().add(1)).add(plain.div(spec.factor).mul(slowed));
 }
 
 at::Tensor Rotary::At(const at::Tensor& positions_t) const {
   const at::Tensor angles =
       positions_t.to(at::kFloat).view({-1, 1, 1}).mul(Upload(frequencies_, positions_t.device()));
-  return at::stack({angles.cos(), angles.sin()}).mul_(amplitude_);
+  return at::stack({Cosines(angles), Sines(angles)}).mul_(amplitude_);
 }
 
 }  // namespace muster

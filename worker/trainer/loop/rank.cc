@@ -43,7 +43,7 @@ Rank::Rank(const LocalJob& local, at::Device device)
 void Rank::TakePlace(const MeshCoordinate& coordinate) {
   const bool first = state_ == nullptr;
   state_.reset();  // There may not be room for two.
-  place_ = std::make_shared<RankPlace>(coordinate);
+  place_ = std::make_shared<RankPlace>(coordinate, job().settings.train.SumsByParcel());
   state_ = std::make_unique<TrainingState>(job(), *place_, device_, preparation_.weights);
   LogSizes(*this);
   if (first && local_.from_storage) state_->AdoptFromStorage(local_, preparation_.weights);

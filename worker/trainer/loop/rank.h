@@ -24,6 +24,11 @@ class Rank {
   void TakePlace(const MeshCoordinate& coordinate);
   // Whether it could supply its part of the state, or will once it has a place.
   bool HasState() const { return state_ ? state_->whole() : local_.from_storage; }
+  // Whether the job only replays a stretch of another, and has got as far as it will.
+  bool HasReplayed() const {
+    return local_.replay_to &&
+           (local_.replay_to == state_->loop().step() || state_->StepsAreDone());
+  }
   // After a failure, and before any more work on the device.
   void Abandon();
 

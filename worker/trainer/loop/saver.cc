@@ -49,10 +49,12 @@ void Saver::Save(const v1::Placement& placement, std::optional<double> validatio
   Settle(rank_.device());
   last_save_ = Clock::now();
   writing_ = true;
-  writer_ = std::jthread([this, &share = *share_, entry, ranks = placement.world_size()]() mutable {
+  writer_ = std::jthread([this, &share = *share_, entry, ranks = placement.world_size(),
+                          by_parcel = place.by_parcel()]() mutable {
     const int64_t step = entry.part().loop().step();
     try {
       share.Write(host_.CheckpointStore(step, ranks), *entry.mutable_part());
+      if (by_parcel) entry.mutable_part()->set_state_hash(share.StateHash());
       host_.Record(entry);
     } catch (const std::exception& error) {
       entry.set_save_failed(std::format("can't save step {}: {}", step, Printable(error.what())));

@@ -4,17 +4,17 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include "common/base/error.h"
 #include "common/base/units.h"
 #include "common/base/waiting.h"
 #include "worker/trainer/kernels/trace.h"
-#include "worker/trainer/optim/loss_scale.h"
+#include "worker/trainer/loop/parcel_plan.h"
 #include "worker/trainer/optim/schedule.h"
 #include "worker/trainer/parallel/device.h"
 #include "worker/trainer/parallel/gradient_sum.h"
-#include "worker/trainer/setup/model_setup.h"
 
 namespace muster {
 namespace {
@@ -54,20 +54,24 @@ class Stopwatch {
 struct Work {
   int64_t examples = 0;  // These two are over all ranks.
   int64_t target_tokens = 0;
+  std::optional<ParcelPlan> parcels;
   std::vector<Batch> batches;
   std::vector<int64_t> used_tokens;
   at::Tensor used_rows;  // As in Update.
   Seconds time_taken{};
 };
 
-Work Prepare(const Rank& rank, int64_t step) {
+Work Prepare(const Rank& rank, int64_t step, const StepSpeeds& speeds) {
   const TraceSpan span("data");
   const Stopwatch watch(rank);
   const std::vector<ExampleId> examples = rank.job().plan.ExamplesOf(step);
   Work work{.examples = std::ssize(examples), .used_tokens = UsedTokens(rank, examples)};
   for (const ExampleId id : examples)
     work.target_tokens += std::ssize(rank.job().dataset.examples.Target(id));
-  for (const MicroBatch& micro_batch : rank.job().OwnShare(rank.place(), examples))
+  if (rank.place().by_parcel())
+    work.parcels = PlanParcels(rank.job(), rank.coordinate(), examples, speeds);
+  for (const MicroBatch& micro_batch :
+       work.parcels ? work.parcels->batches : rank.job().OwnShare(rank.place(), examples))
     work.batches.push_back(rank.job().Pack(rank.model(), micro_batch, step));
   if (step % 16 == 0) rank.job().dataset.examples.ReleasePages();
   rank.job().dataset.examples.Prefetch(rank.job().plan.ExamplesOf(step + 1));
@@ -75,16 +79,27 @@ Work Prepare(const Rank& rank, int64_t step) {
   return work;
 }
 
-// Leaves the whole step's gradients with their owners, multiplied by `loss_scale`.
-StepOutcome ComputeGradients(const Rank& rank, Work& work, double loss_scale, SaveVote vote,
+std::unique_ptr<StepSum> SumFor(const Rank& rank, Work& work, SumScales& scales) {
+  if (work.parcels) {
+    return std::make_unique<ParcelSum>(rank.place(), rank.model(), work.parcels->step, work.batches,
+                                       work.used_tokens, scales);
+  }
+  const TrainSettings& train = rank.job().settings.train;
+  return std::make_unique<GradientSum>(
+      rank.place(), rank.model(), work.used_tokens, train.send_gradients,
+      RandomKey(train.seed, RandomUse::kSentGradients, rank.state().loop().step() + 1));
+}
+
+// Leaves the whole step's gradients with their owners, multiplied by the loss's scale.
+StepOutcome ComputeGradients(const Rank& rank, Work& work, StepScales& scales, SaveVote vote,
                              const Pulse& pulse) {
   const Stopwatch watch(rank);
   const TrainSettings& train = rank.job().settings.train;
   const MeshCoordinate& coordinate = rank.coordinate();
   const auto target_tokens = static_cast<double>(work.target_tokens);
-  GradientSum sum(rank.place(), rank.model(), work.used_tokens, train.send_gradients,
-                  RandomKey(train.seed, RandomUse::kSentGradients, rank.state().loop().step() + 1));
-  work.used_rows = sum.used_rows();
+  const double loss_scale = scales.loss.value();
+  const std::unique_ptr<StepSum> sum = SumFor(rank, work, scales.sums);
+  work.used_rows = sum->used_rows();
   SparseTally tally;
   const auto loss = RunBatches(rank.model(), coordinate, work.batches,
                                {.scale = loss_scale / target_tokens,
@@ -93,14 +108,14 @@ StepOutcome ComputeGradients(const Rank& rank, Work& work, double loss_scale, Sa
                                 .sparse_head = train.sparse_head ? &tally : nullptr},
                                [&](int64_t sublayer, bool last_batch) {
                                  pulse();
-                                 sum.Advance(sublayer, last_batch);
+                                 sum->Advance(sublayer, last_batch);
                                })
                         .item<double>();
   const Seconds own_time = watch.Busy();
   double tokens = 0;
   for (const Batch& batch : work.batches) tokens += static_cast<double>(batch.tokens);
 
-  sum.Finish();
+  sum->Finish();
   enum : uint8_t {
     kLoss,
     kSquaredNorm,
@@ -111,20 +126,23 @@ StepOutcome ComputeGradients(const Rank& rank, Work& work, double loss_scale, Sa
     kSnapshot,
     kMemory,
     kLogits,
-    kKept
+    kKept,
+    kHeadSeconds
   };
   const RankTable table = rank.world().AllGather(
-      {coordinate.Leads() ? loss : 0, sum.ShareOfSquaredNorm(), tokens, own_time.count(),
+      {coordinate.Leads() ? loss : 0, sum->ShareOfSquaredNorm(), tokens, own_time.count(),
        vote.due ? 1.0 : 0.0, vote.busy ? 1.0 : 0.0, vote.snapshot ? 1.0 : 0.0,
-       static_cast<double>(PeakMemoryBytes(rank.device())), tally.entries, tally.kept});
+       static_cast<double>(PeakMemoryBytes(rank.device())), tally.entries, tally.kept,
+       work.parcels ? work.parcels->step.head_seconds : 0});
   StepOutcome outcome{.vote = {Total(table, kDue) > 0, Total(table, kBusy) > 0,
                                Total(table, kSnapshot) == coordinate.ranks}};
+  outcome.rank_seconds = Column(table, kSeconds);
+  outcome.head_seconds = Column(table, kHeadSeconds);
   // Ranks can't be compared if they are stages, or mostly work on other replicas' tokens.
   const auto [fewest, most] = std::ranges::minmax(Column(table, kTokens));
-  if (coordinate.layout.pipeline == 1 && (!coordinate.InLockstep() || 3 * fewest >= 2 * most)) {
-    outcome.rank_seconds = Column(table, kSeconds);
+  if (!work.parcels && coordinate.layout.pipeline == 1 &&
+      (!coordinate.InLockstep() || 3 * fewest >= 2 * most))
     outcome.rank_tokens = Column(table, kTokens);
-  }
   v1::StepMetrics& metrics = outcome.metrics;
   metrics.set_step(rank.state().loop().step() + 1);
   metrics.set_loss(Total(table, kLoss) / target_tokens);
@@ -140,15 +158,18 @@ StepOutcome ComputeGradients(const Rank& rank, Work& work, double loss_scale, Sa
   return outcome;
 }
 
-// A step is a pure function, so it can be repeated: with a lower scale if fp16 overflowed, and
-// otherwise once, to tell a hardware glitch from a diverged run.
-StepOutcome ComputeFiniteGradients(Rank& rank, Work& work, LossScale& scale, SaveVote vote,
+// A step is a pure function, so it can be repeated: with other scales if fp16 or an integer sum
+// overflowed, and otherwise once, to tell a hardware glitch from a diverged run.
+StepOutcome ComputeFiniteGradients(Rank& rank, Work& work, StepScales& scales, SaveVote vote,
                                    const Pulse& pulse) {
+  LossScale& scale = scales.loss;
   for (bool repeated = false;; rank.state().DropGradients()) {
-    StepOutcome outcome = ComputeGradients(rank, work, scale.value(), vote, pulse);
+    StepOutcome outcome = ComputeGradients(rank, work, scales, vote, pulse);
     const v1::StepMetrics& metrics = outcome.metrics;
-    if (std::isfinite(metrics.loss() + metrics.grad_norm())) return outcome;
-    if (std::isfinite(metrics.loss()) && scale.Halve()) {
+    if (std::isfinite(metrics.loss() + metrics.grad_norm())) {
+      if (!scales.sums.misfit()) return outcome;
+      spdlog::info("repeating step {} with new scales for its integer sums", metrics.step());
+    } else if (std::isfinite(metrics.loss()) && scale.Halve()) {
       spdlog::info("step {} overflowed fp16; repeating it with a loss scale of {}", metrics.step(),
                    scale.value());
     } else if (!std::exchange(repeated, true)) {
@@ -217,24 +238,38 @@ void NoteLostUpdates(const Rank& rank, v1::StepMetrics& metrics) {
   }
 }
 
+void NoteSpeeds(const ParcelPlan& plan, StepOutcome& outcome, StepSpeeds& speeds) {
+  std::vector<double> layer_seconds = outcome.rank_seconds;
+  std::vector<double> work = plan.in_layers;
+  for (size_t rank = 0; rank < work.size(); ++rank) {
+    layer_seconds[rank] -= outcome.head_seconds[rank];
+    work[rank] += plan.in_head[rank];
+  }
+  speeds.layers.Note(plan.in_layers, layer_seconds);
+  speeds.head.Note(plan.in_head, outcome.head_seconds);
+  const double total = std::accumulate(work.begin(), work.end(), 0.0);
+  for (const double own : work) outcome.metrics.add_shares(own / total);
+}
+
 }  // namespace
 
-StepOutcome TakeStep(Rank& rank, SaveVote vote, Seconds stood_still, const Pulse& pulse) {
+StepOutcome TakeStep(Rank& rank, StepSpeeds& speeds, SaveVote vote, Seconds stood_still,
+                     const Pulse& pulse) {
   const TraceSpan span("step");
   const Stopwatch watch(rank);
   TrainingState& state = rank.state();
   const int64_t step = state.loop().step() + 1;
-  Work work = Prepare(rank, step);
+  Work work = Prepare(rank, step, speeds);
   state.BeginStep();
-  LossScale scale(PrecisionOf(rank.job().settings.train, rank.device()) == Precision::kFp16, step,
-                  {state.loop().loss_scale_halvings(), state.loop().loss_scale_step()});
-  StepOutcome outcome = ComputeFiniteGradients(rank, work, scale, vote, pulse);
+  StepScales scales = state.Scales();
+  StepOutcome outcome = ComputeFiniteGradients(rank, work, scales, vote, pulse);
+  if (work.parcels) NoteSpeeds(*work.parcels, outcome, speeds);
   v1::StepMetrics& metrics = outcome.metrics;
   const TraceSpan updating("optimizer");
-  state.PrepareUpdate(UpdateOf(rank.job(), work, metrics, scale.value()), PoolingOf(rank));
+  state.PrepareUpdate(UpdateOf(rank.job(), work, metrics, scales.loss.value()), PoolingOf(rank));
   // No other rank may have this one's part. If any gets past here, all can finish the step alone.
   if (!rank.coordinate().HoldsAll()) rank.world().Confirm();
-  state.CommitStep(metrics, scale.state(), [&] {
+  state.CommitStep(metrics, scales, [&] {
     NoteLostUpdates(rank, metrics);
     metrics.set_learning_rate(LearningRate(rank.job(), step, std::nullopt));
     metrics.set_step_seconds(watch.Elapsed().count());

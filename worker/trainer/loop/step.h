@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "common/plan/parcels.h"
 #include "worker/trainer/loop/rank.h"
 
 namespace muster {
@@ -18,11 +19,14 @@ struct StepOutcome {
   v1::StepMetrics metrics;
   SaveVote vote;
   std::vector<double> rank_seconds;  // What each rank spent on its own work.
-  std::vector<double> rank_tokens;
+  std::vector<double> head_seconds;  // Of that, in the head, if the job sums by parcel.
+  std::vector<double> rank_tokens;   // Empty if the ranks can't be compared.
 };
 
 // The state changes only after the last collective has succeeded. After an exception the rank must
-// Abandon. `stood_still` is how long a checkpoint held this step up.
-StepOutcome TakeStep(Rank& rank, SaveVote vote, Seconds stood_still, const Pulse& pulse);
+// Abandon. `stood_still` is how long a checkpoint held this step up. A job that sums by parcel
+// shares the step by `speeds`, and brings those up to date.
+StepOutcome TakeStep(Rank& rank, StepSpeeds& speeds, SaveVote vote, Seconds stood_still,
+                     const Pulse& pulse);
 
 }  // namespace muster

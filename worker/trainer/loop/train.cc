@@ -58,6 +58,11 @@ class Generation {
     }
     Announce();
     TakeSteps();
+    // The coordinator compares this checkpoint with the original, and ends the job.
+    if (rank_.HasReplayed()) {
+      Save(std::nullopt);
+      return;
+    }
     Finish();
   }
 
@@ -114,18 +119,20 @@ class Generation {
   void TakeSteps() {
     StragglerWatch stragglers;
     Seconds stood_still{};
-    while (!rank_.state().StepsAreDone()) {
+    StepSpeeds speeds(placement_.world_size());
+    while (!rank_.state().StepsAreDone() && !rank_.HasReplayed()) {
       pulse_();
       StepProfile profile(rank_);
       SaveVote vote = saver_.Vote();
       vote.snapshot = snapshots_.IsReady();
-      const StepOutcome outcome = TakeStep(rank_, vote, std::exchange(stood_still, {}), pulse_);
+      const StepOutcome outcome =
+          TakeStep(rank_, speeds, vote, std::exchange(stood_still, {}), pulse_);
       if (!rank_.state().loop().has_unvalidated()) Record(outcome.metrics);
       const std::optional<double> validation_loss = ValidateIfDue();
       profile.Gather();
       if (const auto text = stragglers.Add(outcome.rank_seconds, outcome.rank_tokens)) Warn(*text);
       if (outcome.vote.snapshot && !rank_.state().StepsAreDone()) stood_still += snapshots_.Take();
-      if (saver_.IsDue(outcome)) {
+      if (saver_.IsDue(outcome) && !rank_.HasReplayed()) {
         stood_still += Save(validation_loss);
         Enter(v1::TRAINING);
       }

@@ -74,7 +74,15 @@ void TrainingState::PrepareUpdate(const Update& update, const std::optional<Pool
   prepared_ = update;
 }
 
-void TrainingState::CommitStep(v1::StepMetrics& row, LossScale::State scale,
+StepScales TrainingState::Scales() const {
+  const int64_t step = loop_.step() + 1;
+  return {{job_.settings.train.precision == TrainingPrecision::kFp16Mixed,
+           step,
+           {loop_.loss_scale_halvings(), loop_.loss_scale_step()}},
+          {loop_.sum_exponents(), step}};
+}
+
+void TrainingState::CommitStep(v1::StepMetrics& row, const StepScales& scales,
                                const std::function<void()>& finish) {
   ApplyUpdate();
   finish();
@@ -82,8 +90,9 @@ void TrainingState::CommitStep(v1::StepMetrics& row, LossScale::State scale,
   loop_.clear_score();
   loop_.set_tokens(loop_.tokens() + row.tokens());
   loop_.set_train_seconds(loop_.train_seconds() + row.step_seconds());
-  loop_.set_loss_scale_halvings(scale.halvings);
-  loop_.set_loss_scale_step(scale.changed_at);
+  loop_.set_loss_scale_halvings(scales.loss.state().halvings);
+  loop_.set_loss_scale_step(scales.loss.state().changed_at);
+  loop_.set_sum_exponents(scales.sums.exponents());
   row.set_train_seconds(loop_.train_seconds());
   if (IsValidationDue(row)) *loop_.mutable_unvalidated() = row;
 }

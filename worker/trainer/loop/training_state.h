@@ -27,6 +27,7 @@
 #include "worker/trainer/checkpoint/checkpoint.h"
 #include "worker/trainer/eval/validation.h"
 #include "worker/trainer/optim/loss_scale.h"
+#include "worker/trainer/parallel/sum_scales.h"
 #include "worker/trainer/setup/prepared_job.h"
 
 namespace muster {
@@ -35,6 +36,12 @@ namespace muster {
 struct Progress {
   v1::LoopState loop;
   Findings findings;
+};
+
+// What a step may change before it is done again. Only its Commit makes that part of the state.
+struct StepScales {
+  LossScale loss;
+  SumScales sums;
 };
 
 // What one rank, in one place, has of the weights, the optimiser, the best weights and the
@@ -60,7 +67,7 @@ class TrainingState {
   void PrepareUpdate(const Update& update, const std::optional<Pooling>& pooling);
   // Applies it. `finish` completes the step's row, and must not throw. A row whose step is to be
   // validated stays in the state until it is, so that a failure can't lose it.
-  void CommitStep(v1::StepMetrics& row, LossScale::State scale,
+  void CommitStep(v1::StepMetrics& row, const StepScales& scales,
                   const std::function<void()>& finish);
   // Keeps the weights if they are the best, and returns that row.
   v1::StepMetrics CommitValidation(const Validation& validation);
@@ -79,6 +86,7 @@ class TrainingState {
     return {model_->parameters, weights};
   }
 
+  StepScales Scales() const;  // Those that the next step starts with.
   // Whether the buffers and the progress are all there, and of one moment.
   bool whole() const { return whole_; }
   bool CanFinishStep() const { return whole_ && prepared_; }

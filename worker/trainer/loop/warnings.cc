@@ -7,7 +7,7 @@ namespace muster {
 
 std::optional<std::string> StragglerWatch::Add(std::span<const double> seconds,
                                                std::span<const double> tokens) {
-  if (reported_ || seconds.size() < 2) return std::nullopt;
+  if (reported_ || tokens.size() < 2) return std::nullopt;
   seconds_.resize(seconds.size());
   tokens_.resize(seconds.size());
   for (size_t rank = 0; rank < seconds.size(); ++rank) {
@@ -28,7 +28,7 @@ std::optional<std::string> StragglerWatch::Add(std::span<const double> seconds,
   if (!reported_) return std::nullopt;
   return std::format(
       "rank {} is a straggler: it takes {:.1f} times as long for a token as the others; "
-      "check its node, or drain it",
+      "check its node, drain it, or share by speed with train.reproducible: anywhere",
       paces.back().second, slowdown);
 }
 

@@ -1,7 +1,8 @@
 muster_library(muster_parallel PCH torch
-  SOURCES device.cc gloo_backend.cc gradient_sum.cc gradient_wire.cc group.cc mesh.cc partition.cc
+  SOURCES block_logits.cc device.cc gloo_backend.cc gradient_buckets.cc gradient_sum.cc
+          gradient_wire.cc group.cc mesh.cc parcel_sum.cc parcel_vocabulary.cc partition.cc
           pipeline.cc rank_place.cc sharded_sublayers.cc sharded_vocabulary.cc store.cc
-          store_server.cc whole_state.cc
+          store_server.cc sum_scales.cc whole_state.cc
   LINKS muster_layers)
 target_compile_definitions(muster_parallel PRIVATE USE_C10D_GLOO)
 

@@ -2,7 +2,6 @@
 
 #include <ATen/ops/cat.h>
 
-#include <algorithm>
 #include <ranges>
 
 #include "worker/trainer/kernels/dispatch.h"
@@ -10,11 +9,6 @@
 #include "worker/trainer/kernels/trace.h"
 
 namespace muster {
-namespace {
-
-constexpr int64_t kBucket = int64_t{1} << 23;  // In elements.
-
-}  // namespace
 
 GradientSum::GradientSum(RankPlace& place, const Model& model, std::vector<int64_t> tokens,
                          GradientFormat format, uint64_t key)
@@ -28,28 +22,15 @@ GradientSum::GradientSum(RankPlace& place, const Model& model, std::vector<int64
   for (const ParameterInfo& info : parameters_.infos()) {
     if (info.group == ParameterGroup::kEmbedding && info.held.size() > 0) embedding_ = &info;
     if (info.group == ParameterGroup::kHead && with_vocabulary && !info.frozen)
-      Plan(info.Place(), model.AllSublayers().end);
+      buckets_.Plan(info.Place(), model.AllSublayers().end);
   }
   for (const ParameterInfo& info : parameters_.infos() | std::views::reverse) {
     if (!info.IsOfVocabulary() && sharded_ == nullptr && parameters_.Trains(info))
-      Plan(info.Place(), info.sublayer);
+      buckets_.Plan(info.Place(), info.sublayer);
   }
   if (embedding_ == nullptr) return;
-  if (with_vocabulary && !embedding_->sparse) Plan(embedding_->Place(), -1);
+  if (with_vocabulary && !embedding_->sparse) buckets_.Plan(embedding_->Place(), -1);
   used_rows_ = UsedAmong(*embedding_, embedding_->held.rows);
-}
-
-void GradientSum::Plan(Extent extent, int64_t sublayer) {
-  if (mesh_.peers().size() == 1 || extent.size() == 0) return;
-  if (!buckets_.empty()) {
-    Bucket& last = buckets_.back();
-    if (last.extent.begin == extent.end && last.extent.size() + extent.size() <= kBucket) {
-      last = {{extent.begin, last.extent.end}, sublayer};
-      return;
-    }
-  }
-  for (int64_t end = extent.end; end > extent.begin; end -= kBucket)
-    buckets_.push_back({{std::max(extent.begin, end - kBucket), end}, sublayer});
 }
 
 at::Tensor GradientSum::UsedAmong(const ParameterInfo& info, Extent rows) const {
@@ -61,31 +42,19 @@ at::Tensor GradientSum::UsedAmong(const ParameterInfo& info, Extent rows) const 
 }
 
 void GradientSum::Advance(int64_t sublayer, bool last_batch) {
-  if (last_batch) SendBucketsFrom(sublayer);
+  if (last_batch) buckets_.SendFrom(sublayer);
   // With all sharded there is nowhere to keep a gradient until the next batch.
   if (sharded_ != nullptr && partition_.SublayersOf(mesh_.coordinate()).Has(sublayer) &&
       (last_batch || mesh_.coordinate().shard() == Sharding::kAll))
     sharded_->StartSum(sublayer, wire_);
 }
 
-void GradientSum::SendBucketsFrom(int64_t sublayer) {
-  while (sent_.size() < buckets_.size() && buckets_[sent_.size()].sublayer >= sublayer) {
-    const at::Tensor gradient = buckets_[sent_.size()].extent.In(parameters_.gradients());
-    sent_.push_back(wire_.Start(gradient));
-  }
-  // Only now, since this waits. Second halves then travel while the head does what it has put off.
-  if (sent_.size() < buckets_.size()) return;
-  for (GradientWire::Sum& sum : sent_) wire_.Continue(sum);
-}
-
 void GradientSum::Finish() {
-  SendBucketsFrom(-1);
+  buckets_.SendFrom(-1);
   if (embedding_ != nullptr && embedding_->sparse && !mesh_.coordinate().InLockstep() &&
       mesh_.peers().size() > 1)
     SumEmbedding(wire_);
-  for (size_t i = 0; i < sent_.size(); ++i)
-    buckets_[i].extent.In(parameters_.gradients()).copy_(wire_.Finish(sent_[i]));
-  sent_.clear();
+  buckets_.Finish();
   if (sharded_ != nullptr) sharded_->FinishSums(wire_);
   SumAcrossTensorRanks();
   if (embedding_ == nullptr || mesh_.embedding().size() == 1) return;

@@ -59,6 +59,7 @@ int64_t GradientWire::Padded(int64_t size) const {
 }
 
 at::Tensor GradientWire::Encode(const at::Tensor& gradient, int64_t blocks) {
+  if (!gradient.is_floating_point()) return gradient;
   if (format_ != GradientFormat::kInt8)
     return gradient.to(format_ == GradientFormat::kBf16 ? at::kBFloat16 : at::kFloat);
   // Ranks that rounded alike would make errors that add up.

@@ -21,8 +21,11 @@ class GradientWire {
   GradientWire(Group& group, GradientFormat format, uint64_t key)
       : group_(group), format_(format), key_(key) {}
 
-  // Every rank gets the same bits. In int8 that takes two halves: each rank gets a part of every
-  // gradient, and adds those up in fp32; then all gather the sums, which are rounded again.
+  int ranks() const { return group_.size(); }
+
+  // Integers travel as they are. Every rank gets the same bits. In int8 that takes two halves: each
+  // rank gets a part of every gradient, and adds those up in fp32; then all gather the sums, which
+  // are rounded again.
   Sum Start(const at::Tensor& gradient);
   // Waits for any first half, and starts the second. Finish does so too, if need be.
   void Continue(Sum& sum);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "worker/trainer/parallel/vocabulary_blocks.h"
+
 namespace muster {
 namespace {
 
@@ -11,7 +13,8 @@ Box RowsOfReplica(const Box& box, const MeshCoordinate& coordinate) {
 
 }  // namespace
 
-Partition::Partition(const Model& model, std::vector<int64_t> cuts) : cuts_(std::move(cuts)) {
+Partition::Partition(const Model& model, std::vector<int64_t> cuts, bool by_parcel)
+    : cuts_(std::move(cuts)), by_parcel_(by_parcel) {
   TORCH_INTERNAL_ASSERT(cuts_.back() == std::ssize(model.sublayers));
   const auto last = static_cast<int>(cuts_.size()) - 2;
   for (int stage = 0; stage <= last; ++stage) {
@@ -31,7 +34,8 @@ Box Partition::Used(const ParameterInfo& info, const MeshCoordinate& coordinate)
                           : std::ranges::count(embedding_stages_, coordinate.stage()) > 0;
     if (!here) return {};
     Extent& tokens = info.units[1] > 0 ? box.columns : box.rows;
-    tokens = tokens.Part(coordinate.vocabulary_part(), coordinate.vocabulary_parts());
+    tokens = VocabularyBlocks(tokens.size(), by_parcel_)
+                 .RowsOfPart(coordinate.vocabulary_part(), coordinate.vocabulary_parts());
     return box;
   }
   if (!SublayersOf(coordinate).Has(info.sublayer)) return {};

@@ -12,7 +12,7 @@ class Partition {
  public:
   Partition() = default;
   // `cuts` has each stage's first sublayer, then the number of sublayers.
-  Partition(const Model& model, std::vector<int64_t> cuts);
+  Partition(const Model& model, std::vector<int64_t> cuts, bool by_parcel);
 
   Extent SublayersOf(const MeshCoordinate& coordinate) const {
     return {cuts_[coordinate.stage()], cuts_[coordinate.stage() + 1]};
@@ -40,6 +40,7 @@ class Partition {
 
  private:
   std::vector<int64_t> cuts_;
+  bool by_parcel_ = false;
   std::vector<int> vocabulary_stages_;
   std::vector<int> embedding_stages_;
 };

@@ -11,8 +11,8 @@ namespace {
 // so its products are plain ones.
 class DividedOperations final : public DenseOperations {
  public:
-  DividedOperations(const Mesh& mesh, Precision precision)
-      : DenseOperations(precision), mesh_(mesh) {}
+  DividedOperations(RankPlace& place, Precision precision)
+      : DenseOperations(precision), place_(place) {}
 
   Units MakeUnits(int64_t total) const override {
     const MeshCoordinate& coordinate = mesh_.coordinate();
@@ -24,25 +24,30 @@ class DividedOperations final : public DenseOperations {
   }
 
   Vocabulary MakeVocabulary(Parameters& parameters, VocabularyInfo info) const override {
-    if (mesh_.coordinate().vocabulary_parts() == 1)
-      return DenseOperations::MakeVocabulary(parameters, std::move(info));
-    return MakeShardedVocabulary(mesh_, {parameters, std::move(info)}, precision(),
-                                 logits_at_once());
+    const VocabularyBlocks blocks(info.embedding.shape[0], place_.by_parcel());
+    const VocabularyWeights weights(parameters, std::move(info));
+    Vocabulary plain =
+        mesh_.coordinate().vocabulary_parts() == 1
+            ? MakeWholeVocabulary(weights)
+            : MakeShardedVocabulary(mesh_, weights, blocks, precision(), logits_at_once());
+    if (!place_.by_parcel()) return plain;
+    return MakeParcelVocabulary(mesh_, place_.vocabulary_pass(), weights, std::move(plain));
   }
 
  private:
-  const Mesh& mesh_;
+  RankPlace& place_;
+  const Mesh& mesh_ = place_.mesh();
 };
 
 }  // namespace
 
-std::unique_ptr<Operations> RankPlace::MakeOperations(Precision precision) const {
-  return std::make_unique<DividedOperations>(mesh_, precision);
+std::unique_ptr<Operations> RankPlace::MakeOperations(Precision precision) {
+  return std::make_unique<DividedOperations>(*this, precision);
 }
 
 void RankPlace::Divide(Model& model, std::vector<int64_t> cuts) {
   if (cuts.empty()) cuts = {0, model.AllSublayers().end};
-  partition_ = {model, std::move(cuts)};
+  partition_ = {model, std::move(cuts), by_parcel_};
   model.parameters.Restrict([&](ParameterInfo& info) {
     info.owned = partition_.Owned(info, coordinate());
     info.held = partition_.Held(info, coordinate());
@@ -66,6 +71,7 @@ void RankPlace::Abandon() {
 
 void RankPlace::Reset() {
   links_.Reset();
+  vocabulary_pass_ = {};
   if (sharded_) sharded_->Reset();
 }
 

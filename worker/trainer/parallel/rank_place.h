@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "worker/trainer/parallel/mesh.h"
+#include "worker/trainer/parallel/parcel_vocabulary.h"
 #include "worker/trainer/parallel/pipeline.h"
 #include "worker/trainer/parallel/sharded_sublayers.h"
 
@@ -13,9 +14,11 @@ namespace muster {
 // With the default coordinate, that leaves the model as it would be without.
 class RankPlace final : public Route, public std::enable_shared_from_this<RankPlace> {
  public:
-  explicit RankPlace(const MeshCoordinate& coordinate = {}) : mesh_(coordinate), links_(mesh_) {}
+  // `by_parcel` readies it for a ParcelSum, in place of a GradientSum.
+  explicit RankPlace(const MeshCoordinate& coordinate = {}, bool by_parcel = false)
+      : mesh_(coordinate), by_parcel_(by_parcel), links_(mesh_) {}
 
-  std::unique_ptr<Operations> MakeOperations(Precision precision) const;
+  std::unique_ptr<Operations> MakeOperations(Precision precision);
   // Before the parameters are allocated. The model then keeps this alive. `cuts` is as in
   // Partition, and may be empty for a single stage.
   void Divide(Model& model, std::vector<int64_t> cuts = {});
@@ -33,6 +36,8 @@ class RankPlace final : public Route, public std::enable_shared_from_this<RankPl
   const Partition& partition() const { return partition_; }
   // Null unless the layers' state is sharded.
   ShardedSublayers* sharded_sublayers() { return sharded_ ? &*sharded_ : nullptr; }
+  bool by_parcel() const { return by_parcel_; }
+  VocabularyPass& vocabulary_pass() { return vocabulary_pass_; }
   Box ShareOf(const ParameterInfo& info, int rank) const {
     return partition_.Share(info, {coordinate().layout, rank, coordinate().ranks});
   }
@@ -49,6 +54,8 @@ class RankPlace final : public Route, public std::enable_shared_from_this<RankPl
   void Reset();
 
   Mesh mesh_;
+  bool by_parcel_;
+  VocabularyPass vocabulary_pass_;
   Partition partition_;
   PipelineLinks links_;
   std::optional<ShardedSublayers> sharded_;

@@ -28,8 +28,8 @@ at::Tensor AllTokens(const Mesh& mesh, const at::Tensor& own_t, int64_t tokens) 
 
 class ShardedEmbedding final : public Embedding {
  public:
-  ShardedEmbedding(const Mesh& mesh, Parameters::Handle table_vd)
-      : mesh_(mesh), table_vd_(table_vd) {}
+  ShardedEmbedding(const Mesh& mesh, Parameters::Handle table_vd, VocabularyBlocks blocks)
+      : mesh_(mesh), table_vd_(table_vd), blocks_(blocks) {}
 
   at::Tensor Forward(const at::Tensor& ids_t) const override {
     const Requests requests = Ask(OwnTokens(mesh_, ids_t));
@@ -64,7 +64,7 @@ class ShardedEmbedding final : public Embedding {
     const std::span ids(sorted.const_data_ptr<int64_t>(), sorted.numel());
     Requests requests{.order = Upload(order, ids_t.device())};
     for (int rank = 0; rank < group.size(); ++rank) {
-      const Extent rows = table_vd_.info().Whole().rows.Part(rank, group.size());
+      const Extent rows = blocks_.RowsOfPart(rank, group.size());
       requests.sent.push_back(std::ranges::lower_bound(ids, rows.end) -
                               std::ranges::lower_bound(ids, rows.begin));
     }
@@ -77,12 +77,14 @@ class ShardedEmbedding final : public Embedding {
 
   const Mesh& mesh_;
   Parameters::Handle table_vd_;
+  VocabularyBlocks blocks_;
 };
 
 // Every rank gets every token's hidden state, and finds its own part of the logits.
 class ShardedHead final : public Head {
  public:
-  ShardedHead(const Mesh& mesh, LogitMaker logits) : mesh_(mesh), logits_(std::move(logits)) {}
+  ShardedHead(const Mesh& mesh, LogitMaker logits, VocabularyBlocks blocks)
+      : mesh_(mesh), logits_(std::move(logits)), blocks_(blocks) {}
 
   at::Tensor Losses(const at::Tensor& hidden_td, const at::Tensor& labels_t) override {
     const Pooled all = Pool(hidden_td);
@@ -111,7 +113,9 @@ class ShardedHead final : public Head {
 
   at::Tensor Logits(const at::Tensor& hidden_td) const override {
     const Pooled all = Pool(hidden_td);
-    const Group::Counts widths = mesh_.vocabulary().EvenCounts(logits_.matrix_vd().info().shape[0]);
+    Group::Counts widths(mesh_.vocabulary().size());
+    for (int rank = 0; rank < mesh_.vocabulary().size(); ++rank)
+      widths[rank] = blocks_.RowsOfPart(rank, mesh_.vocabulary().size()).size();
     const at::Tensor logits_tv = Padded(logits_.Whole(all.hidden_td), std::ranges::max(widths), 0);
     std::vector<at::Tensor> parts = Return(all, logits_tv).unbind();
     for (size_t i = 0; i < parts.size(); ++i) parts[i] = parts[i].narrow(1, 0, widths[i]);
@@ -223,18 +227,20 @@ class ShardedHead final : public Head {
 
   const Mesh& mesh_;
   LogitMaker logits_;
+  VocabularyBlocks blocks_;
 };
 
 }  // namespace
 
 Vocabulary MakeShardedVocabulary(const Mesh& mesh, const VocabularyWeights& weights,
-                                 Precision precision, int64_t logits_at_once) {
+                                 VocabularyBlocks blocks, Precision precision,
+                                 int64_t logits_at_once) {
   const int64_t size = weights.table_vd.info().shape[0];
   const int parts = mesh.coordinate().vocabulary_parts();
   // By the largest part, so that every rank takes the same chunks.
   const LogitMaker logits(weights, precision, logits_at_once, (size + parts - 1) / parts);
-  return {std::make_unique<ShardedEmbedding>(mesh, weights.table_vd),
-          std::make_unique<ShardedHead>(mesh, logits), size};
+  return {std::make_unique<ShardedEmbedding>(mesh, weights.table_vd, blocks),
+          std::make_unique<ShardedHead>(mesh, logits, blocks), size};
 }
 
 }  // namespace muster

@@ -4,11 +4,13 @@
 
 #include "worker/trainer/layers/operations.h"
 #include "worker/trainer/parallel/mesh.h"
+#include "worker/trainer/parallel/vocabulary_blocks.h"
 
 namespace muster {
 
 // Every call is a collective of the mesh's `vocabulary`. The mesh must outlive the result.
 Vocabulary MakeShardedVocabulary(const Mesh& mesh, const VocabularyWeights& weights,
-                                 Precision precision, int64_t logits_at_once);
+                                 VocabularyBlocks blocks, Precision precision,
+                                 int64_t logits_at_once);
 
 }  // namespace muster

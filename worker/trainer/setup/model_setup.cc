@@ -10,6 +10,8 @@
 #include "common/models/modules.h"
 #include "common/os/memory.h"
 #include "common/plan/planner.h"
+#include "worker/trainer/kernels/cpu/cpu_backend.h"
+#include "worker/trainer/kernels/dispatch.h"
 #include "worker/trainer/kernels/trouble.h"
 #include "worker/trainer/layers/lora.h"
 #include "worker/trainer/parallel/device.h"
@@ -80,6 +82,11 @@ std::unique_ptr<Model> AllocateModel(const PlannedJob& job, RankPlace& place, at
   // Linux would grant the memory, and kill the process later with no word of why.
   const std::string why = WhyItCannotFit(job, hardware);
   if (!why.empty()) throw UnfitMachine(why);
+  if (place.by_parcel() && device.is_cpu() && &CpuKernels() == &BaselineKernels()) {
+    throw UnfitMachine(
+        "train.reproducible is anywhere, but this processor has no AVX2, and would round "
+        "differently; use other machines, or same_cluster");
+  }
   if (place.coordinate().vocabulary_parts() > job.model.vocabulary.size)
     FailInvalid(
         "the vocabulary has fewer tokens than there are ranks to shard it; use fewer ranks");

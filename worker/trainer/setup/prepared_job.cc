@@ -153,8 +153,15 @@ Opening PreparedJob::OpeningOf(ExampleId id) const {
 
 std::vector<MicroBatch> PreparedJob::OwnShare(RankPlace& place,
                                               std::span<const ExampleId> examples) const {
+  const MeshCoordinate& own = place.coordinate();
+  const int64_t limit = settings.train.micro_batch_tokens;
   std::vector<MicroBatch> batches =
-      ShareOf(dataset.examples, examples, place.coordinate(), settings.train.micro_batch_tokens);
+      ShareOf(dataset.examples, examples, place.by_parcel() ? MeshCoordinate() : own, limit);
+  // A GPU's bits depend on the batch, so then ranks take turns at those that one rank would have.
+  if (place.by_parcel()) {
+    const std::vector<MicroBatch> all = std::exchange(batches, {});
+    for (size_t i = own.rank; i < all.size(); i += own.ranks) batches.push_back(all[i]);
+  }
   batches.resize(place.Passes(std::ssize(batches)));
   return batches;
 }
@@ -180,7 +187,9 @@ Batch PreparedJob::Pack(const Model& model, const MicroBatch& examples, int64_t 
   }
   StepDropout dropout{pretrained.spec().dropout.With(settings.model.dropout), key};
   if (settings.model.lora) dropout.rates.adapter = settings.model.lora->dropout;
-  return model.Pack(tokenized, step == 0 ? StepDropout() : dropout);
+  Batch batch = model.Pack(tokenized, step == 0 ? StepDropout() : dropout);
+  batch.has_parcels = settings.train.SumsByParcel();
+  return batch;
 }
 
 double PreparedJob::TargetBytes(ExampleId id) const {

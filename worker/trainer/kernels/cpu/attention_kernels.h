@@ -9,6 +9,7 @@ namespace muster::MUSTER_ISA {
 
 inline constexpr int64_t kMostTileQueries = 32 * kTileRows;
 inline constexpr int64_t kMostTileKeys = 256;
+inline constexpr int64_t kKeyUnit = 64;  // A multiple of every instruction set's kTileColumns.
 
 inline void AddScaled(float* sum, const float* x, float factor, int64_t size) {
   ForVectors(size, [&](int64_t i, int64_t count) {
@@ -43,7 +44,7 @@ struct ScoreTile {
         args.causal && pair.queries <= 2 * kMostTileKeys ? kMostTileQueries / 3 : kMostTileQueries;
     ForRuns({0, pair.queries}, most, kTileRows, [&](TokenRun queries) {
       const TokenRun seen = args.KeysOf(pair, queries);
-      ForRuns(seen, kMostTileKeys, kTileColumns, [&](TokenRun keys) {
+      ForRuns(seen, kMostTileKeys, kKeyUnit, [&](TokenRun keys) {
         body(ScoreTile{args, pair, queries, keys, keys.begin == seen.begin});
       });
     });
@@ -130,13 +131,13 @@ inline void Exponentiate(const ScoreTile& tile, int64_t query, const Mask mask, 
     softmax.sum *= factor;
     Scale(out, args.head_width, factor);
   }
-  Floats sum{};
+  RowSum sum;
   ForVectors(columns.size(), [&](int64_t k, int64_t count) {
     const Floats term = Exp(Load(x + k, count, -INFINITY) - most);
-    sum += term;
+    sum.Add(term);
     Store(x + k, IfKept(mask, first_key + k, term), count);
   });
-  softmax = {most, softmax.sum + SumOf(sum)};
+  softmax = {most, softmax.sum + sum.Total()};
   tile.ClearAllBut(columns, row);
 }
 
@@ -230,17 +231,17 @@ inline void LookUpHead(const LookupArgs args, int64_t row, int64_t head) {
   const float* query = args.query_re + (row * args.heads + head) * args.head_width;
   float* scores = args.scores_rhn + (row * args.heads + head) * args.most_keys;
   for (int64_t key = 0; key < keys; key += kAtOnce) {
-    Floats sums[kAtOnce] = {};
+    RowSum sums[kAtOnce];
     ForVectors(args.head_width, [&](int64_t i, int64_t count) {
 #pragma GCC unroll 4
       for (int64_t j = 0; j < kAtOnce; ++j) {
         const float* of_key = args.key_te + listed[std::min(key + j, keys - 1)] * stride + first;
-        sums[j] += Load(query + i, count) * Load(of_key + i, count);
+        sums[j].AddProduct(Load(query + i, count), Load(of_key + i, count));
       }
     });
 #pragma GCC unroll 4
     for (int64_t j = 0; j < kAtOnce; ++j) {
-      if (key + j < keys) scores[key + j] = SumOf(sums[j]);
+      if (key + j < keys) scores[key + j] = sums[j].Total();
     }
   }
   CapScores(scores, keys, args.score_cap);
@@ -253,7 +254,7 @@ inline void LookUpHead(const LookupArgs args, int64_t row, int64_t head) {
       const float* value = args.value_te + listed[key] * stride + first + left;
 #pragma GCC unroll 4
       for (int64_t j = 0; j < kVectors; ++j)
-        sums[j] += scores[key] * Load(value + j * kLanes, count);
+        sums[j] = Fma(Splat(scores[key]), Load(value + j * kLanes, count), sums[j]);
     }
 #pragma GCC unroll 4
     for (int64_t j = 0; j < kVectors; ++j) Store(out + left + j * kLanes, sums[j] * share, count);

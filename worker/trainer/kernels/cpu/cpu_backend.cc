@@ -8,6 +8,7 @@
 #include <memory>
 #include <new>
 #include <numeric>
+#include <string_view>
 
 #include "worker/trainer/kernels/bf16_update.h"
 
@@ -79,6 +80,14 @@ MUSTER_VECTORIZE void ApplyToRow(float* __restrict weight, float* __restrict gra
   }
 }
 
+MUSTER_VECTORIZE void AddParts(const float* __restrict x, int64_t parts, int64_t stride,
+                               float* __restrict out, int64_t size) {
+  std::fill_n(out, size, 0);
+  for (int64_t part = 0; part < parts; ++part, x += stride) {
+    for (int64_t i = 0; i < size; ++i) out[i] += x[i];
+  }
+}
+
 MUSTER_VECTORIZE uint64_t ChecksumOfRange(ChecksumArgs args, int64_t begin, int64_t end) {
   uint64_t sum = 0;
   for (int64_t i = begin; i < end; ++i) sum += args.TermOf(i);
@@ -141,6 +150,17 @@ void CpuBackend::AddRows(const AddRowsArgs& args) const {
   for (int64_t row = 0; row < args.rows; ++row) {
     float* target = args.table_vd + args.ids_t[row] * args.width;
     for (int64_t i = 0; i < args.width; ++i) target[i] += args.rows_td[row * args.width + i];
+  }
+}
+
+void CpuBackend::SumParts(const PartsArgs& args) const {
+  constexpr int64_t kColumns = 256;
+  const int64_t across = (args.inner + kColumns - 1) / kColumns;
+#pragma omp parallel for if (args.outer * args.parts * args.inner > kWorthThreads)
+  for (int64_t i = 0; i < args.outer * across; ++i) {
+    const int64_t first = i % across * kColumns;
+    AddParts(args.x + i / across * args.parts * args.inner + first, args.parts, args.inner,
+             args.out + i / across * args.inner + first, std::min(kColumns, args.inner - first));
   }
 }
 
@@ -224,7 +244,9 @@ void CpuBackend::Checksum(const ChecksumArgs& args) const {
 const std::vector<const CpuBackend*>& CpuBackends() {
   static const std::vector<const CpuBackend*> kBackends = [] {
     std::vector<const CpuBackend*> backends;
-    if (__builtin_cpu_supports("x86-64-v4")) {
+    const char* const widest = std::getenv("MUSTER_CPU");
+    if (__builtin_cpu_supports("x86-64-v4") &&
+        (widest == nullptr || std::string_view(widest) != "avx2")) {
       // Intel's processors with AMX multiply pairs of bfloat16 more slowly than they do fp32.
       const Extensions extensions{
           __builtin_cpu_supports("avx512bf16") && !__builtin_cpu_supports("amx-bf16"),

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <cstring>
 #include <memory>
@@ -42,7 +43,13 @@ struct Product {
   float* c = nullptr;
   int64_t c_stride = 0;
   bool accumulate = false;
+  // These two are as in IntegerArgs, whose sums `c` then is. With them a must be transposed, and k
+  // is cut into as few terms as have at most kProductDepth each.
+  float integer_scale = 0;
+  int32_t* peaks = nullptr;
 };
+
+inline constexpr int64_t kProductDepth = 256;
 
 struct Int8Scale {
   float scale;
@@ -82,7 +89,7 @@ struct BestArgs {
   int64_t* tokens;
 };
 
-// A GPU leaves the first four to LibTorch, or does without them.
+// A GPU leaves the first five to LibTorch, or does without them.
 class CpuBackend : public KernelBackend {
  public:
   // `c` stands for the product's. If it `rounds`, the operands count as bfloat16.
@@ -90,9 +97,12 @@ class CpuBackend : public KernelBackend {
   virtual void Quantize(const QuantizeArgs& args) const = 0;
   virtual void Multiply(const Int8Product& product) const = 0;
   virtual void Best(const BestArgs& args) const = 0;
+  // x becomes cap × tanh(x / cap).
+  virtual void Cap(float* x, int64_t size, float cap) const = 0;
   // These are the same for every instruction set.
   void Rotate(const RotationArgs& args) const final;
   void AddRows(const AddRowsArgs& args) const final;
+  void SumParts(const PartsArgs& args) const final;
   void AdamW(const AdamWArgs& args) const final;
   void Bf16AdamW(const Bf16AdamWArgs& args) const final;
   void Adafactor(const AdafactorArgs& args) const final;
@@ -109,7 +119,7 @@ struct Extensions {
   bool vnni = false;
 };
 
-// Those that this processor can run, the fastest first.
+// Those that this processor can run, the fastest first. MUSTER_CPU=avx2 leaves AVX-512 out.
 const std::vector<const CpuBackend*>& CpuBackends();
 std::unique_ptr<CpuBackend> MakeAvx512Kernels(Extensions extensions);
 const CpuBackend& Avx2Kernels();

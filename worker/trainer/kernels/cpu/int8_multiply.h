@@ -131,8 +131,8 @@ template <typename Bytes, int64_t kRows>
         p.b_scales + (strip * p.a.blocks() + block) * kInt8Strip + left % kInt8Strip;
 #pragma GCC unroll 32
     for (int64_t i = 0; i < kRows * kTileVectors; ++i) {
-      totals[i] += __builtin_convertvector(sums[i], Floats) * scale_of(i).scale *
-                   Load(scales + i % kTileVectors * kLanes);
+      totals[i] = Fma(__builtin_convertvector(sums[i], Floats) * scale_of(i).scale,
+                      Load(scales + i % kTileVectors * kLanes), totals[i]);
     }
   }
   upcoming = ahead;

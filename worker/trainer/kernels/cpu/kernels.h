@@ -26,6 +26,16 @@ class Kernels final : public CpuBackend {
   void Best(const BestArgs& args) const override {
     ForRows(args, [&](int64_t row) { BestOfRow(args, row); });
   }
+  void Cap(float* x, int64_t size, float cap) const override {
+    ForPieces(size, [&](int64_t first, int64_t count) { CapScores(x + first, count, cap); });
+  }
+  void AddAsIntegers(const IntegerArgs& to, const float* x, int64_t size) const override {
+    ForPieces(size, [&](int64_t first, int64_t count) {
+      Peaks peaks{};
+      AddToIntegers(reinterpret_cast<float*>(to.sums) + first, x + first, count, to.scale, peaks);
+      RaisePeak(to.peaks, peaks);
+    });
+  }
   void Drop(const DropArgs& args) const override {
     ForRows(args, [&](int64_t row) { DropRow(args, row); });
   }
@@ -79,6 +89,10 @@ class Kernels final : public CpuBackend {
   }
   static void ForRows(const auto& args, const auto& body) {
     ForEach(args.rows, args.rows * args.width, body);
+  }
+  static void ForPieces(int64_t size, const auto& body) {
+    ForEach((size + kPiece - 1) / kPiece, size,
+            [&](int64_t i) { body(i * kPiece, std::min(kPiece, size - i * kPiece)); });
   }
   static void ForPairs(const AttentionArgs& args, const auto& body) {
     ForEach(args.pairs(), args.queries * args.most_keys * args.width() / 8, body);

@@ -11,6 +11,17 @@ using Words = uint32_t __attribute__((vector_size(kLanes * 4)));
 
 inline Floats Splat(float value) { return value - Floats{}; }
 
+// a × b + c, with one rounding where the processor can.
+[[gnu::always_inline]] inline Floats Fma(Floats a, Floats b, Floats c) {
+#if MUSTER_LANES == 16
+  return _mm512_fmadd_ps(a, b, c);
+#elif MUSTER_LANES == 8
+  return _mm256_fmadd_ps(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
 // All ones in the lanes before `count`.
 inline auto FirstLanes(int64_t count) {
   Words index;
@@ -115,6 +126,24 @@ float SumOf(Floats x) {
   return x[0];
 }
 
+// A sum over the vectors of a row, in the order that 16 lanes give it. With 8 lanes, vectors go to
+// the two halves in turn.
+class RowSum {
+ public:
+  void Add(Floats x) { Replace(next_ + x); }
+  void AddProduct(Floats a, Floats b) { Replace(Fma(a, b, next_)); }
+  float Total() const { return SumOf(kLanes == 8 ? next_ + other_ : next_); }
+
+ private:
+  void Replace(Floats sum) {
+    next_ = kLanes == 8 ? other_ : sum;
+    other_ = sum;
+  }
+
+  Floats next_{};
+  Floats other_{};
+};
+
 template <int64_t kDistance = kLanes / 2>
 float MaxOf(Floats x) {
   x = Max(x, Rotated<kDistance>(x, std::make_index_sequence<kLanes>()));
@@ -126,12 +155,13 @@ float MaxOf(Floats x) {
 inline Floats Exp(Floats x) {
   constexpr float kRounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
   const Floats bounded = x > 88 ? Splat(88) : x;
-  const Floats shifted = bounded * 1.44269504F + kRounder;
+  const Floats shifted = Fma(bounded, Splat(1.44269504F), Splat(kRounder));
   const Floats n = shifted - kRounder;
-  const Floats r = bounded - n * 0.693359375F + n * 2.12194440e-4F;
-  Floats series = r * (1.0F / 5040) + 1.0F / 720;
-  series =
-      (((((series * r + 1.0F / 120) * r + 1.0F / 24) * r + 1.0F / 6) * r + 0.5F) * r + 1) * r + 1;
+  const Floats r = Fma(n, Splat(2.12194440e-4F), Fma(n, Splat(-0.693359375F), bounded));
+  Floats series = Splat(1.0F / 5040);
+#pragma GCC unroll 7
+  for (const float factor : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F})
+    series = Fma(series, r, Splat(factor));
   const auto power = __builtin_bit_cast(Floats, (__builtin_bit_cast(Words, shifted) + 127) << 23);
   return x < -87 ? Floats{} : series * power;
 }

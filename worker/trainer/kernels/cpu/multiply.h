@@ -3,6 +3,7 @@
 // matters here: with a few hundred tokens, weights come from memory and are used only briefly.
 #pragma once
 
+#include "worker/trainer/kernels/cpu/integers.h"
 #include "worker/trainer/kernels/cpu/words.h"
 
 namespace muster::MUSTER_ISA {
@@ -10,8 +11,9 @@ namespace muster::MUSTER_ISA {
 inline constexpr int64_t kTileRows = 6;
 inline constexpr int64_t kTileVectors = kLanes == 16 ? 4 : 2;  // By the number of registers.
 inline constexpr int64_t kTileColumns = kTileVectors * kLanes;
-inline constexpr int64_t kDepth = 256;  // Words of k at a time. It decides the order of additions.
-inline constexpr int64_t kLine = 16;    // Floats in a cache line.
+// Words of k at a time. It decides the order of additions.
+inline constexpr int64_t kDepth = kProductDepth;
+inline constexpr int64_t kLine = 16;  // Floats in a cache line.
 inline constexpr int64_t kPanelStride = kDepth + kLine;
 // A transposed panel has the rows of several tiles, so that it is read in whole cache lines.
 inline constexpr int64_t kPanelRows = 8 * kTileRows;
@@ -135,6 +137,28 @@ template <int64_t kRows>
   }
 }
 
+// As StoreTile, into integers. The tile's peaks are a vector of this thread's own.
+template <int64_t kRows>
+[[gnu::always_inline]] inline void AddTileAsIntegers(const Product out, const Floats* sums) {
+  Peaks peaks;
+  std::memcpy(&peaks, out.peaks, sizeof peaks);
+  if (out.m == kRows && out.n == kTileColumns) {
+#pragma GCC unroll 32
+    for (int64_t i = 0; i < kRows * kTileVectors; ++i) {
+      float* c = out.c + i / kTileVectors * out.c_stride + i % kTileVectors * kLanes;
+      Store(c, PlusAsIntegers(Load(c), sums[i], out.integer_scale, peaks));
+    }
+  } else {
+    float spilled[kRows][kTileColumns];
+#pragma GCC unroll 32
+    for (int64_t i = 0; i < kRows * kTileVectors; ++i)
+      Store(&spilled[i / kTileVectors][i % kTileVectors * kLanes], sums[i]);
+    for (int64_t i = 0; i < out.m; ++i)
+      AddToIntegers(out.c + i * out.c_stride, spilled[i], out.n, out.integer_scale, peaks);
+  }
+  std::memcpy(out.peaks, &peaks, sizeof peaks);
+}
+
 // `tile` has packed operands, at most kRows rows and at most kTileColumns columns. Its k is in
 // words.
 template <typename Word, int64_t kRows, bool kTransposed>
@@ -167,6 +191,7 @@ template <typename Word, int64_t kRows, bool kTransposed>
   for (; left > 0; --left) step();
   upcoming = ahead;
 
+  if (kTransposed && tile.peaks != nullptr) return AddTileAsIntegers<kRows>(tile, sums);
   StoreTile<kRows>(tile, sums);
 }
 
@@ -203,7 +228,9 @@ void MultiplyBlock(const Product& block, Prefetcher next_block) {
                            {block.b.floats() + j * words},
                            block.c + i * block.c_stride + j,
                            block.c_stride,
-                           block.accumulate};
+                           block.accumulate,
+                           block.integer_scale,
+                           block.peaks};
         multiply(tile, next_panel.runs > 0 || !near_end ? next_panel : next_block);
       }
     }
@@ -231,8 +258,13 @@ void MultiplyOnThisThread(const Product& p, Out* c) {
   const int64_t widest = CachedFloats() / kDepth;
   const int64_t width = EvenPart(p.n, (p.n + widest - 1) / widest, kTileColumns);
   float* packed = ThreadScratch(ScratchUse::kRightBlock, WordsFor<Word>(depth) * width);
+  Peaks peaks{};
   for (int64_t j = 0; j < p.n; j += width) {
-    Product block{.m = p.m, .n = std::min(width, p.n - j), .b = {packed}};
+    Product block{.m = p.m,
+                  .n = std::min(width, p.n - j),
+                  .b = {packed},
+                  .integer_scale = p.integer_scale,
+                  .peaks = p.peaks == nullptr ? nullptr : reinterpret_cast<int32_t*>(&peaks)};
     if constexpr (std::is_same_v<Out, float>) {
       block.c = c + j;
       block.c_stride = p.c_stride;
@@ -255,6 +287,7 @@ void MultiplyOnThisThread(const Product& p, Out* c) {
                 [&](int64_t at, int64_t count) { return Load(block.c + i * width + at, count); });
     }
   }
+  if (p.peaks != nullptr) RaisePeak(p.peaks, peaks);
 }
 
 // As MultiplyTile, but a has any stride.
@@ -336,7 +369,9 @@ void MultiplyBySlices(const Product& p, Numbers c, int64_t slices) {
 template <typename Word>
 void MultiplyOnAllThreads(const Product& p, Numbers c) {
   constexpr int64_t kSlices = 32;
-  if (p.k >= kSlices * std::max({p.m, p.n, kDepth})) return MultiplyBySlices<Word>(p, c, kSlices);
+  // Unless a is transposed its rows are tokens, and no token's result may depend on how many.
+  if (p.peaks == nullptr && p.k >= kSlices * std::max({p.a.transposed ? p.m : 0, p.n, kDepth}))
+    return MultiplyBySlices<Word>(p, c, kSlices);
   const int64_t threads = p.m * p.n * p.k > 16 * kWorthThreads ? omp_get_max_threads() : 1;
   // A part for each thread, in the grid that packs the least twice. Long sides are cut further, so
   // that a thread that shares its core holds up no other.
@@ -356,7 +391,7 @@ void MultiplyOnAllThreads(const Product& p, Numbers c) {
     WithType(c, [&](auto* out) {
       MultiplyOnThisThread<Word>(
           {std::min(rows, p.m - i), std::min(columns, p.n - j), p.k, p.a.From(i, 0), p.b.From(0, j),
-           nullptr, p.c_stride, p.accumulate},
+           nullptr, p.c_stride, p.accumulate, p.integer_scale, p.peaks},
           out + i * p.c_stride + j);
     });
   });

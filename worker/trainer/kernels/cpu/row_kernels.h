@@ -16,27 +16,28 @@ inline void DropRow(const DropArgs args, int64_t row) {
 }
 
 inline float Dot(const float* a, const float* b, int64_t size) {
-  Floats sum{};
-  ForVectors(size,
-             [&](int64_t i, int64_t count) { sum += Load(a + i, count) * Load(b + i, count); });
-  return SumOf(sum);
+  RowSum sum;
+  ForVectors(size, [&](int64_t i, int64_t count) {
+    sum.AddProduct(Load(a + i, count), Load(b + i, count));
+  });
+  return sum.Total();
 }
 
 inline void NormRow(const NormArgs args, float epsilon, float* out_td, int64_t row) {
   const float* x = args.x_td + row * args.width;
   const auto width = static_cast<float>(args.width);
   if (args.mean_t != nullptr) {
-    Floats sum{};
-    ForVectors(args.width, [&](int64_t i, int64_t count) { sum += Load(x + i, count); });
-    args.mean_t[row] = SumOf(sum) / width;
+    RowSum sum;
+    ForVectors(args.width, [&](int64_t i, int64_t count) { sum.Add(Load(x + i, count)); });
+    args.mean_t[row] = sum.Total() / width;
   }
   const float mean = args.MeanOf(row);
-  Floats squares{};
+  RowSum squares;
   ForVectors(args.width, [&](int64_t i, int64_t count) {
     const Floats centred = Load(x + i, count, mean) - mean;
-    squares += centred * centred;
+    squares.AddProduct(centred, centred);
   });
-  const float scale = args.scale_t[row] = 1 / std::sqrt(SumOf(squares) / width + epsilon);
+  const float scale = args.scale_t[row] = 1 / std::sqrt(squares.Total() / width + epsilon);
   ForVectors(args.width, [&](int64_t i, int64_t count) {
     const Floats out = (Load(x + i, count) - mean) * scale * Load(args.weight_d + i, count);
     Store(out_td + row * args.width + i,
@@ -54,13 +55,13 @@ inline void NormRowsBackward(const NormArgs args, const NormGradients gradient, 
     float* in = gradient.x_td + row * args.width;
     const float scale = args.scale_t[row];
     const float mean = args.MeanOf(row);
-    Floats sum{};
+    RowSum sum;
     ForVectors(args.width, [&](int64_t i, int64_t count) {
       const Floats product = Load(out + i, count) * ((Load(x + i, count) - mean) * scale);
       Store(partial + i, Load(partial + i, count) + product, count);
-      sum += product * Load(args.weight_d + i, count);
+      sum.AddProduct(product, Load(args.weight_d + i, count));
     });
-    const float along = SumOf(sum) / width * scale;
+    const float along = sum.Total() / width * scale;
     const float shift = args.mean_t == nullptr ? 0 : Dot(out, args.weight_d, args.width) / width;
     ForVectors(args.width, [&](int64_t i, int64_t count) {
       const Floats weighted = Load(out + i, count) * Load(args.weight_d + i, count) - shift;
@@ -129,14 +130,14 @@ inline constexpr int64_t kPiece = 2048;
 
 // The sum of e^(x - most). The terms go to `out`, unless that is null.
 inline float SumOfExponentials(const float* x, int64_t size, float most, float* out) {
-  Floats sum{};
+  RowSum sum;
   ForVectors(size, [&](int64_t i, int64_t count) {
     __builtin_prefetch(x + i + kPiece);
     const Floats term = Exp(Load(x + i, count, -INFINITY) - most);
     if (out != nullptr) Store(out + i, term, count);
-    sum += term;
+    sum.Add(term);
   });
-  return SumOf(sum);
+  return sum.Total();
 }
 
 inline void Scale(float* x, int64_t size, float factor) {

@@ -73,7 +73,8 @@ void AddKeptRow(const KeptProduct args, int64_t slice, int64_t row, const Dense*
 #pragma GCC unroll 16
       for (int64_t j = 0; j < kVectors; ++j) {
         __builtin_prefetch(ahead + j * kLanes);
-        sums[j] += values[i] * Load(dense + columns[i] * args.width + left + j * kLanes, count);
+        sums[j] = Fma(Splat(values[i]),
+                      Load(dense + columns[i] * args.width + left + j * kLanes, count), sums[j]);
       }
     }
 #pragma GCC unroll 16

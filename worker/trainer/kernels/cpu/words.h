@@ -18,7 +18,9 @@ struct Singles {
   static Floats Across(const auto* from, int64_t /*stride*/, int64_t count, int64_t /*depth*/) {
     return Along(from, count);
   }
-  [[gnu::always_inline]] static void AddProduct(Floats& sum, float a, Floats b) { sum += a * b; }
+  [[gnu::always_inline]] static void AddProduct(Floats& sum, float a, Floats b) {
+    sum = Fma(Splat(a), b, sum);
+  }
 };
 
 #if MUSTER_LANES == 16

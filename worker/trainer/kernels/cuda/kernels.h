@@ -7,6 +7,7 @@
 #include "worker/trainer/kernels/cuda/row_kernels.h"
 #include "worker/trainer/kernels/cuda/sparse_kernels.h"
 #include "worker/trainer/kernels/cuda/state_kernels.h"
+#include "worker/trainer/kernels/cuda/sum_kernels.h"
 
 namespace muster::gpu {
 
@@ -59,6 +60,13 @@ class Kernels final : public KernelBackend {
   }
   void AddRows(const AddRowsArgs& args) const override {
     Launcher::Launch(AddOwnRows::kBlocks, AddOwnRows{args});
+  }
+  void SumParts(const PartsArgs& args) const override {
+    Launcher::Launch(BlocksFor(args.outer * args.inner, kBlockThreads), SumOfParts{args});
+  }
+  void AddAsIntegers(const IntegerArgs& to, const float* x, int64_t size) const override {
+    Launcher::Launch(std::min(BlocksFor(size, kBlockThreads), kPeakSlots),
+                     AddToIntegers{to, x, size});
   }
   void AdamW(const AdamWArgs& args) const override { ForPieces(args, AdamWPiece{args}); }
   void Bf16AdamW(const Bf16AdamWArgs& args) const override {

@@ -29,6 +29,7 @@ bool PollFor(std::chrono::milliseconds limit, const auto& done) {
 ncclDataType_t NcclTypeOf(const at::Tensor& tensor) {
   if (tensor.scalar_type() == at::kFloat) return ncclFloat32;
   if (tensor.scalar_type() == at::kDouble) return ncclFloat64;
+  if (tensor.scalar_type() == at::kInt) return ncclInt32;
   TORCH_INTERNAL_ASSERT(tensor.scalar_type() == at::kBFloat16);
   return ncclBfloat16;
 }

@@ -1,0 +1,69 @@
+#include "coordinator/core/replays.h"
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "coordinator/core/membership.h"
+
+namespace muster::core {
+namespace {
+
+const v1::Checkpoint* StartOf(State& state, const v1::Replay& replay) {
+  for (const v1::Checkpoint& checkpoint : FindJob(state, replay.job()).record.checkpoints()) {
+    if (checkpoint.manifest().loop().step() == replay.from_step()) return &checkpoint;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+void RequireStartOf(State& state, const v1::Replay& replay) {
+  if (StartOf(state, replay) != nullptr || replay.from_step() == 0) return;
+  Fail(ErrorKind::kNotFound, "job {} has just let go of its checkpoint of step {}; try again",
+       replay.job(), replay.from_step());
+}
+
+void BeginReplay(Turn& turn, JobEntry& job, const v1::Replay& replay) {
+  v1::Job& record = turn.Change(job);
+  *record.mutable_replay() = replay;
+  if (const v1::Checkpoint* start = StartOf(turn.state, replay)) {
+    v1::Checkpoint& own = *record.add_checkpoints();
+    *own.mutable_manifest() = start->manifest();
+    own.set_time(turn.now.wall);
+    GoToCheckpoint(turn, job);
+  }
+  turn.Note(job, "replaying",
+            std::format("replays steps {} to {} of job {}", replay.from_step() + 1,
+                        replay.to_step(), replay.job()));
+}
+
+// With other numbers than the original had, it may run out of patience sooner.
+bool EndsReplay(const JobEntry& job, const v1::LoopState& loop) {
+  return job.record.has_replay() &&
+         (loop.step() == job.record.replay().to_step() ||
+          loop.validations_since_best() >= job.settings.validation.patience.value_or(INT64_MAX));
+}
+
+void EndReplay(Turn& turn, JobEntry& job, uint64_t state_hash, const std::set<std::string>& nodes) {
+  v1::Replay& replay = *turn.Change(job).mutable_replay();
+  replay.set_found_hash(state_hash);
+  const std::vector<std::string> first(replay.nodes().begin(), replay.nodes().end());
+  const std::string stretch = std::format("steps {} to {} of job {}", replay.from_step() + 1,
+                                          replay.to_step(), replay.job());
+  const std::string own = Join(std::vector(nodes.begin(), nodes.end()));
+  if (state_hash != replay.state_hash()) {
+    return Stop(turn, job, v1::FAILED,
+                std::format("the hashes differ: {} gave {:016x} on {}, and now {:016x} on {}; "
+                            "verify them on other nodes to tell which is at fault",
+                            stretch, replay.state_hash(), Join(first), state_hash, own));
+  }
+  const bool overlaps =
+      std::ranges::any_of(first, [&](auto& node) { return nodes.contains(node); });
+  Stop(turn, job, v1::SUCCEEDED,
+       std::format("the hashes agree: {} gave {:016x} on {}, and again on {}{}", stretch,
+                   state_hash, Join(first), own,
+                   overlaps ? "; a node that was in both could have made one mistake twice" : ""));
+}
+
+}  // namespace muster::core
