@@ -116,8 +116,8 @@ class S3Place final : public BackupPlace {
   std::optional<std::string> ReadRecord() override {
     std::string text;
     const bool found = bucket_->Read(KeyOf(kRecordFile), [&](std::string_view piece) {
-      if ((text += piece).size() > 256 << 20)
-        FailInvalid("{} is over 256 MB", AddressOf(KeyOf(kRecordFile)));
+      text += piece;
+      if (text.size() > 256 << 20) FailInvalid("{} is over 256 MB", AddressOf(KeyOf(kRecordFile)));
     });
     return found ? std::optional(text) : std::nullopt;
   }
@@ -190,8 +190,9 @@ class S3Place final : public BackupPlace {
       const std::string_view piece = file.Read(buffer);
       if (piece.empty()) return piece;
       hash.Update(piece);
+      sent += piece.size();
       // Before the last piece goes, so that no object of the full size can be wrong.
-      if ((sent += piece.size()) == blob.size() && hash.Finish() != blob.sha256())
+      if (sent == blob.size() && hash.Finish() != blob.sha256())
         Fail(ErrorKind::kDamaged, "{} doesn't match its hash", from.string());
       return piece;
     });

@@ -235,10 +235,19 @@ v1::Manifest AssembleManifest(const std::vector<v1::CheckpointPart>& parts) {
   return manifest;
 }
 
+std::vector<std::string> NodesBetween(const v1::Job& job, int64_t after_step, int64_t last_step) {
+  std::vector<std::string> nodes;
+  for (const auto& [node, steps] : job.steps_by_node()) {
+    if (steps.last() > after_step && steps.first() <= last_step) nodes.push_back(node);
+  }
+  std::ranges::sort(nodes);
+  return nodes;
+}
+
 void RefuseReplay(const v1::Job& job) {
   if (!job.has_replay()) return;
-  Fail(ErrorKind::kRefused, "job {0} only verifies job {1}, and has no model; use job {1}",
-       job.id(), job.replay().job());
+  Fail(ErrorKind::kRefused, "job {0} is only a replay that verifies job {1}; use job {1}", job.id(),
+       job.replay().job());
 }
 
 void RequireKnownFormat(const v1::Manifest& manifest, std::string_view reader) {

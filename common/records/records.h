@@ -72,7 +72,9 @@ std::string DescribeWeights(const v1::Result& result, std::span<const int64_t> s
 
 // `parts` holds one part from each rank, in rank order.
 v1::Manifest AssembleManifest(const std::vector<v1::CheckpointPart>& parts);
-// Throws kRefused for a job of `jobctl verify`, where one with a model is needed.
+// Those that may have taken part in these steps, by Job.steps_by_node.
+std::vector<std::string> NodesBetween(const v1::Job& job, int64_t after_step, int64_t last_step);
+// Throws kRefused for a job of `jobctl verify`, which has nothing of its own.
 void RefuseReplay(const v1::Job& job);
 // Throws kInvalid, saying to upgrade `reader`, for a checkpoint from a newer release.
 void RequireKnownFormat(const v1::Manifest& manifest, std::string_view reader);

@@ -22,7 +22,7 @@ std::string RawBytes(Integer value) {
 template <typename Number>
 Number FromRawBytes(std::string_view bytes) {
   Number value{};
-  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 

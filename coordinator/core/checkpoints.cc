@@ -23,12 +23,6 @@ void RemoveCheckpoint(Turn& turn, JobEntry& job, int index) {
   turn.Change(job).mutable_checkpoints()->DeleteSubrange(index, 1);
 }
 
-std::set<std::string> NodesOfGroup(const v1::Job& job) {
-  std::set<std::string> nodes;
-  for (int rank = 0; rank < job.world_size(); ++rank) nodes.insert(job.members(rank).node());
-  return nodes;
-}
-
 void Commit(Turn& turn, JobEntry& job, std::vector<v1::CheckpointPart> parts) {
   v1::Job& record = turn.Change(job);
   if (IsCommand(record.spec())) {
@@ -48,9 +42,6 @@ void Commit(Turn& turn, JobEntry& job, std::vector<v1::CheckpointPart> parts) {
   v1::Checkpoint& checkpoint = *record.add_checkpoints();
   *checkpoint.mutable_manifest() = manifest;
   checkpoint.set_time(turn.now.wall);
-  if (manifest.has_state_hash()) {
-    for (const std::string& node : NodesOfGroup(record)) checkpoint.add_nodes(node);
-  }
   uint64_t bytes = 0;
   std::map<std::string, int> writers;
   for (const v1::SavedFile& file : manifest.files())
@@ -122,7 +113,7 @@ void TakePart(Turn& turn, JobEntry& job, v1::Member& member, const v1::Checkpoin
     }
   }
   if (EndsReplay(job, parts[0].loop())) {
-    EndReplay(turn, job, AssembleManifest(parts).state_hash(), NodesOfGroup(record));
+    EndReplay(turn, job, AssembleManifest(parts).state_hash());
     while (record.state() == v1::SUCCEEDED && !record.checkpoints().empty())
       RemoveCheckpoint(turn, job, 0);
     return ReleaseSetAside(turn, job, INT64_MAX);

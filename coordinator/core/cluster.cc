@@ -134,6 +134,7 @@ std::vector<v1::Node> Cluster::Nodes() const {
 
 std::vector<v1::Owner> Cluster::Owners() const {
   std::vector<v1::Owner> owners;
+  owners.reserve(state_.owners.size());
   for (const auto& [name, owner] : state_.owners) owners.push_back(Owner(name));
   return owners;
 }

@@ -80,7 +80,7 @@ void Extend(Turn& turn, JobEntry& job, const v1::Job& finished) {
   if (!finished.checkpoints().empty()) {
     v1::Checkpoint& checkpoint = *turn.Change(job).add_checkpoints();
     *checkpoint.mutable_manifest() = finished.checkpoints().rbegin()->manifest();
-    *checkpoint.mutable_nodes() = finished.checkpoints().rbegin()->nodes();
+    *job.record.mutable_steps_by_node() = finished.steps_by_node();
     checkpoint.set_time(turn.now.wall);
     GoToCheckpoint(turn, job);
   }

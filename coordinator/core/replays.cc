@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/records/records.h"
 #include "coordinator/core/membership.h"
 
 namespace muster::core {
@@ -45,25 +46,26 @@ bool EndsReplay(const JobEntry& job, const v1::LoopState& loop) {
           loop.validations_since_best() >= job.settings.validation.patience.value_or(INT64_MAX));
 }
 
-void EndReplay(Turn& turn, JobEntry& job, uint64_t state_hash, const std::set<std::string>& nodes) {
+void EndReplay(Turn& turn, JobEntry& job, uint64_t state_hash) {
   v1::Replay& replay = *turn.Change(job).mutable_replay();
   replay.set_found_hash(state_hash);
+  const bool agree = state_hash == replay.state_hash();
   const std::vector<std::string> first(replay.nodes().begin(), replay.nodes().end());
-  const std::string stretch = std::format("steps {} to {} of job {}", replay.from_step() + 1,
-                                          replay.to_step(), replay.job());
-  const std::string own = Join(std::vector(nodes.begin(), nodes.end()));
-  if (state_hash != replay.state_hash()) {
-    return Stop(turn, job, v1::FAILED,
-                std::format("the hashes differ: {} gave {:016x} on {}, and now {:016x} on {}; "
-                            "verify them on other nodes to tell which is at fault",
-                            stretch, replay.state_hash(), Join(first), state_hash, own));
+  const std::vector<std::string> own = NodesBetween(job.record, 0, INT64_MAX);
+  std::string text = std::format("the hashes {}: steps {} to {} of job {} gave {:016x} on {}, and ",
+                                 agree ? "agree" : "differ", replay.from_step() + 1,
+                                 replay.to_step(), replay.job(), replay.state_hash(), Join(first));
+  if (!agree) {
+    text += std::format("now {:016x} on {}; verify them on other nodes to tell which is at fault",
+                        state_hash, Join(own));
+  } else {
+    text += "again on " + Join(own);
+    if (std::ranges::find_first_of(first, own) != first.end())
+      text += "; a node in both could have made one mistake twice, so try others too";
   }
-  const bool overlaps =
-      std::ranges::any_of(first, [&](auto& node) { return nodes.contains(node); });
-  Stop(turn, job, v1::SUCCEEDED,
-       std::format("the hashes agree: {} gave {:016x} on {}, and again on {}{}", stretch,
-                   state_hash, Join(first), own,
-                   overlaps ? "; a node that was in both could have made one mistake twice" : ""));
+  if (const auto original = turn.state.jobs.find(replay.job()); original != turn.state.jobs.end())
+    turn.Note(original->second, "verified", std::format("by job {}, {}", job.id(), text));
+  Stop(turn, job, agree ? v1::SUCCEEDED : v1::FAILED, text);
 }
 
 }  // namespace muster::core

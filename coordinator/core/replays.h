@@ -2,9 +2,6 @@
 // has saved the last step of that.
 #pragma once
 
-#include <set>
-#include <string>
-
 #include "coordinator/core/state.h"
 
 namespace muster::core {
@@ -15,7 +12,7 @@ void RequireStartOf(State& state, const v1::Replay& replay);
 void BeginReplay(Turn& turn, JobEntry& job, const v1::Replay& replay);
 // Whether the job is a replay, and goes no further than a checkpoint with this state.
 bool EndsReplay(const JobEntry& job, const v1::LoopState& loop);
-// Ends the job, as a success if the hashes agree. `nodes` are those that it ran on.
-void EndReplay(Turn& turn, JobEntry& job, uint64_t state_hash, const std::set<std::string>& nodes);
+// Ends the job, as a success if the hashes agree.
+void EndReplay(Turn& turn, JobEntry& job, uint64_t state_hash);
 
 }  // namespace muster::core

@@ -23,6 +23,11 @@ void NotePace(Turn& turn, JobEntry& job, Duration step) {
 void TakeMetrics(Turn& turn, JobEntry& job, const std::string& node, const v1::StepMetrics& row) {
   NotePace(turn, job, Duration(std::llround(row.step_seconds() * 1000)));
   NoteStep(job, node, row.step());
+  if (job.settings.train.SumsByParcel()) {
+    v1::Job::Steps& steps = (*turn.Change(job).mutable_steps_by_node())[node];
+    steps.set_first(steps.first() == 0 ? row.step() : std::min(steps.first(), row.step()));
+    steps.set_last(std::max(steps.last(), row.step()));
+  }
   if (row.step() <= job.record.step()) {
     if (!IsCommand(job.record.spec())) return;
     turn.effects.rows.later_metrics.emplace_back(job.id(), row);

@@ -198,6 +198,7 @@ class Placer {
   void AwaitRoom(JobEntry& job, const std::string& reason, const std::vector<int64_t>& victims,
                  bool cannot_fit) {
     std::vector<std::string> names;
+    names.reserve(victims.size());
     for (const int64_t id : victims) names.push_back(std::format("job {}", id));
     Halt(job, names.empty() ? reason : std::format("waiting for {} to make room", Join(names)),
          cannot_fit);

@@ -111,9 +111,9 @@ v1::Replay ChooseStretch(const v1::VerifyRequest& request, const v1::Job& job) {
     if (step > 0 && saved.emplace(step, &checkpoint).second) steps.push_back(std::to_string(step));
   }
   if (steps.empty()) {
-    Fail(ErrorKind::kRefused,
-         "job {} has no checkpoint to compare with; set checkpoint.every, or checkpoint.last: true",
-         job.id());
+    Fail(ErrorKind::kRefused, "job {} has no checkpoint to compare with; {}", job.id(),
+         job.state() == v1::SUCCEEDED ? "next time, set checkpoint.last: true"
+                                      : "wait until it has saved one");
   }
   const auto to = saved.find(request.has_to_step() ? request.to_step() : saved.rbegin()->first);
   if (to == saved.end() || to == saved.begin())
@@ -128,7 +128,7 @@ v1::Replay ChooseStretch(const v1::VerifyRequest& request, const v1::Job& job) {
   replay.set_from_step(from);
   replay.set_to_step(to->first);
   replay.set_state_hash(to->second->manifest().state_hash());
-  *replay.mutable_nodes() = to->second->nodes();
+  for (const std::string& node : NodesBetween(job, from, to->first)) replay.add_nodes(node);
   return replay;
 }
 

@@ -66,9 +66,15 @@ void Backup(const std::vector<std::string>& words, const Arguments& given) {
     FailInvalid("name a folder last, as in `jobctl backup {} backups`", words.back());
   const Client client = given.Connect();
   std::vector<int64_t> ids;
-  for (const std::string& word : std::span(words).first(words.size() - 1))
-    ids.push_back(client.Job(ParseJobId(word)).id());
-  if (ids.empty()) std::ranges::transform(client.Jobs(), std::back_inserter(ids), &v1::Job::id);
+  for (const std::string& word : std::span(words).first(words.size() - 1)) {
+    const v1::Job job = client.Job(ParseJobId(word));
+    RefuseReplay(job);
+    ids.push_back(job.id());
+  }
+  // On another cluster, the id that a replay vouches for could be another job's.
+  for (const v1::Job& job : ids.empty() ? client.Jobs() : std::vector<v1::Job>()) {
+    if (!job.has_replay()) ids.push_back(job.id());
+  }
   if (!ParseS3Address(words.back())) MakeFolder(words.back());
   int64_t done = 0;
   for (const int64_t id : ids) {

@@ -18,6 +18,7 @@ void AddScores(CLI::App& app, Arguments& arguments) {
   command.TakesJob().TakesFormat().Runs([validation](const Arguments& given) {
     const Client client = given.Connect();
     const v1::Job job = client.Job(given.job);
+    RefuseReplay(job);
     const std::string text =
         client.ReadOutput(job, *validation ? kValidationScoresFile : kScoresFile);
     if (!job.has_result())

@@ -175,8 +175,9 @@ std::vector<std::string> NotesOn(const std::vector<Entrant>& entrants) {
     if (Trains(entrant.job.spec())) validated_by.insert(metric.empty() ? "loss" : metric);
     if (!entrant.scores.is_null()) test_sets.insert(entrant.job.result().test().sha256());
     if (!entrant.job.has_result())
-      notes.push_back(std::format("job {} is {}, so it has no results", entrant.job.id(),
-                                  v1::JobState_Name(entrant.job.state())));
+      notes.push_back(std::format(
+          "job {} is {}, so it has no results", entrant.job.id(),
+          entrant.job.has_replay() ? "a replay" : v1::JobState_Name(entrant.job.state())));
   }
   if (validated_by.size() > 1)
     notes.emplace_back("these jobs chose their weights by different validation metrics");

@@ -120,6 +120,8 @@ def test_joins_kills_and_pauses_change_nothing(shard, cluster, tiny, tmp_path):
     alone = train(tiny.file, tmp_path / "alone", *settings)
     assert result["weights_sha256"] == alone.result["weights_sha256"]
     assert cluster.losses(job) == alone.losses
+    replay = cluster.jobctl("verify", job, "--from", 0)
+    assert "on a, b, c, and again on b; a node in both" in replay.stderr
 
 
 @pytest.mark.parametrize(
@@ -176,6 +178,8 @@ def test_verify_finds_the_stretch_in_which_one_bit_was_flipped(tiny, tmp_path):
         assert cluster.jobctl("verify", job, "--from", 0, check=False).returncode == 100
 
         agreed = int(next(replay.stdout for replay in replays if not replay.returncode))
+        assert len(cluster.events(job, "verified")) == 6
+        assert "1 job" in cluster.jobctl("backup", tmp_path / "backup").stderr
         usual = cluster.submit(tiny.file)
         for words, cause in (
             (("verify", job, "--to", 7), "has 5, 10, 15, 20"),
@@ -183,6 +187,7 @@ def test_verify_finds_the_stretch_in_which_one_bit_was_flipped(tiny, tmp_path):
             (("verify", job, "--set", "train.seed=1"), "only keys under resources"),
             (("verify", usual), "train.reproducible: anywhere"),
             (("export", agreed, tmp_path / "nothing"), f"use job {job}"),
+            (("scores", agreed), f"use job {job}"),
             (("extend", agreed, "--set", "train.steps=30"), f"use job {job}"),
         ):
             assert cause in cluster.jobctl(*words, check=False).stderr

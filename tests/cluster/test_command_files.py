@@ -25,7 +25,8 @@ def shell_job(folder, script, *words, **keys):
 
 def test_a_secret_reaches_the_program_and_nothing_else(cluster, tmp_path):
     secret = {"API": "tiger-lily-7"}
-    script = 'echo "$MODE $API"; echo ${#API}; until [ -e "$0" ]; do sleep 0.05; done; echo $API >&2; exit 3'
+    script = """echo "$MODE $API"; echo ${#API}
+        until [ -e "$0" ]; do sleep 0.05; done; echo $API >&2; exit 3"""
     keys = {"env": {"MODE": "007"}, "secrets": ["API"], "recovery": {"max_restarts": 0}}
     file = shell_job(
         tmp_path / "job",
@@ -92,7 +93,8 @@ def test_outputs_come_from_every_rank_and_what_is_left_is_named(cluster, tmp_pat
 
 def test_a_save_that_one_rank_has_not_reached_is_no_checkpoint(cluster, tmp_path):
     cluster.add_workers("a", "b", "c")
-    script = """[ -e checkpoints/of-0 ] && echo found $(cat checkpoints/of-*) own $(cat checkpoints/own) && exit
+    script = """[ -e checkpoints/of-0 ] &&
+          echo found $(cat checkpoints/of-*) own $(cat checkpoints/own) && exit
         echo one >checkpoints/of-$RANK; echo $RANK >checkpoints/own
         until [ -e "$0" ]; do sleep 0.05; done
         [ $RANK = 0 ] && echo two >checkpoints/of-0 && sleep 2 && echo half; sleep 600"""
@@ -152,7 +154,8 @@ def test_only_changed_files_travel_and_a_removal_reaches_the_other_ranks(cluster
 
 def test_under_torchrun_a_machines_ranks_are_one_node_and_the_default_stays(cluster, tmp_path):
     cluster.add_workers("a", "b")
-    script = """touch here-$RANK; echo $RANK $LOCAL_RANK $LOCAL_WORLD_SIZE $GROUP_RANK $GROUP_WORLD_SIZE
+    script = """touch here-$RANK
+        echo $RANK $LOCAL_RANK $LOCAL_WORLD_SIZE $GROUP_RANK $GROUP_WORLD_SIZE
         [ $LOCAL_WORLD_SIZE = 1 ] || until [ -e here-$((1 - RANK)) ]; do sleep 0.05; done"""
     file = shell_job(tmp_path / "job", script, resources={"ranks": 2}, outputs="here-*")
     cluster.jobctl("submit", file, "--sweep", "launcher=isolated,torchrun", "--wait")

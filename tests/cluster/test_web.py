@@ -121,7 +121,8 @@ def test_the_page_shows_a_job_through_a_failure_and_keeps_text_as_text(
 def test_jobs_are_found_picked_and_compared(cluster, tiny, browser):
     def await_ended(*ids):
         browser.until(
-            f"[...document.querySelectorAll('#ended .pick')].map(e => e.value).join() == '{','.join(map(str, ids))}'"
+            "[...document.querySelectorAll('#ended .pick')].map(e => e.value).join()"
+            f" == '{','.join(map(str, ids))}'"
         )
 
     ann = cluster.grant("ann")

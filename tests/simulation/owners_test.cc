@@ -65,6 +65,7 @@ TEST_F(Owners, AUserSteersOnlyTheirOwnJobsAndEachEventSaysWhoAsked) {
   Apply(core::CancelJob{job});
   Apply(core::DeleteJob{job});
   std::vector<std::string> authors;
+  authors.reserve(disk.events.size());
   for (const v1::Event& event : disk.events) authors.push_back(event.kind() + " " + event.by());
   EXPECT_THAT(authors,
               ElementsAre("joined ", "submitted ann", "placed ", "cancelled root", "deleted root"));

@@ -131,7 +131,8 @@ class Browser:
     def select(self, selector, value):
         found = f"document.querySelector({json.dumps(selector)})"
         self.until(
-            f"({found}.value = {json.dumps(value)}, {found}.value == {json.dumps(value)}) && {found}.dispatchEvent(new Event('input', {{bubbles: true}}))"
+            f"({found}.value = {json.dumps(value)}, {found}.value == {json.dumps(value)})"
+            f" && {found}.dispatchEvent(new Event('input', {{bubbles: true}}))"
         )
 
     def screenshot(self):

@@ -24,8 +24,9 @@ void CommandProgress::Begin(const fs::path& metrics_file, const WorkingFolder* f
 
 void CommandProgress::Poll(bool ended) {
   if (!metrics_) return;
+  MetricsFile& metrics = *metrics_;
   for (bool more = true; more;) {
-    MetricsFile::News news = metrics_->Read(ended);
+    MetricsFile::News news = metrics.Read(ended);
     uses_metrics_file_ |= !news.rows.empty();
     PassOn(std::move(news.rows));
     if (news.total_steps > 0)

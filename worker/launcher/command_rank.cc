@@ -139,7 +139,8 @@ class CommandRank {
       throw StoppedUnsaved();
     }
     group_ = GroupOf(rank_, places_, settings_.program.like_torchrun);
-    rounds_.emplace(places_[0].store.host, places_[0].store.port, rank_, placement.world_size());
+    rounds_ = std::make_unique<StoreRounds>(places_[0].store.host, places_[0].store.port, rank_,
+                                            placement.world_size());
   }
 
   void Restore() {
@@ -199,8 +200,8 @@ class CommandRank {
     for (auto pause = 0ms; !messages; pause = std::min(2 * pause + 1ms, kPoll)) {
       if (pause > 0ms) AttendFor(pause);
       try {
-        if (pause == 0ms) rounds_.value().Offer(nlohmann::json::to_msgpack(own));
-        messages = rounds_.value().Collect();
+        if (pause == 0ms) rounds_->Offer(nlohmann::json::to_msgpack(own));
+        messages = rounds_->Collect();
       } catch (const std::runtime_error&) {
         AttendFor(10s);  // If rank 0 has died, the coordinator has a better reason, and ends us.
         throw RankFailure(v1::Failure::CRASH,
@@ -274,10 +275,10 @@ class CommandRank {
       no_pack_before_ = Clock::now() + 30s;
       progress_.WarnOnce(std::format("can't copy the checkpoint folder: {}", error.what()));
     }
-    if (!std::ranges::all_of(Exchange({.ready = part.has_value()}), &RankState::ready))
+    if (!std::ranges::all_of(Exchange({.ready = part.has_value()}), &RankState::ready) || !part)
       return false;
-    part_ = std::move(part);
-    part_.value().mutable_loop()->set_step(++parts_packed_);
+    part_ = std::move(*part);
+    part_.mutable_loop()->set_step(++parts_packed_);
     return true;
   }
 
@@ -289,7 +290,7 @@ class CommandRank {
 
   void SendPart() {
     v1::JournalEntry entry;
-    v1::CheckpointPart& part = *entry.mutable_part() = part_.value();
+    v1::CheckpointPart& part = *entry.mutable_part() = part_;
     part.set_format_version(kCommandCheckpointFormat);
     *part.mutable_index() = store_.Add(R"({"archive": "zip"})");
     progress_.Record(entry);
@@ -309,7 +310,7 @@ class CommandRank {
         });
     if (wrote_in_good_order) MarkWhole(round);
     if (wrote_in_good_order || AreIntact(round)) Pack();
-    if (part_) {
+    if (parts_packed_ > 0) {
       SendPart();
       progress_.AwaitGeneration();
     }
@@ -363,14 +364,14 @@ class CommandRank {
   std::vector<RankPlace> places_;
   LocalGroup group_;
   StoreServer server_;
-  std::optional<StoreRounds> rounds_;
+  std::unique_ptr<StoreRounds> rounds_;
 
   std::optional<UserProgram> program_;
   bool ended_ = false;
   bool finished_ = false;
   bool terminated_ = false;
   std::optional<Clock::time_point> stopping_since_;
-  std::optional<v1::CheckpointPart> part_;  // The last that all ranks packed.
+  v1::CheckpointPart part_;  // The last that all ranks packed.
   int64_t parts_packed_ = 0;
   Clock::time_point no_pack_before_;
 };

@@ -66,6 +66,7 @@ std::vector<v1::StepMetrics> EventFiles::Read(size_t most_events) {
     }
   }
   std::vector<v1::StepMetrics> rows;
+  rows.reserve(steps.size());
   for (auto& [step, row] : steps) rows.push_back(std::move(row));
   return rows;
 }

@@ -1,4 +1,5 @@
-"""What the scripts here train. They are as one writes them for torchrun, and know nothing of Muster."""
+"""What the scripts here train. They are as one writes them for torchrun, and know nothing of
+Muster."""
 
 import hashlib
 import time

@@ -49,7 +49,7 @@ double SquaresOverBlocks(const at::Tensor& x) {
 }  // namespace
 
 at::Tensor SumInOrder(const at::Tensor& x, int64_t axis) {
-  const at::Tensor first = x.select(axis, 0);
+  at::Tensor first = x.select(axis, 0);
   if (x.size(axis) == 1) return first;
   at::Tensor out = x.new_empty(first.sizes());
   const int64_t inner = c10::multiply_integers(x.sizes().slice(axis + 1));

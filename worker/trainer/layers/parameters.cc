@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "common/base/hash.h"
+#include "worker/trainer/kernels/aligned_rows.h"
 #include "worker/trainer/kernels/memory.h"
 #include "worker/trainer/kernels/reductions.h"
 #include "worker/trainer/layers/parcel_gradients.h"
@@ -117,7 +118,11 @@ at::Tensor Parameters::Handle::Operand(Precision precision) const {
 void Parameters::Handle::Project(const at::Tensor& out, const at::Tensor& x,
                                  Precision precision) const {
   if (const std::vector<Extent> runs = SeparateRows(x); !runs.empty()) {
-    for (const Extent run : runs) MultiplyInto(run.In(out), run.In(x), Weight().t(), precision);
+    for (const Extent run : runs) {
+      ChangeAlignedRows(run.In(out), [&](at::Tensor& own) {
+        MultiplyInto(own, AlignedRows(run.In(x)), Weight().t(), precision);
+      });
+    }
     return;
   }
   Int8Copies* copies = owner_->int8_;
@@ -171,7 +176,7 @@ void Parameters::Handle::AddMatrixGradient(const at::Tensor& x, const at::Tensor
     const IntegerSum sum = owner_->parcels_->SumOf(each);
     const at::Tensor own = out_gradient.slice(1, outputs.begin, outputs.end);
     for (const Extent parcel : owner_->parcels_->Cut(each, x.size(0)))
-      sum.AddTransposedProduct(parcel.In(own), parcel.In(x));
+      sum.AddTransposedProduct(AlignedRows(parcel.In(own)), AlignedRows(parcel.In(x)));
   });
 }
 
@@ -183,14 +188,17 @@ void Parameters::Handle::AddInputGradient(at::Tensor& x_gradient, const at::Tens
   if (!x_gradient.defined())
     x_gradient = out_gradient.new_zeros({out_gradient.size(0), matrix.size(1)}, type);
   for (const Extent run : runs) {
-    at::Tensor own = run.In(x_gradient);
-    AddProduct(own, run.In(out_gradient), matrix, precision);
+    ChangeAlignedRows(run.In(x_gradient), [&](at::Tensor& own) {
+      AddProduct(own, AlignedRows(run.In(out_gradient)), matrix, precision);
+    });
   }
 }
 
 void Parameters::Handle::AddColumnSums(const at::Tensor& out_gradient) const {
   AddGradient(out_gradient.size(0), [&](Extent rows, const at::Tensor& gradient) {
-    if (gradient.defined()) gradient.add_(SumOfRows(rows.In(out_gradient)));
+    if (!gradient.defined()) return;
+    gradient.add_(
+        SumOfRows(owner_->parcels_ == nullptr ? out_gradient : AlignedRows(rows.In(out_gradient))));
   });
 }
 

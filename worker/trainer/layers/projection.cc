@@ -70,8 +70,9 @@ Projections::Projections(std::vector<const Projection*> parts) : parts_(std::mov
   joined_bias_ = parts_[0]->bias_;
   for (const Projection* part : parts_ | std::views::drop(1)) {
     if (joined_bias_.has_value() != part->bias_.has_value()) return;
-    if (joined_bias_ && part->bias_ && !(joined_bias_ = joined_bias_->JoinedWith(*part->bias_)))
-      return;
+    if (!joined_bias_ || !part->bias_) continue;
+    joined_bias_ = joined_bias_->JoinedWith(*part->bias_);
+    if (!joined_bias_) return;
   }
   for (size_t i = 1; i < parts_.size() && (i == 1 || joined_); ++i)
     joined_ = (i == 1 ? *parts_[0]->matrix_ : *joined_).JoinedWith(*parts_[i]->matrix_);

@@ -235,7 +235,7 @@ void TrainInEachGeneration(const LocalJob& job, at::Device device, Host& host) {
   host.UpdateProgress([&](v1::Progress& progress) {
     progress.set_phase(v1::STANDBY);
     progress.set_has_state(rank.HasState());
-    progress.set_total_steps(rank.job().plan.total_steps());
+    progress.set_total_steps(job.replay_to.value_or(rank.job().plan.total_steps()));
     progress.set_data_sha256(rank.job().data_sha256);
   });
   bool first = true;

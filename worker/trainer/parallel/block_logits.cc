@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "worker/trainer/kernels/aligned_rows.h"
 #include "worker/trainer/kernels/dispatch.h"
 #include "worker/trainer/kernels/portable_math.h"
 #include "worker/trainer/kernels/tokens.h"
@@ -19,13 +20,13 @@ int64_t BlockLogits::BufferSize(VocabularyBlocks all, int64_t blocks, int64_t to
   return blocks * (((all.rows / all.count + 1) * tokens / kAlignment + 1) * kAlignment);
 }
 
-BlockLogits::BlockLogits(const VocabularyWeights& weights, Extent blocks, at::Tensor hidden_td,
-                         std::span<const int64_t> labels, HeadObjective objective,
-                         at::Tensor buffer)
+BlockLogits::BlockLogits(const VocabularyWeights& weights, Extent blocks,
+                         const at::Tensor& hidden_td, std::span<const int64_t> labels,
+                         HeadObjective objective, at::Tensor buffer)
     : weights_(weights),
       all_(weights.matrix_vd.info().shape[0], /*by_parcel=*/true),
       blocks_(blocks),
-      hidden_td_(std::move(hidden_td)),
+      hidden_td_(AlignedRows(hidden_td)),
       labels_(labels.begin(), labels.end()),
       objective_(objective),
       buffer_(std::move(buffer)) {
@@ -37,7 +38,8 @@ BlockLogits::BlockLogits(const VocabularyWeights& weights, Extent blocks, at::Te
   for (int64_t i = 0; i < blocks_.size(); ++i) {
     const Extent rows = HeldRows(blocks_.begin + i);
     const at::Tensor logits_tv = LogitsOf(blocks_.begin + i);
-    MultiplyInto(logits_tv, hidden_td_, rows.In(weights_.matrix_vd.Weight()).t(), Precision::kFp32);
+    MultiplyInto(logits_tv, hidden_td_, AlignedRows(rows.In(weights_.matrix_vd.Weight())).t(),
+                 Precision::kFp32);
     if (weights_.bias_1v) logits_tv.add_(weights_.bias_1v->Weight().slice(1, rows.begin, rows.end));
     if (cap > 0) CapInPlace(logits_tv, cap);
     if (cap > 0 && objective_.scale != 0)
@@ -125,8 +127,9 @@ void BlockLogits::Backward(const IntegerSum& hidden_gradient_td, bool with_matri
     if (spread != 0) gradient_tv.sub_(spread);
     gradient_tv.view(-1).index_copy_(0, places_bt_[i], at_labels_bt_[i]);
     if (!slopes_.empty()) gradient_tv.mul_(slopes_[i]);
-    hidden_gradient_td.Add(
-        Multiply(gradient_tv, HeldRows(block).In(weights_.matrix_vd.Weight()), Precision::kFp32));
+    hidden_gradient_td.Add(Multiply(gradient_tv,
+                                    AlignedRows(HeldRows(block).In(weights_.matrix_vd.Weight())),
+                                    Precision::kFp32));
     if (with_matrix) AddMatrixGradient(block);
   }
 }
@@ -134,8 +137,9 @@ void BlockLogits::Backward(const IntegerSum& hidden_gradient_td, bool with_matri
 void BlockLogits::AddMatrixGradient(int64_t block) const {
   const at::Tensor gradient_vd = weights_.matrix_vd.Gradient();
   if (!gradient_vd.defined()) return;
-  at::Tensor rows = HeldRows(block).In(gradient_vd);
-  AddProduct(rows, LogitsOf(block).t(), hidden_td_, Precision::kFp32);
+  ChangeAlignedRows(HeldRows(block).In(gradient_vd), [&](at::Tensor& rows) {
+    AddProduct(rows, LogitsOf(block).t(), hidden_td_, Precision::kFp32);
+  });
 }
 
 void BlockLogits::AddMatrixGradient() const {

@@ -24,7 +24,7 @@ class BlockLogits {
   static int64_t BufferSize(VocabularyBlocks all, int64_t blocks, int64_t tokens);
 
   // The logits lie in `buffer`.
-  BlockLogits(const VocabularyWeights& weights, Extent blocks, at::Tensor hidden_td,
+  BlockLogits(const VocabularyWeights& weights, Extent blocks, const at::Tensor& hidden_td,
               std::span<const int64_t> labels, HeadObjective objective, at::Tensor buffer);
 
   // The bytes of a Summary for each of its blocks and tokens.

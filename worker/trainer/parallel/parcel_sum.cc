@@ -4,6 +4,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "worker/trainer/kernels/aligned_rows.h"
 #include "worker/trainer/kernels/dispatch.h"
 #include "worker/trainer/kernels/reductions.h"
 #include "worker/trainer/kernels/tokens.h"
@@ -129,7 +130,8 @@ std::vector<at::Tensor> ParcelSum::PiecesOfNorm() const {
     };
     for (int64_t block = 0; block < blocks_.count; ++block) {
       const Extent rows{place_of(blocks_.RowsOf(block).begin), place_of(blocks_.RowsOf(block).end)};
-      pieces.push_back(own.Has(block) && rows.size() > 0 ? rows.In(gradient) : at::Tensor());
+      pieces.push_back(own.Has(block) && rows.size() > 0 ? AlignedRows(rows.In(gradient))
+                                                         : at::Tensor());
     }
   }
   return pieces;

@@ -51,6 +51,13 @@ void WarnOfSettings(const PreparedJob& job, std::vector<std::string>& warnings) 
         "lower train.warmup_steps",
         total_steps, settings.train.warmup_steps));
   }
+  if (const int64_t parcels = settings.train.parcels;
+      settings.Trains() && parcels > 0 && parcels < settings.resources.max_ranks) {
+    warnings.push_back(std::format(
+        "a short step has {} parcels, so of {} ranks some would sit its layers out; raise "
+        "train.parcels",
+        parcels, settings.resources.max_ranks));
+  }
   if (const auto& steps = settings.profiled_steps; steps && steps->first > total_steps) {
     warnings.push_back(std::format(
         "the job ends at step {}, before profile.steps, so it writes no trace; name earlier steps",
