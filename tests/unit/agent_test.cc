@@ -185,6 +185,19 @@ TEST_F(WorkerAgent, HoldsWhatItIsToldToAndBoundsTheRest) {
               ElementsAre(false, false, true));
 }
 
+TEST_F(WorkerAgent, KeepsAShardThatIsWrittenAgainJustAsItIsLetGo) {
+  const BlobStore& store = context.cache.store();
+  v1::BlobSource held;
+  *held.mutable_blob() = store.Add("shard");
+  fs::last_write_time(store.PathOf(held.blob()), fs::file_time_type::clock::now() - 1min);
+  context.cache.Hold({held});
+  context.cache.Sweep();
+  store.Touch(held.blob());
+  context.cache.Hold({});
+  context.cache.Sweep();
+  EXPECT_TRUE(store.Has(held.blob()));
+}
+
 TEST_F(WorkerAgent, KeepsACheckpointWhileItsTrainerWaitsForAGroup) {
   v1::Orders orders = OrdersFor("wait");
   v1::Assignment& assignment = *orders.mutable_assignments(0);

@@ -101,10 +101,20 @@ void BlobCache::Sweep() {
   std::vector<BlobStore::Entry> blobs = store_.List();
   std::ranges::sort(blobs, {}, &BlobStore::Entry::age);
   uint64_t cached = 0;
+  const auto seen = std::exchange(seen_in_use_, {});
   for (const BlobStore::Entry& blob : blobs) {
-    if (pins_.contains(blob.sha256) || holdings_.contains(blob.sha256)) continue;
-    // A trainer may have written the same bytes again, and be about to report them.
-    if (disposable_.contains(blob.sha256) && blob.age < kJustWritten) continue;
+    std::error_code gone;
+    const fs::file_time_type written = fs::last_write_time(store_.PathOf(blob.sha256), gone);
+    if (pins_.contains(blob.sha256) || holdings_.contains(blob.sha256)) {
+      seen_in_use_[blob.sha256] = written;
+      continue;
+    }
+    // A trainer has written the same bytes again, and is about to report them.
+    const auto before = seen.find(blob.sha256);
+    if (before != seen.end() && before->second != written && blob.age < kJustWritten) {
+      seen_in_use_.insert(*before);
+      continue;
+    }
     const bool disposable = disposable_.erase(blob.sha256) > 0;
     if (!disposable) cached += blob.size;
     if (disposable || (cached > cache_bytes_ && (pins_.empty() || blob.age > kYoung))) {

@@ -48,6 +48,7 @@ class BlobCache {
   std::map<std::string, v1::BlobSource> holdings_;
   std::set<std::string> unable_;
   std::set<std::string> disposable_;
+  std::map<std::string, fs::file_time_type> seen_in_use_;  // At the last sweep, and when written.
 
   std::jthread keeper_;
 };
