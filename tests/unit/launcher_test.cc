@@ -44,6 +44,7 @@ TEST(SaveRule, InASharedFolderASaveEndsAtTheLongestPauseUntilItsSizeIsKnown) {
   EXPECT_FALSE(IsWhole({folder}));
   folder.quiet_seconds = 7;
   EXPECT_TRUE(IsWhole({folder}));
+  EXPECT_TRUE(IsWhole({{.written = 1, .bursts = 4, .sharers = 3, .first_save = true}}));
   EXPECT_TRUE(IsWhole({{.written = 2, .quiet_seconds = 10, .sharers = 3, .first_save = true}}));
   EXPECT_TRUE(IsWhole({{.written = 3, .expected = 3, .sharers = 3}}));
 }

@@ -28,8 +28,7 @@ bool MayLackASharer(const FolderState& folder) {
   if (folder.sharers == 1 || folder.written == 0 || folder.quiet_seconds >= kShortPatience ||
       (!folder.first_save && folder.written >= folder.expected))
     return false;
-  const bool has_come_round = folder.repeats >= 1 ||
-                              (folder.bursts >= 3 && folder.written >= 2 * folder.sharers) ||
+  const bool has_come_round = folder.repeats >= 1 || folder.bursts > folder.sharers ||
                               (folder.bursts >= 2 && folder.pending_seconds >= kShortPatience);
   return !has_come_round || folder.quiet_seconds < 0.8 * folder.longest_pause;
 }
