@@ -35,7 +35,7 @@ void ForEachFile(const fs::path& folder, const Visit& visit) {
     const uint64_t size = error ? 0 : file.file_size(error);
     if (error) continue;
     const auto age = fs::file_time_type::clock::now() - written;
-    visit(BlobStore::Entry{file.path().filename(), size,
+    visit(BlobStore::Entry{file.path().filename(), size, written,
                            std::chrono::duration_cast<std::chrono::seconds>(age)});
   }
 }

@@ -25,7 +25,8 @@ class BlobStore {
   struct Entry {
     std::string sha256;
     uint64_t size = 0;
-    std::chrono::seconds age{};  // Since it was written or touched.
+    fs::file_time_type written;  // Or touched.
+    std::chrono::seconds age{};  // Since then.
   };
 
   enum class Condition : uint8_t { kSound, kMissing, kDamaged };

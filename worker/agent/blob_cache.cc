@@ -103,15 +103,13 @@ void BlobCache::Sweep() {
   uint64_t cached = 0;
   const auto seen = std::exchange(seen_in_use_, {});
   for (const BlobStore::Entry& blob : blobs) {
-    std::error_code gone;
-    const fs::file_time_type written = fs::last_write_time(store_.PathOf(blob.sha256), gone);
     if (pins_.contains(blob.sha256) || holdings_.contains(blob.sha256)) {
-      seen_in_use_[blob.sha256] = written;
+      seen_in_use_[blob.sha256] = blob.written;
       continue;
     }
     // A trainer has written the same bytes again, and is about to report them.
     const auto before = seen.find(blob.sha256);
-    if (before != seen.end() && before->second != written && blob.age < kJustWritten) {
+    if (before != seen.end() && before->second != blob.written && blob.age < kJustWritten) {
       seen_in_use_.insert(*before);
       continue;
     }
