@@ -6,22 +6,12 @@
 #include <numeric>
 #include <utility>
 
+#include "common/plan/workload.h"
+
 namespace muster {
 namespace {
 
 using Parcel = std::vector<size_t>;
-
-std::vector<Parcel> SplitEvenly(std::span<const int64_t> tokens, const Parcel& whole,
-                                int64_t count) {
-  std::vector<Parcel> parts(std::min(count, std::ssize(whole)));
-  std::vector<int64_t> loads(parts.size());
-  for (const size_t place : whole) {
-    const auto lightest = std::ranges::min_element(loads);
-    *lightest += tokens[place];
-    parts[lightest - loads.begin()].push_back(place);
-  }
-  return parts;
-}
 
 }  // namespace
 
@@ -31,7 +21,9 @@ std::vector<Parcel> CutIntoParcels(std::span<const int64_t> tokens, int64_t coun
   std::iota(parcels[0].begin(), parcels[0].end(), 0);
   const auto split_each = [&](const auto& count_for) {
     for (const Parcel& whole : std::exchange(parcels, {}))
-      std::ranges::move(SplitEvenly(tokens, whole, count_for(whole)), std::back_inserter(parcels));
+      std::ranges::move(
+          SplitEvenly(tokens, whole, std::min<int64_t>(count_for(whole), std::ssize(whole))),
+          std::back_inserter(parcels));
   };
   // Ranks get runs of parcels, so halves are made even first, and then their halves.
   for (int64_t factor = 2; count > 1; ++factor) {

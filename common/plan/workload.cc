@@ -77,6 +77,18 @@ double TokenLoad::ProductsInHead(const TransformerSpec& model) const {
   return target * static_cast<double>(model.vocabulary.size * model.width);
 }
 
+std::vector<std::vector<size_t>> SplitEvenly(std::span<const int64_t> tokens,
+                                             std::span<const size_t> places, int64_t count) {
+  std::vector<std::vector<size_t>> parts(count);
+  std::vector<int64_t> loads(count);
+  for (const size_t place : places) {
+    const auto lightest = std::ranges::min_element(loads);
+    *lightest += tokens[place];
+    parts[lightest - loads.begin()].push_back(place);
+  }
+  return parts;
+}
+
 Shares ShareOut(std::span<const int64_t> tokens, const MeshCoordinate& coordinate,
                 int64_t micro_batch_tokens) {
   int64_t limit = micro_batch_tokens;
@@ -87,18 +99,20 @@ Shares ShareOut(std::span<const int64_t> tokens, const MeshCoordinate& coordinat
         limit,
         std::max<int64_t>(total / coordinate.replicas() / coordinate.layout.pipeline / 4, 256));
   }
-  Shares shares(coordinate.replicas());
-  std::vector<int64_t> loads(coordinate.replicas());
-  std::vector<int64_t> room(coordinate.replicas());
-  for (size_t place = 0; place < tokens.size(); ++place) {
-    const auto replica = std::ranges::min_element(loads) - loads.begin();
-    loads[replica] += tokens[place];
-    if (tokens[place] > room[replica]) {
-      shares[replica].emplace_back();
-      room[replica] = limit;
+  std::vector<size_t> all(tokens.size());
+  std::iota(all.begin(), all.end(), 0);
+  Shares shares;
+  for (const std::vector<size_t>& own : SplitEvenly(tokens, all, coordinate.replicas())) {
+    auto& batches = shares.emplace_back();
+    int64_t room = 0;
+    for (const size_t place : own) {
+      if (tokens[place] > room) {
+        batches.emplace_back();
+        room = limit;
+      }
+      batches.back().push_back(place);
+      room -= tokens[place];
     }
-    shares[replica].back().push_back(place);
-    room[replica] -= tokens[place];
   }
   return shares;
 }

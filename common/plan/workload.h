@@ -51,6 +51,10 @@ struct TokenLoad {
   double ProductsInHead(const TransformerSpec& model) const;
 };
 
+// Gives each of those places in `tokens`, in turn, to the part that has the fewest tokens so far.
+std::vector<std::vector<size_t>> SplitEvenly(std::span<const int64_t> tokens,
+                                             std::span<const size_t> places, int64_t count);
+
 // Each replica's micro-batches, as places in `tokens`, which has the longest example first.
 // Replicas get about equally many tokens; one may get nothing.
 using Shares = std::vector<std::vector<std::vector<size_t>>>;
