@@ -161,6 +161,10 @@ struct ValidationSettings {
   std::optional<int64_t> patience;
   bool keeps_best = false;
   std::string score;  // validation.metric, unless that is the loss.
+
+  bool StopsAfter(int64_t validations_since_best) const {
+    return patience && validations_since_best >= *patience;
+  }
 };
 
 struct GenerationSettings {

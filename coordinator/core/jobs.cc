@@ -78,11 +78,8 @@ void Revise(Turn& turn, JobEntry& job, const v1::JobSpec& revised) {
 // Steps are pure, so those after the last checkpoint are repeated, and lead to the same state.
 void Extend(Turn& turn, JobEntry& job, const v1::Job& finished) {
   if (!finished.checkpoints().empty()) {
-    v1::Checkpoint& checkpoint = *turn.Change(job).add_checkpoints();
-    *checkpoint.mutable_manifest() = finished.checkpoints().rbegin()->manifest();
-    *job.record.mutable_steps_by_node() = finished.steps_by_node();
-    checkpoint.set_time(turn.now.wall);
-    GoToCheckpoint(turn, job);
+    *turn.Change(job).mutable_steps_by_node() = finished.steps_by_node();
+    StartFrom(turn, job, *finished.checkpoints().rbegin());
   }
   const int64_t repeated = finished.result().last_step() - job.record.step();
   turn.Note(job, "extended",

@@ -183,6 +183,13 @@ void RollBack(Turn& turn, JobEntry& job) {
                         had_snapshots ? "; no snapshot in the ranks' memory could be used" : ""));
 }
 
+void StartFrom(Turn& turn, JobEntry& job, const v1::Checkpoint& start) {
+  v1::Checkpoint& own = *turn.Change(job).add_checkpoints();
+  *own.mutable_manifest() = start.manifest();
+  own.set_time(turn.now.wall);
+  GoToCheckpoint(turn, job);
+}
+
 void GoToCheckpoint(Turn& turn, JobEntry& job) {
   v1::Job& record = turn.Change(job);
   record.set_step(job.CheckpointStep());

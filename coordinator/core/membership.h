@@ -21,6 +21,8 @@ void FormGroup(Turn& turn, JobEntry& job, const MemberFilter& which);
 void RollBack(Turn& turn, JobEntry& job);
 // Makes the last checkpoint's step that of a job with no members.
 void GoToCheckpoint(Turn& turn, JobEntry& job);
+// Has a new job begin at another one's checkpoint.
+void StartFrom(Turn& turn, JobEntry& job, const v1::Checkpoint& start);
 // Frees all of a job's slots without losing a step: those that hold the state save it first.
 void SaveAndRelease(Turn& turn, JobEntry& job, const std::string& why);
 // Ends or pauses the job.

@@ -26,14 +26,8 @@ void RequireStartOf(State& state, const v1::Replay& replay) {
 }
 
 void BeginReplay(Turn& turn, JobEntry& job, const v1::Replay& replay) {
-  v1::Job& record = turn.Change(job);
-  *record.mutable_replay() = replay;
-  if (const v1::Checkpoint* start = StartOf(turn.state, replay)) {
-    v1::Checkpoint& own = *record.add_checkpoints();
-    *own.mutable_manifest() = start->manifest();
-    own.set_time(turn.now.wall);
-    GoToCheckpoint(turn, job);
-  }
+  *turn.Change(job).mutable_replay() = replay;
+  if (const v1::Checkpoint* start = StartOf(turn.state, replay)) StartFrom(turn, job, *start);
   turn.Note(job, "replaying",
             std::format("replays steps {} to {} of job {}", replay.from_step() + 1,
                         replay.to_step(), replay.job()));
@@ -43,7 +37,7 @@ void BeginReplay(Turn& turn, JobEntry& job, const v1::Replay& replay) {
 bool EndsReplay(const JobEntry& job, const v1::LoopState& loop) {
   return job.record.has_replay() &&
          (loop.step() == job.record.replay().to_step() ||
-          loop.validations_since_best() >= job.settings.validation.patience.value_or(INT64_MAX));
+          job.settings.validation.StopsAfter(loop.validations_since_best()));
 }
 
 void EndReplay(Turn& turn, JobEntry& job, uint64_t state_hash) {

@@ -183,7 +183,7 @@ bool TrainingState::Passed(const Interval& interval, const v1::StepMetrics& row)
 
 bool TrainingState::StepsAreDone() const {
   return loop_.step() == job_.plan.total_steps() ||
-         loop_.validations_since_best() >= job_.settings.validation.patience.value_or(INT64_MAX);
+         job_.settings.validation.StopsAfter(loop_.validations_since_best());
 }
 
 void TrainingState::ApplyUpdate() {
