@@ -16,6 +16,15 @@ VocabularyWeights::VocabularyWeights(Parameters& parameters, VocabularyInfo info
   if (info.logit_bias) bias_1v = parameters.Declare(std::move(*info.logit_bias));
 }
 
+void VocabularyWeights::AddBiasAndCap(const at::Tensor& products_tv, Extent rows) const {
+  if (bias_1v) products_tv.add_(bias_1v->Weight().slice(1, rows.begin, rows.end));
+  if (cap > 0) CapInPlace(products_tv, cap);
+}
+
+at::Tensor VocabularyWeights::SlopesAt(const at::Tensor& logits_tv) const {
+  return cap > 0 ? logits_tv.square().div_(-cap * cap).add_(1) : at::Tensor();
+}
+
 // The backward pass of a cap needs its slopes beside the logits.
 int64_t LogitMaker::TokensInChunk(const VocabularyWeights& weights, int64_t elements,
                                   int64_t columns) {
@@ -31,8 +40,7 @@ LogitMaker::LogitMaker(const VocabularyWeights& weights, Precision precision, in
 
 void LogitMaker::Fill(const at::Tensor& logits_tv, const at::Tensor& hidden_td) const {
   matrix_vd().Project(logits_tv, hidden_td, precision_);
-  if (weights_.bias_1v) logits_tv.add_(weights_.bias_1v->Weight());
-  if (weights_.cap > 0) CapInPlace(logits_tv, weights_.cap);
+  weights_.AddBiasAndCap(logits_tv, {0, logits_tv.size(1)});
 }
 
 at::Tensor LogitMaker::Whole(const at::Tensor& hidden_td) const {
@@ -94,13 +102,12 @@ at::Tensor LogitMaker::Backward(const at::Tensor& hidden_td, HeadObjective objec
                                 const Visit& visit,
                                 const std::function<void(std::function<void()>, bool)>& add) {
   at::Tensor hidden_gradient_td = at::empty_like(hidden_td);
-  const double cap = weights_.cap;
   const at::ScalarType type = OperandType(precision_, hidden_td.device());
   const at::Tensor rounded_td = hidden_td.to(type);
   ForEachChunk(rounded_td, [&](Extent tokens, const at::Tensor& x_tv) {
-    const at::Tensor slopes_tv = cap > 0 ? x_tv.square().div_(-cap * cap).add_(1) : at::Tensor();
+    const at::Tensor slopes_tv = weights_.SlopesAt(x_tv);
     visit(tokens, x_tv);
-    if (cap > 0) x_tv.mul_(slopes_tv);
+    if (slopes_tv.defined()) x_tv.mul_(slopes_tv);
     const std::shared_ptr<SparseGradient> sparse = Sparse(x_tv, objective);
     const at::Tensor rounded_tv = sparse ? at::Tensor() : x_tv.to(type);
     add(

@@ -20,6 +20,11 @@ struct VocabularyInfo {
 struct VocabularyWeights {
   VocabularyWeights(Parameters& parameters, VocabularyInfo info);
 
+  // Turns the products with those of the held rows into logits.
+  void AddBiasAndCap(const at::Tensor& products_tv, Extent rows) const;
+  // The cap's slopes at those logits. Undefined if there is no cap.
+  at::Tensor SlopesAt(const at::Tensor& logits_tv) const;
+
   Parameters::Handle table_vd;
   Parameters::Handle matrix_vd;  // The head's.
   std::optional<Parameters::Handle> bias_1v;

@@ -48,15 +48,6 @@ Number SumIn(const std::vector<Number>& numbers, Extent run) {
   return std::accumulate(numbers.begin() + run.begin, numbers.begin() + run.end, Number{0});
 }
 
-std::vector<int64_t> BlockCuts(VocabularyBlocks blocks, const MeshCoordinate& coordinate,
-                               const RankSpeeds& speeds) {
-  if (!coordinate.InLockstep()) return speeds.Share(std::vector<double>(blocks.count, 1));
-  std::vector<int64_t> cuts = {0};
-  for (int rank = 0; rank < coordinate.ranks; ++rank)
-    cuts.push_back(blocks.BlocksOfPart(rank, coordinate.ranks).end);
-  return cuts;
-}
-
 // Each rank's run of these parcels.
 std::vector<Extent> RunsOf(const Parcels& parcels, Extent shared, const RankSpeeds& speeds) {
   const std::vector<int64_t> cuts =
@@ -96,9 +87,12 @@ ParcelPlan PlanParcels(const PreparedJob& job, const MeshCoordinate& coordinate,
   const int64_t limit = job.settings.train.micro_batch_tokens;
   const std::vector<int64_t> bundles = CutIntoBundles(parcels.tokens, limit);
   const VocabularyBlocks blocks(model.vocabulary.size, /*by_parcel=*/true);
-  const std::vector<int64_t> block_cuts = BlockCuts(blocks, coordinate, speeds.head);
+  const std::vector<int64_t> block_cuts =
+      coordinate.InLockstep() ? blocks.EvenCuts(coordinate.ranks)
+                              : speeds.head.Share(std::vector<double>(blocks.count, 1));
   TokenLoad pass;
   pass.Add(kCostOfPass, model);
+  const double work_of_pass = WorkInLayers(shapes, pass);
 
   ParcelPlan plan{.in_layers = std::vector<double>(coordinate.ranks),
                   .in_head = std::vector<double>(coordinate.ranks)};
@@ -113,7 +107,7 @@ ParcelPlan PlanParcels(const PreparedJob& job, const MeshCoordinate& coordinate,
     for (int rank = 0; rank < coordinate.ranks; ++rank) {
       round.head.labels_of_ranks.push_back(SumIn(parcels.labels, runs[rank]));
       const int64_t rows = blocks.RowsOf({block_cuts[rank], block_cuts[rank + 1]}).size();
-      plan.in_layers[rank] += SumIn(parcels.work, runs[rank]) + WorkInLayers(shapes, pass);
+      plan.in_layers[rank] += SumIn(parcels.work, runs[rank]) + work_of_pass;
       plan.in_head[rank] +=
           static_cast<double>(SumIn(parcels.labels, in_round) * rows * model.width);
     }

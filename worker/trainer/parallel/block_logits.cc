@@ -9,7 +9,6 @@
 
 #include "worker/trainer/kernels/aligned_rows.h"
 #include "worker/trainer/kernels/dispatch.h"
-#include "worker/trainer/kernels/portable_math.h"
 #include "worker/trainer/kernels/tokens.h"
 
 namespace muster {
@@ -33,17 +32,14 @@ BlockLogits::BlockLogits(const VocabularyWeights& weights, Extent blocks,
   if (blocks_.size() == 0) return;
   places_bt_ = Indices(/*flat=*/true);
   const at::Tensor columns_bt = Indices(/*flat=*/false);
-  const double cap = weights_.cap;
   std::vector<at::Tensor> found;
   for (int64_t i = 0; i < blocks_.size(); ++i) {
     const Extent rows = HeldRows(blocks_.begin + i);
     const at::Tensor logits_tv = LogitsOf(blocks_.begin + i);
     MultiplyInto(logits_tv, hidden_td_, AlignedRows(rows.In(weights_.matrix_vd.Weight())).t(),
                  Precision::kFp32);
-    if (weights_.bias_1v) logits_tv.add_(weights_.bias_1v->Weight().slice(1, rows.begin, rows.end));
-    if (cap > 0) CapInPlace(logits_tv, cap);
-    if (cap > 0 && objective_.scale != 0)
-      slopes_.push_back(logits_tv.square().div_(-cap * cap).add_(1));
+    weights_.AddBiasAndCap(logits_tv, rows);
+    if (objective_.scale != 0) slopes_.push_back(weights_.SlopesAt(logits_tv));
     found.push_back(logits_tv.view(-1).index_select(0, places_bt_[i]));
     found.push_back(CrossEntropy(logits_tv, columns_bt[i], objective_.scale));
   }
@@ -126,7 +122,7 @@ void BlockLogits::Backward(const IntegerSum& hidden_gradient_td, bool with_matri
     const at::Tensor gradient_tv = LogitsOf(block).mul_(factors_bt_[i].unsqueeze(1));
     if (spread != 0) gradient_tv.sub_(spread);
     gradient_tv.view(-1).index_copy_(0, places_bt_[i], at_labels_bt_[i]);
-    if (!slopes_.empty()) gradient_tv.mul_(slopes_[i]);
+    if (slopes_[i].defined()) gradient_tv.mul_(slopes_[i]);
     hidden_gradient_td.Add(Multiply(gradient_tv,
                                     AlignedRows(HeldRows(block).In(weights_.matrix_vd.Weight())),
                                     Precision::kFp32));

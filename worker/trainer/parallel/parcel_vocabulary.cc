@@ -46,10 +46,8 @@ class ParcelHead final : public Head {
   // Ranks that hold the whole vocabulary come here each in its own time, and so work alone.
   at::Tensor Losses(const at::Tensor& hidden_td, const at::Tensor& labels_t) override {
     Group& group = mesh_.vocabulary();
-    HeadShares shares{.labels_of_ranks = group.AllCounts(labels_t.size(0)), .block_cuts = {0}};
-    shares.labels_of_bundles = shares.labels_of_ranks;
-    for (int rank = 0; rank < group.size(); ++rank)
-      shares.block_cuts.push_back(blocks_.BlocksOfPart(rank, group.size()).end);
+    const Group::Counts counts = group.AllCounts(labels_t.size(0));
+    const HeadShares shares{counts, counts, blocks_.EvenCuts(group.size())};
     return ForEachChunk(group, shares, hidden_td, labels_t, {}, [](Extent, const BlockLogits&) {});
   }
 

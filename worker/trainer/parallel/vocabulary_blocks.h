@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #include "common/job/parallelism.h"
 #include "worker/trainer/layers/box.h"
@@ -20,6 +21,12 @@ struct VocabularyBlocks {
   Extent RowsOf(int64_t block) const { return RowsOf({block, block + 1}); }
   Extent BlocksOfPart(int part, int parts) const { return Extent{0, count}.Part(part, parts); }
   Extent RowsOfPart(int part, int parts) const { return RowsOf(BlocksOfPart(part, parts)); }
+  // Each part's first block, then the number of blocks.
+  std::vector<int64_t> EvenCuts(int parts) const {
+    std::vector<int64_t> cuts = {0};
+    for (int part = 0; part < parts; ++part) cuts.push_back(BlocksOfPart(part, parts).end);
+    return cuts;
+  }
 
   int64_t rows;
   int64_t count;
