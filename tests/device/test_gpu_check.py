@@ -16,7 +16,7 @@ from support.gpus import SimulatedGpu, real_gpu
 from support.needs import root_tool, tool
 from support.programs import BIN, ROOT, run, wait_until
 
-PHASES = ["kernels", "collectives", "cluster", "race"]
+PHASES = ["kernels", "collectives", "cluster", "anywhere", "race"]
 # The limits are for a machine that has nothing else to do.
 PATIENT = [f"--phase={name}=900" for name in PHASES]
 WHEEL = "2.11.0"
@@ -128,6 +128,7 @@ def test_the_archive_passes_every_phase_with_no_checkout_no_toolchain_and_no_net
     checks = {name: phase["checks"] for name, phase in results["phases"].items()}
     assert {check["outcome"] for name in PHASES for check in checks[name]} == {"passed"}
     assert len([check for check in checks["cluster"] if check["weights_sha256"]]) == 6
+    assert len([check for check in checks["anywhere"] if "weights_sha256" in check]) == 2
     assert len([check for check in checks["race"] if "muster_speedup" in check]) == 5
 
     unpacked = tmp_path / "muster-gpu-check/scripts/gpu-check"

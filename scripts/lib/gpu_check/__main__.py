@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .setting import Failure, torch_folder
 
-SECONDS = {"kernels": 45, "collectives": 60, "cluster": 270, "race": 195}
+SECONDS = {"kernels": 45, "collectives": 60, "cluster": 210, "anywhere": 90, "race": 195}
 
 
 def phase_and_limit(text: str) -> tuple[str, int]:

@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 
+from .anywhere import check_anywhere
 from .building import STAMP, build_device_check, pack
 from .cluster import check_cluster
 from .device import check_collectives, check_kernels
@@ -28,6 +29,7 @@ PHASES = {
     "kernels": check_kernels,
     "collectives": check_collectives,
     "cluster": check_cluster,
+    "anywhere": check_anywhere,
     "race": race,
 }
 
