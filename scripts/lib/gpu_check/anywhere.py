@@ -5,7 +5,6 @@ NVIDIA doesn't promise that, and tiny products may all take one kernel, so this 
 
 import json
 import random
-import socket
 import statistics
 import subprocess
 from dataclasses import replace
@@ -13,8 +12,9 @@ from pathlib import Path
 
 import torch
 
+from .jobs import SPECIAL_PIECES, write_files
 from .race import SHAPES, Shape
-from .setting import Failure, Setting, Skip
+from .setting import Failure, Setting, Skip, free_port
 
 STEPS = 12
 LAYOUTS = [(2, "none"), (3, "vocabulary")]
@@ -22,31 +22,16 @@ LAYOUTS = [(2, "none"), (3, "vocabulary")]
 
 def write_job(folder: Path, shape: Shape, source: int, target: int) -> Path:
     """Each word is a token. A step has 16 examples, of up to those lengths."""
-    words = [f"w{number}" for number in range(shape.vocabulary - 3)]
-    pieces = ["<pad>", "</s>", "<unk>", *(f"▁{word}" for word in words)]
-    files = {
-        "config.json": shape.config(),
-        "tokenizer.json": {
-            "added_tokens": [{"id": 1, "content": "</s>", "special": True}],
-            "model": {"type": "Unigram", "unk_id": 2, "vocab": [[each, -1] for each in pieces]},
-        },
-        "job.yaml": {
-            "model": {"from": ".", "init": "random"},
-            "data": {"train": "train.jsonl", "validation": 0},
-            "train": {"batch_size": 16, "steps": STEPS},
-        },
-    }
-    for name, value in files.items():
-        (folder / name).write_text(json.dumps(value))
+    words = [f"w{number}" for number in range(shape.vocabulary - len(SPECIAL_PIECES))]
+    pieces = [*SPECIAL_PIECES, *(f"▁{word}" for word in words)]
     draw = random.Random(0)
 
     def text(most: int) -> str:
         return " ".join(draw.choices(words, k=draw.randrange(7, most)))
 
-    with (folder / "train.jsonl").open("w") as file:
-        for _ in range(16 * STEPS):
-            print(json.dumps({"source": text(source), "target": text(target)}), file=file)
-    return folder / "job.yaml"
+    pairs = [(text(source), text(target)) for _ in range(16 * STEPS)]
+    keys = {"train": {"batch_size": 16, "steps": STEPS}}
+    return write_files(folder, shape.config(), pieces, keys, pairs)
 
 
 def train(setting: Setting, job: Path, mode: str, ranks: int, shard: str) -> tuple[str, float]:
@@ -54,9 +39,7 @@ def train(setting: Setting, job: Path, mode: str, ranks: int, shard: str) -> tup
     output = job.with_name(f"{mode}-{ranks}")
     command = [setting.device_check.with_name("muster-trainer"), "run", job, "--output", output]
     command += [f"--set=train.reproducible={mode}", f"--set=parallel.shard={shard}"]
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        world = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
-    world |= {"GLOO_SOCKET_IFNAME": "lo"}
+    world = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "GLOO_SOCKET_IFNAME": "lo"}
     world |= {"WORLD_SIZE": str(ranks), "MUSTER_DATA_CACHE": str(job.with_name("cache"))}
     log = output.with_suffix(".log")
     with log.open("w") as file:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .jobs import SPECIAL_PIECES, write_files
 from .setting import Failure, Setting, Skip
 
 LAYOUTS = {
@@ -29,30 +30,19 @@ Status = dict[str, Any]
 def write_job(folder: Path) -> Path:
     """A tiny mT5 learns to spell backwards. At a constant rate, no step depends on the last."""
     folder.mkdir()
-    pieces = ["<pad>", "</s>", "<unk>", "▁", *string.ascii_lowercase]
+    pieces = [*SPECIAL_PIECES, "▁", *string.ascii_lowercase]
     shape = {"d_model": 64, "d_kv": 16, "d_ff": 96, "num_heads": 4, "num_layers": 1}
-    files = {
-        "config.json": {"model_type": "mt5", "vocab_size": len(pieces), **shape},
-        "tokenizer.json": {
-            "added_tokens": [{"id": 1, "content": "</s>", "special": True}],
-            "model": {"type": "Unigram", "unk_id": 2, "vocab": [[each, -1] for each in pieces]},
-        },
-        "job.yaml": {
-            "model": {"from": ".", "init": "random"},
-            "data": {"train": "train.jsonl", "validation": 0},
-            "train": {"batch_size": 12, "micro_batch_tokens": 100, "learning_rate": 1e-3}
-            | {"schedule": "constant", "warmup_steps": 0, "steps": 10**6},
-            "checkpoint": {"every": "1s"},
-        },
+    config = {"model_type": "mt5", "vocab_size": len(pieces), **shape}
+    keys = {
+        "train": {"batch_size": 12, "micro_batch_tokens": 100, "learning_rate": 1e-3}
+        | {"schedule": "constant", "warmup_steps": 0, "steps": 10**6},
+        "checkpoint": {"every": "1s"},
     }
-    for name, value in files.items():
-        (folder / name).write_text(json.dumps(value))
     draw = random.Random(0)
-    with (folder / "train.jsonl").open("w") as file:
-        for _ in range(500):
-            word = "".join(draw.choices(string.ascii_lowercase, k=draw.randint(1, 30)))
-            print(json.dumps({"source": word, "target": word[::-1]}), file=file)
-    return folder / "job.yaml"
+    words = [
+        "".join(draw.choices(string.ascii_lowercase, k=draw.randint(1, 30))) for _ in range(500)
+    ]
+    return write_files(folder, config, pieces, keys, [(word, word[::-1]) for word in words])
 
 
 class Cluster:

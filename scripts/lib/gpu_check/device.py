@@ -1,9 +1,8 @@
 """The two phases that muster-device-check does."""
 
-import socket
 import subprocess
 
-from .setting import Failure, Setting
+from .setting import Failure, Setting, free_port
 
 
 def check_kernels(setting: Setting) -> None:
@@ -16,8 +15,7 @@ def check_kernels(setting: Setting) -> None:
 def check_collectives(setting: Setting) -> None:
     """The last rank freezes itself, and the others must go on without it."""
     count = max(setting.cards, 3)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
+    port = free_port()
     ranks = [
         subprocess.Popen(
             [setting.device_check, setting.device(rank), "group", str(rank), str(count), port],

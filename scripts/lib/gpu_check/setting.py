@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -24,6 +25,11 @@ class Skip(Exception):
 
 def say(text: str) -> None:
     print(f"==> {text}", flush=True)
+
+
+def free_port() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return str(free.getsockname()[1])
 
 
 def torch_folder() -> Path:
